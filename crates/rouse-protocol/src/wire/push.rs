@@ -1,0 +1,70 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Cursor, Selection, lenient};
+use crate::Error;
+
+/// The parameters of `events/stream`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct StreamParams {
+    /// Which events, and from where.
+    #[serde(flatten)]
+    pub selection: Selection,
+    /// The longest silence that the client would like.
+    #[serde(default, deserialize_with = "lenient::count")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat_ms: Option<u64>,
+}
+
+impl StreamParams {
+    /// A stream with the server's own heartbeat.
+    pub fn new(selection: Selection) -> Self {
+        Self {
+            selection,
+            heartbeat_ms: None,
+        }
+    }
+}
+
+/// The parameters of `notifications/events/active`: a stream's start, or a gap in it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Active {
+    /// Where the stream stands.
+    #[serde(default)]
+    pub cursor: Option<Cursor>,
+    /// Events before this place may have been missed.
+    #[serde(default, deserialize_with = "lenient::or_default")]
+    pub truncated: bool,
+    /// The granted heartbeat. Draft servers name none.
+    #[serde(default, deserialize_with = "lenient::count")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat_ms: Option<u64>,
+}
+
+/// The parameters of `notifications/events/heartbeat`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Heartbeat {
+    /// Where the stream stands.
+    #[serde(default)]
+    pub cursor: Option<Cursor>,
+}
+
+/// The parameters of `notifications/events/error`, which passes, and of
+/// `notifications/events/terminated`, which ends the subscription.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What happened.
+    pub error: Error,
+}
+
+impl Fault {
+    /// A fault with this cause.
+    pub fn new(error: Error) -> Self {
+        Self { error }
+    }
+}
