@@ -1,0 +1,47 @@
+use std::path::PathBuf;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Cloneable, since one failed commit fails every write that shared it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot open the store {}: {cause}", path.display())]
+    Open { path: PathBuf, cause: String },
+
+    #[error(
+        "the store was written by a newer Rouse (its {component} tables are at version {found}, \
+         and this one knows {known}); upgrade Rouse"
+    )]
+    Newer {
+        component: String,
+        found: u64,
+        known: u64,
+    },
+
+    #[error("another process is already serving from {}; stop it first", path.display())]
+    InUse { path: PathBuf },
+
+    #[error(
+        "the disk has {} MiB free, less than `disk_reserve` ({} MiB); free some space",
+        free >> 20,
+        reserve >> 20
+    )]
+    LowDisk { free: u64, reserve: u64 },
+
+    /// A stored value is not what its reader expects.
+    #[error("the store holds a value that cannot be read: {0}")]
+    Corrupt(String),
+
+    #[error("the store failed: {0}")]
+    Database(String),
+}
+
+impl Error {
+    pub fn corrupt(cause: impl std::fmt::Display) -> Self {
+        Self::Corrupt(cause.to_string())
+    }
+
+    pub(crate) fn database(cause: impl std::fmt::Display) -> Self {
+        Self::Database(cause.to_string())
+    }
+}

@@ -1,0 +1,169 @@
+use std::fmt;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use tokio::sync::{Semaphore, watch};
+
+use crate::writer::Writer;
+use crate::{Error, Result, Tx, changes, migrate, sqlite};
+
+const MAX_READERS: usize = 4;
+const DEFAULT_DISK_RESERVE: u64 = 128 << 20;
+
+/// A handle to the database. Clones share it.
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+pub(crate) struct WeakStore(Weak<Inner>);
+
+struct Inner {
+    path: PathBuf,
+    idle_readers: Mutex<Vec<Connection>>,
+    reader_slots: Arc<Semaphore>,
+    writer: Arc<Writer>,
+    changes: OnceLock<watch::Receiver<u64>>,
+    disk_reserve: AtomicU64,
+    claim: Mutex<Option<File>>,
+}
+
+impl Store {
+    /// Opens an SQLite file, creating it and its folder, private to this user, if need be.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let path = std::path::absolute(path).map_err(|cause| cannot_open(path, cause))?;
+        let connection = sqlite::open_writer(&path).map_err(|cause| cannot_open(&path, cause))?;
+        let tx = Tx::new(&connection);
+        tx.execute_batch("BEGIN IMMEDIATE")?;
+        migrate::apply(&tx, "store", migrate::OWN_MIGRATIONS)?;
+        tx.execute_batch("COMMIT")?;
+        Ok(Self(Arc::new(Inner {
+            path,
+            idle_readers: Mutex::default(),
+            reader_slots: Arc::new(Semaphore::new(MAX_READERS)),
+            writer: Arc::new(Writer::new(connection)),
+            changes: OnceLock::new(),
+            disk_reserve: AtomicU64::new(DEFAULT_DISK_RESERVE),
+            claim: Mutex::default(),
+        })))
+    }
+
+    /// Makes this the one store that serves from the file, until it is dropped or the process ends.
+    /// Others may still open the file, to read and write.
+    pub fn claim(&self) -> Result<()> {
+        let mut claim = self.0.claim.lock();
+        if claim.is_some() {
+            return Ok(());
+        }
+        let path = self.0.path.with_added_extension("lock");
+        let file = sqlite::private_file(&path).map_err(|cause| cannot_open(&path, cause))?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse {
+                path: self.0.path.clone(),
+            },
+            TryLockError::Error(cause) => cannot_open(&path, cause),
+        })?;
+        *claim = Some(file);
+        Ok(())
+    }
+
+    /// Brings a component's tables up to date. `migrations` is its whole history, in order.
+    pub async fn migrate(&self, component: &str, migrations: &[&'static str]) -> Result<()> {
+        let (component, migrations) = (component.to_owned(), migrations.to_vec());
+        self.write(move |tx| migrate::apply(tx, &component, &migrations))
+            .await
+    }
+
+    /// Runs `work` atomically, and resolves once its commit is on disk.
+    ///
+    /// Writes are queued by this call, run in that order, and go ahead even if the future is
+    /// dropped. Concurrent writes share a commit; one that fails is undone alone.
+    pub fn write<F, T>(&self, work: F) -> impl Future<Output = Result<T>> + use<F, T>
+    where
+        F: FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
+        T: Send + 'static,
+    {
+        let outcome = self.0.writer.submit(work);
+        async {
+            outcome
+                .await
+                .map_err(|_| Error::database("it is closing"))?
+        }
+    }
+
+    /// Runs `work` on one snapshot of what is committed. It holds up no write.
+    pub async fn read<F, T>(&self, work: F) -> Result<T>
+    where
+        F: FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
+        T: Send + 'static,
+    {
+        let slot = Arc::clone(&self.0.reader_slots).acquire_owned().await;
+        let inner = Arc::clone(&self.0);
+        let read = tokio::task::spawn_blocking(move || {
+            let _slot = slot;
+            let idle = inner.idle_readers.lock().pop();
+            let connection = idle.map_or_else(|| sqlite::open_reader(&inner.path), Ok);
+            let connection = connection.map_err(Error::database)?;
+            let tx = Tx::new(&connection);
+            tx.execute("BEGIN", &[])?;
+            let outcome = work(&tx);
+            if tx.execute("ROLLBACK", &[]).is_ok() {
+                inner.idle_readers.lock().push(connection);
+            }
+            outcome
+        });
+        read.await.map_err(Error::database)?
+    }
+
+    /// Changes after each commit, by any process, that called [`Tx::announce_change`]. It may also
+    /// change for no reason. Call this before you read the state that you mean to follow.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        let changes = self.0.changes.get_or_init(|| {
+            let (counter, changes) = watch::channel(0);
+            let store = WeakStore(Arc::downgrade(&self.0));
+            let announced = Arc::clone(&self.0.writer.announced);
+            tokio::spawn(changes::follow(store, announced, counter));
+            changes
+        });
+        changes.clone()
+    }
+
+    /// Sets how many bytes of the disk [`Store::ensure_room`] keeps free.
+    pub fn set_disk_reserve(&self, bytes: u64) {
+        self.0.disk_reserve.store(bytes, Ordering::Relaxed);
+    }
+
+    /// Fails if the disk is nearly full. Ask before taking on new work, so that the results of old
+    /// work, and pruning, still fit.
+    pub fn ensure_room(&self) -> Result<()> {
+        let reserve = self.0.disk_reserve.load(Ordering::Relaxed);
+        let disk = rustix::fs::statvfs(&self.0.path).map_err(Error::database)?;
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        if free < reserve {
+            return Err(Error::LowDisk { free, reserve });
+        }
+        Ok(())
+    }
+}
+
+impl WeakStore {
+    pub(crate) fn upgrade(&self) -> Option<Store> {
+        self.0.upgrade().map(Store)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Store").field(&self.0.path).finish()
+    }
+}
+
+fn cannot_open(path: &Path, cause: impl fmt::Display) -> Error {
+    Error::Open {
+        path: path.to_owned(),
+        cause: cause.to_string(),
+    }
+}

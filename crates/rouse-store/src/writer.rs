@@ -1,0 +1,132 @@
+//! Group commit: writes that arrive while one commit is syncing share the next.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use tokio::sync::{Notify, oneshot};
+
+use crate::{Error, Result, Tx};
+
+/// Bounds how long the first write of a commit waits for the others.
+const MAX_JOBS_PER_COMMIT: usize = 1024;
+
+pub(crate) struct Writer {
+    connection: Mutex<Connection>,
+    queue: Mutex<Queue>,
+    /// Notified after a commit that announced a change.
+    pub(crate) announced: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: Vec<Box<dyn Job>>,
+    draining: bool,
+}
+
+trait Job: Send {
+    fn run(&mut self, tx: &Tx<'_>) -> Result<()>;
+    fn finish(self: Box<Self>, commit: Result<()>);
+}
+
+struct Write<F, T> {
+    work: Option<F>,
+    outcome: Option<Result<T>>,
+    reply: oneshot::Sender<Result<T>>,
+}
+
+impl<F: FnOnce(&Tx<'_>) -> Result<T> + Send, T: Send> Job for Write<F, T> {
+    fn run(&mut self, tx: &Tx<'_>) -> Result<()> {
+        let Some(work) = self.work.take() else {
+            return Ok(());
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(tx)))
+            .unwrap_or_else(|_| Err(Error::database("a write panicked")));
+        let outcome = self.outcome.insert(outcome);
+        outcome.as_ref().map(|_| ()).map_err(Error::clone)
+    }
+
+    fn finish(self: Box<Self>, commit: Result<()>) {
+        let outcome = match (self.outcome, commit) {
+            (Some(Err(error)), _) | (_, Err(error)) => Err(error),
+            (Some(Ok(value)), Ok(())) => Ok(value),
+            (None, Ok(())) => Err(Error::database("a write was not run")),
+        };
+        // The caller may have stopped waiting.
+        let _ = self.reply.send(outcome);
+    }
+}
+
+impl Writer {
+    pub(crate) fn new(connection: Connection) -> Self {
+        Self {
+            connection: Mutex::new(connection),
+            queue: Mutex::default(),
+            announced: Arc::default(),
+        }
+    }
+
+    pub(crate) fn submit<F, T>(self: &Arc<Self>, work: F) -> oneshot::Receiver<Result<T>>
+    where
+        F: FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
+        T: Send + 'static,
+    {
+        let (reply, outcome) = oneshot::channel();
+        let mut queue = self.queue.lock();
+        queue.jobs.push(Box::new(Write {
+            work: Some(work),
+            outcome: None,
+            reply,
+        }));
+        // A blocking task rather than a thread of our own: the runtime finishes it before it shuts
+        // down, and a paused test clock stands still while it runs.
+        if !std::mem::replace(&mut queue.draining, true) {
+            let writer = Arc::clone(self);
+            tokio::task::spawn_blocking(move || writer.drain());
+        }
+        outcome
+    }
+
+    fn drain(&self) {
+        let connection = self.connection.lock();
+        while let Some(mut jobs) = self.next_jobs() {
+            let tx = Tx::new(&connection);
+            let commit = commit(&tx, &mut jobs);
+            if !connection.is_autocommit() {
+                let _ = tx.execute_batch("ROLLBACK");
+            }
+            if commit.is_ok() && tx.announced() {
+                self.announced.notify_one();
+            }
+            for job in jobs {
+                job.finish(commit.clone());
+            }
+        }
+    }
+
+    fn next_jobs(&self) -> Option<Vec<Box<dyn Job>>> {
+        let mut queue = self.queue.lock();
+        let count = queue.jobs.len().min(MAX_JOBS_PER_COMMIT);
+        queue.draining = count > 0;
+        queue.draining.then(|| queue.jobs.drain(..count).collect())
+    }
+}
+
+fn commit(tx: &Tx<'_>, jobs: &mut [Box<dyn Job>]) -> Result<()> {
+    tx.execute("BEGIN IMMEDIATE", &[])?;
+    if let [only] = jobs {
+        only.run(tx)?;
+    } else {
+        // A savepoint each, so that one failed write takes no other with it.
+        for job in jobs {
+            tx.execute("SAVEPOINT job", &[])?;
+            if let Err(cause) = job.run(tx) {
+                // After some faults, a full disk among them, SQLite has already undone everything.
+                tx.execute("ROLLBACK TO job", &[]).map_err(|_| cause)?;
+            }
+            tx.execute("RELEASE job", &[])?;
+        }
+    }
+    tx.execute("COMMIT", &[]).map(drop)
+}
