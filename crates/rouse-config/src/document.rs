@@ -1,0 +1,92 @@
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use serde::de::DeserializeOwned;
+use toml::de::DeTable;
+
+use crate::{
+    Error, Problem, env_file,
+    expand::Used,
+    text::{Lines, read_text},
+    tree::{Builder, Node},
+};
+
+/// A configuration file, parsed and with its `${NAME}` references filled in.
+pub struct Document {
+    path: PathBuf,
+    root: Node,
+    used: Used,
+}
+
+impl Document {
+    /// Reads the file at `path`. Variables come from the environment, then from the `.env` beside
+    /// the file. The environment is left as it is, so child processes inherit nothing from `.env`.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let text = read_text(path)?;
+        // A file that needs no variable does not depend on a `.env` kept for another program.
+        let saved = match text.contains("${") {
+            true => env_file::read(&path.with_file_name(".env"))?,
+            false => Default::default(),
+        };
+        let lookup = |name: &str| env::var(name).ok().or_else(|| saved.get(name).cloned());
+        Self::parse(path, &text, &lookup)
+    }
+
+    /// Parses `text`, taking variables from `lookup`. `path` is only for messages.
+    pub fn parse(
+        path: &Path,
+        text: &str,
+        lookup: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, Error> {
+        let lines = Lines::of(text);
+        let table = DeTable::parse(text).map_err(|error| {
+            let line = error.span().map(|span| lines.at(span.start));
+            let source = line.and_then(|line| text.lines().nth(line - 1));
+            let hint = source.map_or("", syntax_hint);
+            Error::new(path, line, format!("{}{hint}", error.message()))
+        })?;
+        let mut used = Used::default();
+        let mut builder = Builder {
+            lines: &lines,
+            lookup,
+            used: &mut used,
+        };
+        let value = builder
+            .table(&[], table.get_ref())
+            .map_err(|(line, problem)| Error::new(path, Some(line), problem))?;
+        Ok(Self {
+            path: path.to_owned(),
+            root: Node { line: 0, value },
+            used,
+        })
+    }
+
+    pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        T::deserialize(&self.root).map_err(|fault| {
+            let fault = fault.narrowed::<T>(&self.root);
+            self.locate(&Problem::new(fault.key, fault.message))
+        })
+    }
+
+    /// Gives a problem its file and line. A key that is absent gets the line of its table.
+    pub fn locate(&self, problem: &Problem) -> Error {
+        let line = self.root.nearest(problem.key()).line;
+        let problem = Problem::new(problem.key(), self.used.hide_in(problem.message()));
+        Error::new(&self.path, (line > 0).then_some(line), problem)
+    }
+}
+
+/// Names the usual causes of a syntax error that are hard to see in the line itself.
+fn syntax_hint(line: &str) -> &'static str {
+    if line.contains(['“', '”', '‘', '’']) {
+        "; this line has curly quotes, and TOML needs straight ones"
+    } else if line.chars().any(|c| c.is_whitespace() && !c.is_ascii()) {
+        "; this line has a special space, such as a no-break space: type it again"
+    } else if line.contains(":\\") {
+        r"; put a Windows path in single quotes, like 'C:\data'"
+    } else {
+        ""
+    }
+}

@@ -1,0 +1,111 @@
+//! The parsed file: TOML's values, expanded, each with its line.
+
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use crate::{
+    Problem,
+    expand::{Lookup, Used, expand},
+    text::Lines,
+};
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) line: usize,
+    pub(crate) value: Value,
+}
+
+#[derive(Clone)]
+pub(crate) enum Value {
+    String(String),
+    Integer(i64),
+    Float(f64),
+    Boolean(bool),
+    List(Vec<Node>),
+    /// In the order of the file.
+    Table(Vec<(String, Node)>),
+}
+
+impl Node {
+    pub(crate) fn child(&self, key: &str) -> Option<&Node> {
+        match &self.value {
+            Value::Table(entries) => entries.iter().find(|(k, _)| k == key).map(|(_, v)| v),
+            _ => None,
+        }
+    }
+
+    /// The node at `key`, or else the last one on the way there.
+    pub(crate) fn nearest(&self, key: &[String]) -> &Node {
+        match key.split_first() {
+            Some((first, rest)) => self.child(first).map_or(self, |child| child.nearest(rest)),
+            None => self,
+        }
+    }
+
+    pub(crate) fn table_mut(&mut self, key: &[String]) -> Option<&mut Vec<(String, Node)>> {
+        let Value::Table(entries) = &mut self.value else {
+            return None;
+        };
+        let Some((first, rest)) = key.split_first() else {
+            return Some(entries);
+        };
+        let (_, child) = entries.iter_mut().find(|(k, _)| k == first)?;
+        child.table_mut(rest)
+    }
+}
+
+/// Builds the tree from what the `toml` crate parsed.
+pub(crate) struct Builder<'a> {
+    pub(crate) lines: &'a Lines,
+    pub(crate) lookup: Lookup<'a>,
+    pub(crate) used: &'a mut Used,
+}
+
+impl Builder<'_> {
+    /// The error is a line and what is wrong there.
+    pub(crate) fn table(
+        &mut self,
+        key: &[&str],
+        table: &DeTable<'_>,
+    ) -> Result<Value, (usize, Problem)> {
+        let mut entries: Vec<_> = table.iter().collect();
+        entries.sort_by_key(|(name, _)| name.span().start);
+        let entries = entries.into_iter().map(|(name, value)| {
+            let name = name.get_ref().as_ref();
+            Ok((name.to_owned(), self.node(&[key, &[name]].concat(), value)?))
+        });
+        entries.collect::<Result<_, _>>().map(Value::Table)
+    }
+
+    fn node(
+        &mut self,
+        key: &[&str],
+        parsed: &Spanned<DeValue<'_>>,
+    ) -> Result<Node, (usize, Problem)> {
+        let line = self.lines.at(parsed.span().start);
+        let fault = |message: &str| (line, Problem::new(key, message));
+        let value = match parsed.get_ref() {
+            DeValue::String(text) => {
+                Value::String(expand(text, self.lookup, self.used).map_err(|why| fault(&why))?)
+            }
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+                .map(Value::Integer)
+                .map_err(|_| fault("too large a number; to use it as text, put it in quotes"))?,
+            DeValue::Float(number) => match number.as_str().parse::<f64>() {
+                Ok(number) if number.is_finite() => Value::Float(number),
+                _ => return Err(fault("not a finite number")),
+            },
+            DeValue::Boolean(value) => Value::Boolean(*value),
+            // Values end up in JSON, which has dates only as strings.
+            DeValue::Datetime(time) => Value::String(time.to_string()),
+            DeValue::Array(items) => {
+                let items = items.iter().map(|item| self.node(key, item));
+                Value::List(items.collect::<Result<_, _>>()?)
+            }
+            DeValue::Table(table) => self.table(key, table)?,
+        };
+        Ok(Node { line, value })
+    }
+}
