@@ -1,0 +1,269 @@
+//! Requests to one server, whatever carries them.
+
+mod http;
+mod link;
+mod pipe;
+
+use std::fmt;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use rmcp::model::{CustomNotification, ServerResult};
+use rmcp::{ServerHandler, ServiceExt};
+use rouse_protocol::method;
+use rouse_protocol::wire::{ListParams, ListResult, UnsubscribeParams};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+pub use self::http::Http;
+pub(crate) use self::http::HttpError;
+use self::link::{Link, Server};
+use crate::{Error, ErrorKind, EventDescriptor, JsonObject, SubscriptionBuilder};
+
+/// Only a server whose pages never end gets this far.
+const MAX_LIST_PAGES: usize = 1000;
+
+/// The way to one MCP server, shared by its clones and by any number of subscriptions.
+///
+/// It connects when first used, and again when needed.
+#[derive(Clone)]
+pub struct Connection {
+    shared: Arc<Shared>,
+    timeout: Duration,
+}
+
+struct Shared {
+    server: Server,
+    link: Mutex<Option<Arc<Link>>>,
+    closed: CancellationToken,
+}
+
+/// One message in answer to a request.
+pub(crate) enum Frame {
+    Notification {
+        method: String,
+        params: Value,
+    },
+    Result(Value),
+    /// The reader fell behind, so the request was given up after the frames before this one.
+    Overrun,
+}
+
+/// Dropping it cancels the request.
+pub(crate) type Frames = BoxStream<'static, Result<Frame, Error>>;
+
+impl Frame {
+    /// rmcp picks a result's type by its shape, so it is turned back into plain JSON.
+    fn result(result: ServerResult) -> Result<Self, Error> {
+        match result {
+            ServerResult::CustomResult(result) => Ok(Self::Result(result.0)),
+            other => serde_json::to_value(other)
+                .map(Self::Result)
+                .map_err(|error| Error::malformed("result", error)),
+        }
+    }
+}
+
+impl From<CustomNotification> for Frame {
+    fn from(notification: CustomNotification) -> Self {
+        let params = notification
+            .params
+            .unwrap_or_else(|| JsonObject::new().into());
+        Self::Notification {
+            method: notification.method,
+            params,
+        }
+    }
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(what: &str, json: Value) -> Result<T, Error> {
+    serde_json::from_value(json).map_err(|error| Error::malformed(what, error))
+}
+
+impl Connection {
+    /// A server on Streamable HTTP. Fails if the URL's scheme or a header cannot be used.
+    pub fn http(server: Http) -> Result<Self, Error> {
+        Ok(Self::new(Server::Http(Arc::new(server.try_into()?))))
+    }
+
+    /// A server on the stdio of a child process, which `command` describes at each start.
+    ///
+    /// The child shares this process's stderr and, unless `command` clears it, its environment.
+    pub fn child(command: impl Fn() -> Command + Send + Sync + 'static) -> Self {
+        Self::new(Server::Child(Box::new(command)))
+    }
+
+    /// An rmcp server in this process.
+    pub fn in_process(server: impl ServerHandler + Clone) -> Self {
+        Self::new(Server::InProcess(Box::new(move || {
+            let (ours, theirs) = tokio::io::duplex(64 << 10);
+            let server = server.clone();
+            // The client's side reports any failure, as a closed connection.
+            tokio::spawn(async move { server.serve(theirs).await.ok()?.waiting().await.ok() });
+            ours
+        })))
+    }
+
+    fn new(server: Server) -> Self {
+        let shared = Shared {
+            server,
+            link: Mutex::default(),
+            closed: CancellationToken::new(),
+        };
+        Self {
+            shared: Arc::new(shared),
+            timeout: Duration::from_secs(60),
+        }
+    }
+
+    /// How long this handle waits for an answer, connecting included. The default is a minute.
+    /// An open push stream is held to its heartbeats instead.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Every event type that the server offers to this client.
+    pub async fn list(&self) -> Result<Vec<EventDescriptor>, Error> {
+        let (mut events, mut params) = (Vec::new(), ListParams::default());
+        for _ in 0..MAX_LIST_PAGES {
+            let page: ListResult = parse("list", self.request(method::LIST, &params).await?)?;
+            events.extend(page.events);
+            params.cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
+            if params.cursor.is_none() {
+                return Ok(events);
+            }
+        }
+        Err(Error::malformed(
+            "list",
+            format_args!("it has over {MAX_LIST_PAGES} pages"),
+        ))
+    }
+
+    /// Begins to describe a subscription to the event type `name`.
+    pub fn subscribe(&self, name: impl Into<String>) -> SubscriptionBuilder {
+        SubscriptionBuilder::new(self.clone(), name.into())
+    }
+
+    /// Ends a webhook subscription on the server, such as one that an earlier process left.
+    /// It is no error if there is none.
+    pub async fn unsubscribe(
+        &self,
+        name: &str,
+        arguments: &JsonObject,
+        callback: &Url,
+    ) -> Result<(), Error> {
+        let params = UnsubscribeParams::new(name, arguments.clone(), callback.as_str());
+        match self.request(method::UNSUBSCRIBE, &params).await {
+            Err(error) if error.kind() != ErrorKind::Stale => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Closes the connection for all who share it, and waits for a child process to end.
+    pub async fn close(&self) {
+        self.shared.closed.cancel();
+        let link = self.shared.link.lock().await.take();
+        if let Some(link) = link {
+            link.close().await;
+        }
+    }
+
+    pub(crate) async fn request(
+        &self,
+        method: &str,
+        params: &impl Serialize,
+    ) -> Result<Value, Error> {
+        self.exchange(method, params, |mut frames| async move {
+            while let Some(frame) = frames.next().await {
+                if let Frame::Result(result) = frame? {
+                    return Ok(result);
+                }
+            }
+            Err(Error::disconnected())
+        })
+        .await
+    }
+
+    /// Returns once the first frame is there, which is all that the timeout covers (U11).
+    pub(crate) async fn stream(&self, params: &impl Serialize) -> Result<Frames, Error> {
+        let closed = self.shared.closed.clone();
+        self.exchange(method::STREAM, params, |mut frames| async move {
+            let first = frames.next().await.ok_or_else(Error::disconnected)??;
+            let frames = futures_util::stream::iter([Ok(first)]).chain(frames);
+            Ok(frames.take_until(closed.cancelled_owned()).boxed())
+        })
+        .await
+    }
+
+    async fn exchange<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        method: &str,
+        params: &impl Serialize,
+        read: impl FnOnce(Frames) -> F,
+    ) -> Result<T, Error> {
+        let params = serde_json::to_value(params)
+            .map_err(|error| Error::new(ErrorKind::Configuration, error.to_string()))?;
+        let mut used = None;
+        let attempt = tokio::time::timeout(self.timeout, async {
+            let link = used.insert(self.link().await?);
+            read(link.send(method, params).await?).await
+        });
+        let outcome = tokio::select! {
+            biased;
+            () = self.shared.closed.cancelled() => {
+                return Err(Error::new(ErrorKind::Closed, "the connection is closed"));
+            }
+            outcome = attempt => outcome.unwrap_or_else(|_| {
+                let message = format!("the server did not answer {method} in {:?}", self.timeout);
+                Err(Error::unreachable(message))
+            }),
+        };
+        // What comes back over HTTP may be another version of the server. A child is shared, so
+        // it is replaced only when it cannot even list.
+        let kind = outcome.as_ref().err().map(Error::kind);
+        if let (Some(ErrorKind::Unreachable), Some(link)) = (kind, used)
+            && (link.is_http() || method == method::LIST)
+        {
+            self.shared
+                .link
+                .lock()
+                .await
+                .take_if(|current| Arc::ptr_eq(current, &link));
+            if !link.is_http() {
+                link.close().await;
+            }
+        }
+        outcome
+    }
+
+    async fn link(&self) -> Result<Arc<Link>, Error> {
+        let mut current = self.shared.link.lock().await;
+        let link = match current.take().filter(|link| !link.is_closed()) {
+            Some(link) => link,
+            None => Arc::new(Link::open(&self.shared.server).await?),
+        };
+        Ok(Arc::clone(current.insert(link)))
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let over = match self.shared.server {
+            Server::Http(_) => "http",
+            Server::Child(_) => "child",
+            Server::InProcess(_) => "in process",
+        };
+        f.debug_struct("Connection")
+            .field("over", &over)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,199 @@
+//! A server at the far end of a byte pipe: a child's stdio, or a duplex in this process.
+//!
+//! rmcp hands each notification to a task of its own, which loses their order. So a [`Tap`]
+//! takes a stream's notifications out of the transport before rmcp sees them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientRequest, CustomNotification, GetExtensions, GetMeta,
+    JsonRpcMessage, ServerJsonRpcMessage, ServerNotification,
+};
+use rmcp::service::{PeerRequestOptions, RequestHandle};
+use rmcp::transport::Transport;
+use rmcp::{Peer, RoleClient};
+use serde_json::Value;
+use tokio::sync::mpsc::{self, error::TrySendError};
+
+use super::{Frame, Frames};
+use crate::Error;
+
+/// How far one stream's reader may fall behind before the stream is reopened from its cursor.
+const BACKLOG: usize = 1024;
+
+/// Where one request's notifications go. It travels in the request's extensions, so that the
+/// tap knows it before the server can answer.
+#[derive(Clone)]
+struct Route {
+    queue: mpsc::Sender<CustomNotification>,
+    overrun: Arc<AtomicBool>,
+}
+
+pub(super) struct Tap<T> {
+    inner: T,
+    routes: HashMap<String, Route>,
+    /// A notification that waits for room. It lives here since `receive` may be cancelled.
+    held: Option<(Route, CustomNotification)>,
+}
+
+impl<T> Tap<T> {
+    pub(super) fn new(inner: T) -> Self {
+        Self {
+            inner,
+            routes: HashMap::new(),
+            held: None,
+        }
+    }
+
+    fn route(&mut self, id: &str, notification: CustomNotification) {
+        let Some(route) = self.routes.get(id) else {
+            return;
+        };
+        match route.queue.try_send(notification) {
+            Ok(()) => {}
+            // Waiting stalls the whole pipe, so it is only for what cannot be asked for again.
+            Err(TrySendError::Full(notification)) if !has_cursor(&notification) => {
+                self.held = Some((route.clone(), notification));
+            }
+            Err(_) => {
+                route.overrun.store(true, Ordering::Release);
+                self.routes.remove(id);
+            }
+        }
+    }
+}
+
+fn has_cursor(notification: &CustomNotification) -> bool {
+    let cursor = notification
+        .params
+        .as_ref()
+        .and_then(|params| params.get("cursor"));
+    cursor.is_some_and(Value::is_string)
+}
+
+/// Hands a route over once, so that no copy of the request keeps its queue open.
+#[derive(Clone)]
+struct Handover(Arc<Mutex<Option<Route>>>);
+
+impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
+    type Error = T::Error;
+
+    fn send(
+        &mut self,
+        message: ClientJsonRpcMessage,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send + 'static {
+        self.routes.retain(|_, route| !route.queue.is_closed());
+        if let JsonRpcMessage::Request(request) = &message
+            && let Some(Handover(route)) = request.request.extensions().get()
+            && let Some(route) = route.lock().take()
+        {
+            self.routes.insert(request.id.to_string(), route);
+        }
+        self.inner.send(message)
+    }
+
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        loop {
+            if let Some((route, _)) = &self.held {
+                let room = route.queue.clone().reserve_owned().await;
+                if let (Ok(room), Some((_, notification))) = (room, self.held.take()) {
+                    room.send(notification);
+                }
+            }
+            let Some(message) = self.inner.receive().await else {
+                self.routes.clear();
+                return None;
+            };
+            let answered = match &message {
+                JsonRpcMessage::Response(response) => Some(&response.id),
+                JsonRpcMessage::Error(error) => error.id.as_ref(),
+                _ => None,
+            };
+            if let Some(id) = answered {
+                self.routes.remove(&id.to_string());
+            }
+            let JsonRpcMessage::Notification(envelope) = message else {
+                return Some(message);
+            };
+            match (
+                envelope.notification.get_meta().subscription_id(),
+                envelope.notification,
+            ) {
+                (Some(id), ServerNotification::CustomNotification(notification)) => {
+                    self.route(&id.to_string(), notification);
+                }
+                (_, other) => return Some(JsonRpcMessage::notification(other)),
+            }
+        }
+    }
+
+    fn close(&mut self) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        self.inner.close()
+    }
+}
+
+/// A request that is cancelled on the server when dropped; rmcp's own handle is not.
+struct Pending(Option<RequestHandle<RoleClient>>);
+
+impl Pending {
+    async fn outcome(mut self) -> Result<Frame, Error> {
+        let answer = match &mut self.0 {
+            Some(handle) => (&mut handle.rx).await.ok(),
+            None => None,
+        };
+        self.0 = None;
+        Frame::result(
+            answer
+                .ok_or_else(Error::disconnected)?
+                .map_err(Error::from_service)?,
+        )
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let (Some(handle), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(handle.cancel(None));
+        }
+    }
+}
+
+pub(super) async fn send(
+    peer: &Peer<RoleClient>,
+    mut request: ClientRequest,
+) -> Result<Frames, Error> {
+    let (queue, notifications) = mpsc::channel(BACKLOG);
+    let overrun = Arc::new(AtomicBool::new(false));
+    let route = Route {
+        queue,
+        overrun: Arc::clone(&overrun),
+    };
+    request
+        .extensions_mut()
+        .insert(Handover(Arc::new(Mutex::new(Some(route)))));
+    let handle = peer
+        .send_cancellable_request(request, PeerRequestOptions::no_options())
+        .await
+        .map_err(Error::from_service)?;
+    let pending = Pending(Some(handle));
+
+    let notifications = stream::unfold(notifications, |mut queue| async {
+        queue
+            .recv()
+            .await
+            .map(|notification| (Ok(Frame::from(notification)), queue))
+    });
+    let last = stream::once(async move {
+        if overrun.load(Ordering::Acquire) {
+            Ok(Frame::Overrun)
+        } else {
+            pending.outcome().await
+        }
+    });
+    Ok(notifications.chain(last).boxed())
+}

@@ -1,0 +1,168 @@
+//! What has arrived and is not yet acknowledged. No I/O and no clock.
+
+use std::collections::{HashSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+
+use tokio::sync::oneshot;
+
+use crate::{Cursor, Update, counters};
+
+/// Updates that arrived together.
+#[derive(Default)]
+pub(crate) struct Parcel {
+    pub(crate) updates: Vec<Update>,
+    /// The `webhook-id` that they came under.
+    pub(crate) message_id: Option<String>,
+    pub(crate) receipt: Option<Receipt>,
+}
+
+/// Someone who waits to hear that a parcel, and all before it, has been acknowledged.
+pub(crate) enum Receipt {
+    /// The subscription's own task, which waits however long it takes.
+    Driver(oneshot::Sender<()>),
+    /// A webhook sender, who is better told at once that it did not work.
+    Sender(oneshot::Sender<()>),
+}
+
+pub(super) struct Queue {
+    updates: Vec<Update>,
+    /// Each with the number of updates that it waits for.
+    receipts: VecDeque<(usize, Receipt)>,
+    newest_cursor: Option<Cursor>,
+    seen: Seen,
+}
+
+impl Queue {
+    pub(super) fn new(cursor: Option<Cursor>, remembered: usize) -> Self {
+        Self {
+            updates: Vec::new(),
+            receipts: VecDeque::new(),
+            newest_cursor: cursor,
+            seen: Seen::new(remembered),
+        }
+    }
+
+    pub(super) fn updates(&self) -> &[Update] {
+        &self.updates
+    }
+
+    /// A duplicate's receipt still takes its turn, as the original may not be stored yet.
+    pub(super) fn admit(&mut self, parcel: Parcel) {
+        if parcel
+            .message_id
+            .is_none_or(|id| self.seen.insert(Id::Message(&id)))
+        {
+            parcel
+                .updates
+                .into_iter()
+                .for_each(|update| self.push(update));
+        } else {
+            counters::duplicate_removed();
+        }
+        self.receipts
+            .retain(|(_, Receipt::Driver(waiter) | Receipt::Sender(waiter))| !waiter.is_closed());
+        self.receipts
+            .extend(parcel.receipt.map(|receipt| (self.updates.len(), receipt)));
+        self.acknowledge(0);
+    }
+
+    fn push(&mut self, update: Update) {
+        match &update {
+            Update::Event(event) if !self.seen.insert(Id::Event(&event.event_id)) => {
+                counters::duplicate_removed();
+                if let Some(cursor) = event.cursor.clone() {
+                    self.push(Update::Cursor(cursor));
+                }
+                return;
+            }
+            Update::Event(_) => counters::event_received(),
+            Update::Cursor(cursor) if self.newest_cursor.as_ref() == Some(cursor) => return,
+            Update::Gap => {
+                counters::gap_reported();
+                // Whatever cursor follows is news, as the old one may have been thrown away.
+                self.newest_cursor = None;
+            }
+            Update::Fault { error, .. } | Update::Ended(error) => counters::fault(error.kind()),
+            Update::Cursor(_) | Update::Connected { .. } => {}
+        }
+        if let Some(cursor) = update.cursor() {
+            self.newest_cursor = Some(cursor.clone());
+        }
+        self.updates.push(update);
+    }
+
+    /// Removes the first `count` updates, and tells those who waited for them.
+    pub(super) fn acknowledge(&mut self, count: usize) {
+        self.updates.drain(..count);
+        while let Some((_, Receipt::Driver(waiter) | Receipt::Sender(waiter))) =
+            self.receipts.pop_front_if(|(awaited, _)| *awaited <= count)
+        {
+            // The waiter may have given up.
+            let _ = waiter.send(());
+        }
+        if count > 0 {
+            self.receipts
+                .iter_mut()
+                .for_each(|(awaited, _)| *awaited -= count);
+        }
+    }
+
+    /// Turns away the webhook senders who are waiting. The updates stay.
+    pub(super) fn refuse_senders(&mut self) {
+        self.receipts
+            .retain(|(_, receipt)| matches!(receipt, Receipt::Driver(_)));
+    }
+}
+
+#[derive(Hash)]
+enum Id<'a> {
+    Event(&'a str),
+    Message(&'a str),
+}
+
+/// The latest ids, as keyed 128-bit hashes, so that long ones cost no more than short ones.
+struct Seen {
+    keys: [RandomState; 2],
+    set: HashSet<[u64; 2]>,
+    order: VecDeque<[u64; 2]>,
+    capacity: usize,
+}
+
+impl Seen {
+    fn new(capacity: usize) -> Self {
+        Self {
+            keys: Default::default(),
+            set: HashSet::new(),
+            order: VecDeque::new(),
+            capacity,
+        }
+    }
+
+    /// Whether `id` is new.
+    fn insert(&mut self, id: Id<'_>) -> bool {
+        let hash = self.keys.each_ref().map(|key| key.hash_one(&id));
+        if !self.set.insert(hash) {
+            return false;
+        }
+        self.order.push_back(hash);
+        if self.order.len() > self.capacity
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.set.remove(&oldest);
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_latest_ids_are_remembered() {
+        let mut seen = Seen::new(2);
+        let news = ["a", "b", "a", "c", "a"].map(|id| seen.insert(Id::Event(id)));
+        assert_eq!(news, [true, true, false, true, true]);
+        assert_eq!(seen.set.len(), 2);
+    }
+}

@@ -1,0 +1,87 @@
+//! Webhook mode: keep the grant alive. The events themselves come in through the receiver.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rouse_protocol::method;
+use rouse_protocol::wire::{SubscribeParams, SubscribeResult};
+use tokio::time::{Instant, timeout};
+
+use super::driver::Driver;
+use crate::connection::parse;
+use crate::receiver::Registration;
+use crate::refresh::{Grant, Now};
+use crate::{DeliveryMode, Error, ErrorKind, Update};
+
+pub(super) fn now() -> Now {
+    Now {
+        steady: Instant::now(),
+        wall: Timestamp::now(),
+    }
+}
+
+impl Driver {
+    /// Returns `Ok` when it is time to list again (W9).
+    pub(super) async fn webhook(&mut self, registration: &mut Registration) -> Result<(), Error> {
+        let listed = Instant::now();
+        loop {
+            let grant = self.refresh(registration).await?;
+            while let Some(wait) = grant.next_wait(now()) {
+                if let Ok((error, receipt)) = self
+                    .meanwhile(timeout(wait, registration.terminated()))
+                    .await
+                {
+                    self.owed = Some(receipt);
+                    self.grant = None;
+                    self.missed_some = !self.has_cursor();
+                    return Err(error);
+                }
+            }
+            if listed.elapsed() >= self.shared.request.settings.refresh_max {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn refresh(&mut self, registration: &Registration) -> Result<Grant, Error> {
+        let shared = Arc::clone(&self.shared);
+        let _subscribing = shared.subscribing.lock().await;
+        let asked = now();
+        let webhook = registration.webhook();
+        let params = SubscribeParams::new(
+            self.selection(),
+            webhook.callback.as_str(),
+            webhook.secret.clone(),
+        );
+        let reply = shared
+            .request
+            .connection
+            .request(method::SUBSCRIBE, &params)
+            .await?;
+        let reply: SubscribeResult = parse("grant", reply)?;
+
+        // A time that cannot be read counts as past, which makes refreshes frequent.
+        let ends = reply
+            .refresh_before
+            .map(|text| text.parse().unwrap_or(Timestamp::UNIX_EPOCH));
+        let grant = Grant::new(asked, ends, shared.request.settings.refresh_max);
+        let had_lapsed = self
+            .grant
+            .replace(grant)
+            .is_some_and(|old| old.has_lapsed(asked));
+        self.missed_some |= had_lapsed && !self.has_cursor();
+
+        let mut updates = self.accepted(DeliveryMode::Webhook, reply.truncated);
+        updates.extend(reply.cursor.map(Update::Cursor));
+        if let Some(status) = reply.delivery_status.filter(|status| !status.active) {
+            let cause = status
+                .last_error
+                .map_or("no reason given", |error| error.as_str());
+            let message = format!("the server had paused its deliveries to the callback: {cause}");
+            updates.push(Update::passing(Error::new(ErrorKind::Callback, message)));
+        }
+        self.note(updates);
+        registration.route(reply.id);
+        Ok(grant)
+    }
+}
