@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
 use crate::{
-    Error, Problem, env_file,
+    Error, Problem,
+    env_file::read_env_file,
     expand::Used,
     text::{Lines, read_text},
     tree::{Builder, Node},
@@ -27,7 +28,7 @@ impl Document {
         let text = read_text(path)?;
         // A file that needs no variable does not depend on a `.env` kept for another program.
         let saved = match text.contains("${") {
-            true => env_file::read(&path.with_file_name(".env"))?,
+            true => read_env_file(&path.with_file_name(".env"))?,
             false => Default::default(),
         };
         let lookup = |name: &str| env::var(name).ok().or_else(|| saved.get(name).cloned());

@@ -7,8 +7,8 @@ use std::{collections::HashMap, path::Path};
 
 use crate::{Error, expand::is_variable_name, text::read_text};
 
-/// The variables in the file at `path`, or none if there is no such file.
-pub(crate) fn read(path: &Path) -> Result<HashMap<String, String>, Error> {
+/// The variables in the `.env` file at `path`, or none if there is no such file.
+pub fn read_env_file(path: &Path) -> Result<HashMap<String, String>, Error> {
     // A folder named `.env` is usually a Python environment.
     if !path.exists() || path.is_dir() {
         return Ok(HashMap::new());

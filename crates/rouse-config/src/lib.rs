@@ -36,7 +36,8 @@ mod tree;
 mod values;
 
 pub use document::Document;
+pub use env_file::read_env_file;
 pub use error::Error;
 pub use problem::Problem;
-pub use text::read_text;
+pub use text::decode_text;
 pub use values::{ByteSize, ConfigPath, Duration, InvalidValue, OneOrMany, Secret};

@@ -7,8 +7,7 @@ use crate::Error;
 /// Far above any real configuration. It stops `--config /dev/zero` from filling the memory.
 const LARGEST_MIB: u64 = 64;
 
-/// Reads a file in UTF-8 or UTF-16, without its byte order mark and with `\n` for each line end.
-pub fn read_text(path: &Path) -> Result<String, Error> {
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     let largest = LARGEST_MIB << 20;
     let mut bytes = Vec::new();
     File::open(path)
@@ -18,17 +17,22 @@ pub fn read_text(path: &Path) -> Result<String, Error> {
         let message = format!("over {LARGEST_MIB} MiB, so it cannot be a configuration");
         return Err(Error::new(path, None, message));
     }
-    let text = decode(&bytes).map_err(|line| {
+    decode_text(&bytes).map_err(|line| {
         let message = "this line is neither UTF-8 nor UTF-16; save the file as UTF-8";
         Error::new(path, Some(line), message)
-    })?;
-    Ok(text
+    })
+}
+
+/// Decodes UTF-8 or UTF-16, without its byte order mark and with `\n` for each line end.
+///
+/// The error is the number of the first line that does not decode.
+pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
+    Ok(decode(bytes)?
         .trim_start_matches('\u{feff}')
         .replace("\r\n", "\n")
         .replace('\r', "\n"))
 }
 
-/// The error is the number of the first line that does not decode.
 fn decode(bytes: &[u8]) -> Result<String, usize> {
     match bytes {
         // Without a mark, UTF-16 shows by the zero half of the first character.
