@@ -1,0 +1,35 @@
+//! Events to runs to results. Internal to Rouse: nothing here is a stable API.
+//!
+//! A [`Host`] serves the triggers of a [`Config`]. Three kinds of task do the work, and they hand
+//! it on only through the store, so a restart goes on wherever each had got to:
+//!
+//! ```text
+//! subscription ─▶ intake ─▶ inbox ─▶ runner ─▶ result ─▶ courier ─▶ destination
+//! ```
+//!
+//! - A trigger's intake stores events with their cursor, and only then acknowledges them.
+//! - Its runner starts an agent for each, when the gate and a free slot allow.
+//! - A destination's courier delivers the stored results, and retries until it can.
+
+mod agents;
+mod backoff;
+mod clock;
+mod config;
+mod counters;
+mod courier;
+mod destinations;
+mod gate;
+mod hooks;
+mod host;
+mod ids;
+mod intake;
+mod journal;
+mod program;
+mod prompt;
+mod report;
+mod runner;
+mod servers;
+mod upkeep;
+
+pub use config::{Agent, Config, Destination, EnvValue, Limits, Mode, Rate, Server, Trigger};
+pub use host::{Context, Host, StartError};

@@ -1,0 +1,71 @@
+-- Times are milliseconds since 1970. Text from outside is stored only inside JSON, or as a digest.
+
+-- One row.
+CREATE TABLE host_clock (
+    latest  BIGINT NOT NULL, -- the latest time that was stored anywhere below
+    aged_to BIGINT           -- the time that pruning goes by; it follows the clock, but never jumps
+);
+INSERT INTO host_clock (latest) VALUES (0);
+
+-- What the owner approved. A row never changes: new terms are a new row.
+CREATE TABLE host_agreements (
+    id           TEXT PRIMARY KEY,
+    trigger_name TEXT NOT NULL,
+    terms        TEXT NOT NULL, -- JSON
+    created_at   BIGINT NOT NULL
+);
+
+-- A trigger's state, which outlasts any one agreement.
+CREATE TABLE host_triggers (
+    name         TEXT PRIMARY KEY,
+    agreement_id TEXT NOT NULL REFERENCES host_agreements (id),
+    accepted     BIGINT NOT NULL DEFAULT 0,
+    finished     BIGINT NOT NULL DEFAULT 0,
+    key_clock    BIGINT NOT NULL DEFAULT 0, -- milliseconds spent caught up
+    last_gap_at  BIGINT
+);
+
+-- A trigger's place in each history that it has followed.
+CREATE TABLE host_subscriptions (
+    trigger_name TEXT NOT NULL REFERENCES host_triggers (name),
+    history      TEXT NOT NULL,
+    cursor       TEXT, -- a JSON string
+    secret       TEXT NOT NULL,
+    PRIMARY KEY (trigger_name, history)
+);
+
+CREATE TABLE host_keys (
+    trigger_name TEXT NOT NULL,
+    event_key    TEXT NOT NULL,   -- a digest of the eventId
+    seen_at      BIGINT NOT NULL, -- on the trigger's key_clock
+    PRIMARY KEY (trigger_name, event_key)
+);
+CREATE INDEX host_keys_by_age ON host_keys (trigger_name, seen_at);
+
+-- One row for each accepted event. Those that wait are the inbox.
+CREATE TABLE host_runs (
+    id           TEXT PRIMARY KEY,
+    trigger_name TEXT NOT NULL,
+    position     BIGINT NOT NULL,
+    event_key    TEXT NOT NULL,
+    state        TEXT NOT NULL,             -- waiting, running, succeeded or failed
+    attempts     BIGINT NOT NULL DEFAULT 0,
+    agreement_id TEXT,                      -- of the latest attempt
+    accepted_at  BIGINT NOT NULL,
+    started_at   BIGINT,                    -- of the first attempt
+    finished_at  BIGINT,
+    event        TEXT NOT NULL,             -- JSON
+    result       TEXT                       -- JSON
+);
+CREATE INDEX host_runs_by_state ON host_runs (state, trigger_name, position);
+CREATE INDEX host_runs_by_start ON host_runs (trigger_name, started_at) WHERE started_at IS NOT NULL;
+CREATE INDEX host_runs_by_finish ON host_runs (finished_at) WHERE finished_at IS NOT NULL;
+
+-- Results that a destination has yet to take.
+CREATE TABLE host_deliveries (
+    destination TEXT NOT NULL,
+    position    BIGINT NOT NULL,
+    run_id      TEXT NOT NULL REFERENCES host_runs (id),
+    PRIMARY KEY (destination, position)
+);
+CREATE INDEX host_deliveries_by_run ON host_deliveries (run_id, destination);

@@ -1,0 +1,116 @@
+//! Finds and ends every process that a run started.
+//!
+//! A process group is not enough: a child can leave it, and after a crash its number may belong to
+//! a stranger. So the tree is also found by the run's random id, which its processes inherit.
+
+use std::{collections::HashSet, ffi::OsString, thread, time::Duration};
+
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::{Pid, getpgid, getpgrp},
+};
+use serde::{Deserialize, Serialize};
+use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+/// The variable that marks a run's processes.
+pub(super) const RUN_ID: &str = "ROUSE_RUN_ID";
+
+/// A process may fork while the tree is being read, so it is read again until it is empty.
+const SWEEPS: usize = 100;
+const PAUSE: Duration = Duration::from_millis(10);
+
+/// A run's first process. With its start time, it cannot be mistaken for a later one.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Leader {
+    pub(super) pid: u32,
+    pub(super) started: u64,
+}
+
+impl Leader {
+    pub(super) fn identify(pid: u32) -> Option<Self> {
+        let id = sysinfo::Pid::from_u32(pid);
+        let system = read(ProcessesToUpdate::Some(&[id]), UpdateKind::Never)?;
+        let started = system.process(id)?.start_time();
+        Some(Self { pid, started })
+    }
+
+    /// The group that it leads, unless it has gone.
+    pub(super) fn group(self) -> Option<Pid> {
+        to_pid(self.pid).filter(|_| Self::identify(self.pid) == Some(self))
+    }
+}
+
+pub(super) fn to_pid(raw: u32) -> Option<Pid> {
+    Some(Pid::from_raw(raw.try_into().ok()?)).filter(is_ordinary)
+}
+
+/// As a group, 0 would signal Rouse itself, and 1 every process that it may.
+fn is_ordinary(id: &Pid) -> bool {
+    id.as_raw() > 1
+}
+
+/// Kills the run's processes, and blocks until they have gone.
+pub(super) fn end(run_id: &str, group: Option<Pid>) {
+    let mark = OsString::from(format!("{RUN_ID}={run_id}"));
+    let mut groups: HashSet<Pid> = group.into_iter().collect();
+    for _ in 0..SWEEPS {
+        let system = read(ProcessesToUpdate::All, UpdateKind::Always);
+        let members = system.map_or_else(HashSet::new, |all| members(&all, &mark, &mut groups));
+        // An error means that the target has gone already, or that it is not ours to end.
+        groups.retain(|&group| killpg(group, Signal::SIGKILL).is_ok());
+        if members.is_empty() {
+            return;
+        }
+        for pid in members {
+            let _ = kill(pid, Signal::SIGKILL);
+        }
+        thread::sleep(PAUSE);
+    }
+    tracing::warn!(run = run_id, "some of the run's processes would not end");
+}
+
+/// The processes that bear the mark, and all who descend from one or share a group with one.
+fn members(system: &System, mark: &OsString, groups: &mut HashSet<Pid>) -> HashSet<Pid> {
+    let own_group = getpgrp();
+    let living: Vec<(Pid, Pid, &Process)> = system
+        .processes()
+        .values()
+        .filter(|process| {
+            !matches!(
+                process.status(),
+                ProcessStatus::Zombie | ProcessStatus::Dead
+            )
+        })
+        .filter_map(|process| {
+            let pid = to_pid(process.pid().as_u32())?;
+            Some((pid, getpgid(Some(pid)).ok()?, process))
+        })
+        .filter(|(_, group, _)| is_ordinary(group) && *group != own_group)
+        .collect();
+    let mut members = HashSet::new();
+    loop {
+        let known = members.len();
+        for &(pid, group, process) in &living {
+            let parent = process.parent().and_then(|parent| to_pid(parent.as_u32()));
+            if groups.contains(&group)
+                || parent.is_some_and(|parent| members.contains(&parent))
+                || process.environ().contains(mark)
+            {
+                members.insert(pid);
+                groups.insert(group);
+            }
+        }
+        if members.len() == known {
+            return members;
+        }
+    }
+}
+
+fn read(which: ProcessesToUpdate<'_>, environment: UpdateKind) -> Option<System> {
+    let details = ProcessRefreshKind::nothing()
+        .without_tasks()
+        .with_environ(environment);
+    let mut system = System::new().ok()?;
+    system.refresh_processes_specifics(which, true, details);
+    Some(system)
+}

@@ -1,0 +1,37 @@
+use std::time::Duration;
+
+const MIB: u64 = 1 << 20;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The host's bounds. Each field is the key of the same name in `[limits]`.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    /// Events that may wait for a run, per trigger.
+    pub inbox_events: u64,
+    /// Runs at the same time, over all triggers.
+    pub concurrent_runs: usize,
+    /// Bytes in an agent's answer.
+    pub run_output: u64,
+    /// Starts of one run that Rouse's crashes may cut short, before the run counts as failed.
+    pub run_attempts: u32,
+    /// Bytes in a request to `/hooks/{trigger}`.
+    pub hook_body: u64,
+    /// How long a finished and delivered run is kept.
+    pub run_retention: Duration,
+    /// How long a trigger remembers an event's id, counting only time when it is caught up.
+    pub key_retention: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            inbox_events: 10_000,
+            concurrent_runs: 4,
+            run_output: MIB,
+            run_attempts: 10,
+            hook_body: 4 * MIB,
+            run_retention: 30 * DAY,
+            key_retention: 7 * DAY,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The host's tables in `rouse.toml`, and its limits.
+
+mod agent;
+mod limits;
+mod rate;
+mod server;
+mod trigger;
+
+use std::collections::BTreeMap;
+
+pub use agent::{Agent, EnvValue};
+pub use limits::Limits;
+pub use rate::Rate;
+use rouse_config::{ConfigPath, Problem};
+use serde::Deserialize;
+pub use server::Server;
+pub use trigger::{Mode, Trigger};
+
+/// The server that is this process's own gateway.
+pub(crate) const LOCAL: &str = "local";
+
+/// The destination that exists without being declared.
+pub(crate) const LOG: &str = "log";
+
+/// `[servers]`, `[agents]`, `[destinations]` and `[triggers]`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub servers: BTreeMap<String, Server>,
+    pub agents: BTreeMap<String, Agent>,
+    pub destinations: BTreeMap<String, Destination>,
+    pub triggers: BTreeMap<String, Trigger>,
+}
+
+/// `[destinations.NAME]`: where results go.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Destination {
+    File { path: ConfigPath },
+    // With braces, because serde lets a unit variant ignore unknown keys.
+    Log {},
+}
+
+impl Config {
+    /// Finds the first fault that the types alone cannot rule out.
+    pub fn check(&self) -> Result<(), Problem> {
+        for (name, server) in &self.servers {
+            server.check(name)?;
+        }
+        for (name, agent) in &self.agents {
+            agent.check(name)?;
+        }
+        for (name, trigger) in &self.triggers {
+            trigger.check(name, self)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

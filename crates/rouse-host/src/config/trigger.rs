@@ -1,0 +1,113 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use rouse_config::{OneOrMany, Problem};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Config, LOCAL, LOG, Rate};
+
+const LONGEST_NAME: usize = 100;
+
+/// `[triggers.NAME]`: which events start which agent, and where its answers go.
+///
+/// As JSON, this is also the stored form of the trigger's agreement.
+#[derive(Debug, Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trigger {
+    #[serde(default = "default_server")]
+    pub server: String,
+    pub event: String,
+    #[serde(default)]
+    pub arguments: Map<String, Value>,
+    pub agent: String,
+    #[serde(default = "default_instructions")]
+    pub instructions: String,
+    #[serde(default = "default_deliver", deserialize_with = "one_or_many")]
+    pub deliver: BTreeSet<String>,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default)]
+    pub max_runs: Rate,
+}
+
+/// How a trigger's events travel from its server.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Push, else webhook if there is a public URL, else poll.
+    #[default]
+    Auto,
+    Poll,
+    Push,
+    Webhook,
+}
+
+fn default_server() -> String {
+    LOCAL.into()
+}
+
+fn default_instructions() -> String {
+    "Summarize this event in a few sentences.".into()
+}
+
+fn default_deliver() -> BTreeSet<String> {
+    [LOG.into()].into()
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<String>, D::Error> {
+    let names = OneOrMany::<String>::deserialize(deserializer)?;
+    Ok(names.as_slice().iter().cloned().collect())
+}
+
+impl Trigger {
+    pub(crate) fn is_local(&self) -> bool {
+        self.server == LOCAL
+    }
+
+    pub(super) fn check(&self, name: &str, config: &Config) -> Result<(), Problem> {
+        let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+        if name.len() > LONGEST_NAME
+            || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            || !name.chars().all(plain)
+        {
+            return Err(Problem::new(
+                ["triggers", name],
+                format!(
+                    "a trigger's name is part of a URL: use up to {LONGEST_NAME} letters, digits, \
+                     `-`, `_` and `.`, starting with a letter or digit"
+                ),
+            ));
+        }
+        let at = |key| move |message: String| Problem::new(["triggers", name, key], message);
+        find("server", &self.server, &config.servers, Some(LOCAL)).map_err(at("server"))?;
+        if self.event.trim().is_empty() {
+            return Err(at("event")("name an event type".into()));
+        }
+        find("agent", &self.agent, &config.agents, None).map_err(at("agent"))?;
+        if self.deliver.is_empty() {
+            return Err(at("deliver")(format!("name a destination, like {LOG:?}")));
+        }
+        self.deliver.iter().try_for_each(|wanted| {
+            find("destination", wanted, &config.destinations, Some(LOG)).map_err(at("deliver"))
+        })
+    }
+}
+
+/// Looks for `wanted` among the declared names and the built-in one, or says what the choices are.
+fn find<T>(
+    kind: &str,
+    wanted: &str,
+    declared: &BTreeMap<String, T>,
+    built_in: Option<&str>,
+) -> Result<(), String> {
+    let names: BTreeSet<_> = declared.keys().map(|n| &**n).chain(built_in).collect();
+    if names.contains(wanted) {
+        return Ok(());
+    }
+    let fix = format!("there is no {kind} {wanted:?}; add [{kind}s.{wanted}]");
+    if names.is_empty() {
+        return Err(fix);
+    }
+    let names: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
+    Err(format!("{fix}, or use {}", names.join(" or ")))
+}

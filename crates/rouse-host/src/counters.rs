@@ -1,0 +1,57 @@
+//! What the host counts. Every label has a fixed set of values.
+
+use metrics::counter;
+
+/// Events stored in an inbox.
+pub(crate) fn accepted(events: u64) {
+    counter!("rouse_inbox_accepted_total").increment(events);
+}
+
+/// Events not stored: `duplicate`, `disk` or `store`. Only a duplicate does not come again.
+pub(crate) fn refused(reason: &'static str, events: u64) {
+    counter!("rouse_inbox_refused_total", "reason" => reason).increment(events);
+}
+
+/// Requests to `/hooks/{trigger}` that got no 2xx: `unknown_trigger`, `inbox_full`, `too_large`,
+/// `signature`, `invalid` or `unavailable`.
+pub(crate) fn hook_refused(reason: &'static str) {
+    counter!("rouse_hooks_refused_total", "reason" => reason).increment(1);
+}
+
+/// Trouble with a trigger's subscription: `fault`, `gap` or `ended`.
+pub(crate) fn subscription_problem(reason: &'static str) {
+    counter!("rouse_trigger_problems_total", "reason" => reason).increment(1);
+}
+
+/// Times that a trigger's events began to wait: `max_runs`, `disk` or `cannot_start`.
+pub(crate) fn runs_held(reason: &'static str) {
+    counter!("rouse_runs_held_total", "reason" => reason).increment(1);
+}
+
+pub(crate) fn run_started() {
+    counter!("rouse_runs_started_total").increment(1);
+}
+
+/// Runs cut short, to start again: `crash` or `shutdown`.
+pub(crate) fn run_interrupted(reason: &'static str) {
+    counter!("rouse_runs_interrupted_total", "reason" => reason).increment(1);
+}
+
+pub(crate) fn run_succeeded() {
+    counter!("rouse_runs_succeeded_total").increment(1);
+}
+
+/// Runs that gave no answer: `exit`, `timeout`, `output`, `attempts` or `io`.
+pub(crate) fn run_failed(reason: &'static str) {
+    counter!("rouse_runs_failed_total", "reason" => reason).increment(1);
+}
+
+/// Results that a destination of this kind took.
+pub(crate) fn delivered(kind: &'static str, results: u64) {
+    counter!("rouse_results_delivered_total", "kind" => kind).increment(results);
+}
+
+/// Failed tries at a destination of this kind.
+pub(crate) fn delivery_failed(kind: &'static str) {
+    counter!("rouse_result_retries_total", "kind" => kind).increment(1);
+}

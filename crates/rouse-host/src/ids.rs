@@ -1,0 +1,22 @@
+//! The ids that the host makes. They are stored, so their derivation never changes.
+
+use aws_lc_rs::{digest, rand};
+
+const RUN_PREFIX: &str = "run_";
+const RUN_BYTES: usize = 12;
+
+pub(crate) fn new_run_id() -> String {
+    let mut bytes = [0; RUN_BYTES];
+    rand::fill(&mut bytes).expect("the operating system gives no randomness");
+    format!("{RUN_PREFIX}{}", hex::encode(bytes))
+}
+
+pub(crate) fn is_run_id(text: &str) -> bool {
+    text.strip_prefix(RUN_PREFIX)
+        .is_some_and(|digits| hex::decode_to_slice(digits, &mut [0; RUN_BYTES]).is_ok())
+}
+
+/// A short, plain stand-in for a text of any length and content.
+pub(crate) fn digest(text: &str) -> String {
+    hex::encode(&digest::digest(&digest::SHA256, text.as_bytes()).as_ref()[..16])
+}

@@ -1,0 +1,68 @@
+//! Everything that the host keeps in the store. Each method is one transaction.
+
+mod deliveries;
+mod inbox;
+mod pruning;
+mod runs;
+mod triggers;
+
+use std::sync::Arc;
+
+pub(crate) use inbox::Arrivals;
+use rouse_store::{Result, Store, Tx, params};
+pub(crate) use runs::{Run, Waiting};
+pub(crate) use triggers::{Agreement, Place};
+
+use crate::clock::{Clock, Millis};
+
+const MIGRATIONS: &[&str] = &[include_str!("../../migrations/0001_inbox.sql")];
+
+#[derive(Clone)]
+pub(crate) struct Journal {
+    store: Store,
+    clock: Arc<Clock>,
+}
+
+impl Journal {
+    pub(crate) async fn open(
+        store: Store,
+        wall: impl Fn() -> Millis + Send + Sync + 'static,
+    ) -> Result<Self> {
+        store.migrate("host", MIGRATIONS).await?;
+        let latest = store
+            .read(|tx| tx.query_one("SELECT latest FROM host_clock", &[], |row| row.get(0)))
+            .await?;
+        let clock = Arc::new(Clock::new(latest, wall));
+        let journal = Self { store, clock };
+        let sql = "UPDATE host_clock SET aged_to = COALESCE(aged_to, ?1)";
+        journal
+            .write(|tx, now| tx.execute(sql, params![now]))
+            .await?;
+        Ok(journal)
+    }
+
+    pub(crate) fn now(&self) -> Millis {
+        self.clock.now()
+    }
+
+    pub(crate) fn ensure_room(&self) -> Result<()> {
+        self.store.ensure_room()
+    }
+
+    /// Hands `work` the time, which no later write will fall behind, even after a restart.
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tx<'_>, Millis) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let clock = Arc::clone(&self.clock);
+        let write = self.store.write(move |tx| {
+            let now = clock.now();
+            tx.execute("UPDATE host_clock SET latest = ?1", params![now])?;
+            work(tx, now)
+        });
+        write.await
+    }
+}
+
+#[cfg(test)]
+mod tests;

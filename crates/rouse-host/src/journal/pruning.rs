@@ -1,0 +1,65 @@
+//! Letting finished runs and de-duplication keys grow old, and removing them.
+
+use std::time::Duration;
+
+use rouse_store::{Result, params};
+
+use super::Journal;
+use crate::clock::{Millis, millis};
+
+/// After a stop or a jump of the clock, runs age this many times faster until they have caught up.
+/// So a laptop that is awake three hours a day keeps pace, and a wrong date removes nothing at once.
+const CATCH_UP: Millis = 8;
+
+/// Rows removed in one transaction, so that other writes do not wait long.
+const CHUNK: usize = 1000;
+
+impl Journal {
+    /// Notes that Rouse ran for `elapsed`, with these triggers caught up. The keys of any other
+    /// trigger stay young, because its server may still replay their events.
+    pub(crate) async fn age(&self, elapsed: Duration, caught_up: Vec<String>) -> Result<()> {
+        let elapsed = millis(elapsed);
+        self.write(move |tx, now| {
+            let sql = "SELECT aged_to FROM host_clock";
+            let before: Millis = tx.query_one(sql, &[], |row| row.get(0))?;
+            let aged_to = now.min(before + elapsed * CATCH_UP);
+            tx.execute("UPDATE host_clock SET aged_to = ?1", params![aged_to])?;
+            for name in caught_up {
+                tx.execute(
+                    "UPDATE host_triggers SET key_clock = key_clock + ?2 WHERE name = ?1",
+                    params![name, elapsed],
+                )?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Removes old runs, except those with a result that some destination has yet to take.
+    pub(crate) async fn prune_runs(&self, retention: Duration) -> Result<()> {
+        let sql = "DELETE FROM host_runs WHERE id IN (
+                       SELECT id FROM host_runs
+                       WHERE finished_at < (SELECT aged_to FROM host_clock) - ?1
+                         AND NOT EXISTS (SELECT 1 FROM host_deliveries WHERE run_id = id)
+                       LIMIT ?2)";
+        self.prune(sql, retention).await
+    }
+
+    pub(crate) async fn prune_keys(&self, retention: Duration) -> Result<()> {
+        let sql = "DELETE FROM host_keys WHERE (trigger_name, event_key) IN (
+                       SELECT trigger_name, event_key FROM host_triggers CROSS JOIN host_keys
+                       WHERE trigger_name = name AND seen_at < key_clock - ?1
+                       LIMIT ?2)";
+        self.prune(sql, retention).await
+    }
+
+    async fn prune(&self, sql: &'static str, retention: Duration) -> Result<()> {
+        let age = millis(retention);
+        let chunk = || {
+            self.store
+                .write(move |tx| tx.execute(sql, params![age, CHUNK]))
+        };
+        while chunk().await? == CHUNK {}
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Builds the command for an agent or a server on stdio, without Rouse's own environment.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use rouse_config::ConfigPath;
+
+use crate::config::EnvValue;
+
+/// What a program needs to find its files, its sign-in and the network. Nothing else is passed on.
+const INHERITED: &[&str] = &[
+    "DBUS_SESSION_BUS_ADDRESS",
+    "HOME",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "LOGNAME",
+    "NODE_EXTRA_CA_CERTS",
+    "NO_PROXY",
+    "PATH",
+    "SHELL",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TMPDIR",
+    "TZ",
+    "USER",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+];
+
+/// A program and its environment, as configured.
+pub(crate) struct Program {
+    path: PathBuf,
+    env: BTreeMap<String, EnvValue>,
+}
+
+impl Program {
+    /// A bare name is looked up in `PATH`; any other starts at `base_dir`, as paths do.
+    pub(crate) fn new(name: &str, env: &BTreeMap<String, EnvValue>, base_dir: &Path) -> Self {
+        let path = match name.parse::<ConfigPath>() {
+            Ok(path) if name.contains('/') => path.resolve(base_dir),
+            _ => name.into(),
+        };
+        let env = env.clone();
+        Self { path, env }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn command(&self) -> Command {
+        let inherited = INHERITED
+            .iter()
+            .filter_map(|name| Some((name, env::var_os(name)?)));
+        let mut command = Command::new(&self.path);
+        command
+            .env_clear()
+            .envs(inherited)
+            .envs(self.env.iter().map(|(name, value)| (name, value.expose())));
+        command
+    }
+
+    /// Replaces each configured value that is long enough to be a key with its variable's name.
+    pub(crate) fn redact(&self, text: &str) -> String {
+        const SHORTEST_KEY: usize = 8;
+        self.env
+            .iter()
+            .filter(|(_, value)| value.expose().len() >= SHORTEST_KEY)
+            .fold(text.to_owned(), |text, (name, value)| {
+                text.replace(value.expose(), &format!("${name}"))
+            })
+    }
+}

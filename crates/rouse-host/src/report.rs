@@ -1,0 +1,54 @@
+//! A run's result, as it is stored and as destinations get it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    agents::Outcome,
+    clock::{Millis, timestamp},
+    journal::Run,
+};
+
+/// Its JSON is a line of a `file` destination, so fields may be added but never changed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Report {
+    pub(crate) trigger: String,
+    pub(crate) event: String,
+    pub(crate) event_id: String,
+    pub(crate) run_id: String,
+    pub(crate) status: Status,
+    pub(crate) started_at: Timestamp,
+    pub(crate) finished_at: Timestamp,
+    /// Null for a failed run, so that nobody takes an error for an answer.
+    pub(crate) output: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Status {
+    Succeeded,
+    Failed,
+}
+
+impl Report {
+    pub(crate) fn new(run: &Run, outcome: Outcome, finished_at: Millis) -> Self {
+        let (status, output, error) = match outcome {
+            Ok(answer) => (Status::Succeeded, Some(answer), None),
+            Err(failure) => (Status::Failed, None, Some(failure.to_string())),
+        };
+        Self {
+            trigger: run.trigger.clone(),
+            event: run.event_field("name").into(),
+            event_id: run.event_field("eventId").into(),
+            run_id: run.id.clone(),
+            status,
+            started_at: timestamp(run.started_at),
+            finished_at: timestamp(finished_at),
+            output,
+            error,
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Gives each event in a trigger's inbox its run, oldest first.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
+    time::sleep,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    agents::{CommandAgent, Failure, Outcome, Running},
+    backoff::{Backoff, insist},
+    counters,
+    gate::Gate,
+    intake::Signals,
+    journal::{Agreement, Journal, Run, Waiting},
+    prompt,
+    report::Report,
+};
+
+/// Timers stand still while a laptop sleeps, so a long wait is checked against the clock this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+const DISK_RECHECK: Duration = Duration::from_secs(1);
+
+/// A service manager may signal the agent along with Rouse, whose own stop takes a moment to show.
+const STOP_RACE: Duration = Duration::from_secs(2);
+
+/// How long shutdown waits for a store that fails.
+const LAST_WRITE: Duration = Duration::from_secs(3);
+
+/// What all runners share.
+pub(crate) struct Shared {
+    pub(crate) journal: Journal,
+    /// `limits.concurrent_runs`. It is fair, so a busy trigger cannot starve another.
+    pub(crate) slots: Arc<Semaphore>,
+    pub(crate) max_attempts: u32,
+    pub(crate) tasks: TaskTracker,
+    /// Start nothing more.
+    pub(crate) stop: CancellationToken,
+    /// End the runs that are still going.
+    pub(crate) abort: CancellationToken,
+}
+
+pub(crate) struct Runner {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) agreement: Arc<Agreement>,
+    pub(crate) agent: Arc<CommandAgent>,
+    pub(crate) signals: Arc<Signals>,
+    /// Wakes the courier of each of the trigger's destinations.
+    pub(crate) couriers: Vec<Arc<Notify>>,
+}
+
+/// Why a trigger's events wait, so that the owner is told once and not for each event.
+#[derive(Default)]
+struct Hold(Option<&'static str>);
+
+impl Hold {
+    fn begin(&mut self, trigger: &str, reason: &'static str, cause: impl std::fmt::Display) {
+        if self.0.replace(reason) != Some(reason) {
+            counters::runs_held(reason);
+            tracing::warn!(%trigger, "events wait in the inbox: {cause}");
+        }
+    }
+}
+
+impl Runner {
+    pub(crate) async fn run(self: Arc<Self>, mut gate: Gate) {
+        let Shared { journal, stop, .. } = &*self.shared;
+        let trigger = &self.agreement.name;
+        let (mut hold, mut backoff) = (Hold::default(), Backoff::default());
+        while let Some((waiting, slot)) =
+            stop.run_until_cancelled(self.next(&gate, &mut hold)).await
+        {
+            let start = || journal.start_run(&waiting.id, &self.agreement);
+            let Some(run) = self.insist("record a run's start", start).await else {
+                return;
+            };
+            if !waiting.admitted {
+                gate.record(run.started_at);
+            }
+            if run.attempts > self.shared.max_attempts {
+                let failure = Failure::Attempts(self.shared.max_attempts);
+                self.record(&run, Err(failure)).await;
+                continue;
+            }
+            let prompt = prompt::build(&self.agreement.terms.instructions, &run.event);
+            let event = run.event.to_string();
+            match self.agent.start(&run.id, event, prompt).await {
+                Ok(running) => {
+                    backoff.reset();
+                    let watch = Arc::clone(&self).watch(run, running, slot);
+                    self.shared.tasks.spawn(watch);
+                }
+                // No fault of the event's, so it keeps its place rather than be used up.
+                Err(error) => {
+                    drop(slot);
+                    let cause = format!("the agent cannot start: {error}");
+                    hold.begin(trigger, "cannot_start", cause);
+                    self.release(&run).await;
+                    stop.run_until_cancelled(backoff.pause()).await;
+                }
+            }
+        }
+    }
+
+    /// Waits until the first event in the inbox may run.
+    async fn next(&self, gate: &Gate, hold: &mut Hold) -> (Waiting, OwnedSemaphorePermit) {
+        let Shared { journal, slots, .. } = &*self.shared;
+        let trigger = &self.agreement.name;
+        loop {
+            let Some(waiting) = insist("read an inbox", || journal.first_waiting(trigger)).await
+            else {
+                *hold = Hold::default();
+                self.signals.event_stored.notified().await;
+                continue;
+            };
+            if let Some(wait) = gate.wait(journal.now()).filter(|_| !waiting.admitted) {
+                let rate = self.agreement.terms.max_runs;
+                let cause = format!("`triggers.{trigger}.max_runs` allows {rate}");
+                hold.begin(trigger, "max_runs", cause);
+                sleep(wait.min(LONGEST_SLEEP)).await;
+                continue;
+            }
+            let slot = Arc::clone(slots).acquire_owned().await;
+            let slot = slot.expect("the slots are never closed");
+            let Err(error) = journal.ensure_room() else {
+                return (waiting, slot);
+            };
+            drop(slot);
+            hold.begin(trigger, "disk", error);
+            sleep(DISK_RECHECK).await;
+        }
+    }
+
+    async fn watch(self: Arc<Self>, run: Run, running: Running, _slot: OwnedSemaphorePermit) {
+        let Shared { stop, abort, .. } = &*self.shared;
+        let (trigger, event_id) = (&run.trigger, run.event_field("eventId"));
+        counters::run_started();
+        tracing::info!(%trigger, ?event_id, run = %run.id, "run started");
+        let outcome = running.finish(abort).await;
+        if matches!(&outcome, Some(Err(failure)) if failure.is_by_stop_signal()) {
+            let _ = tokio::time::timeout(STOP_RACE, stop.cancelled()).await;
+        }
+        match outcome {
+            Some(Err(failure)) if failure.is_by_stop_signal() && stop.is_cancelled() => {}
+            Some(outcome) => return self.record(&run, outcome).await,
+            None => {}
+        }
+        counters::run_interrupted("shutdown");
+        tracing::info!(%trigger, run = %run.id, "run stopped; it starts again when Rouse does");
+        self.release(&run).await;
+    }
+
+    async fn record(&self, run: &Run, outcome: Outcome) {
+        let journal = &self.shared.journal;
+        let failure = outcome.as_ref().err().map(Failure::reason);
+        let report = Report::new(run, outcome, journal.now());
+        let finish = || journal.finish_run(&report, &self.agreement);
+        if self.insist("store a result", finish).await.is_none() {
+            return;
+        }
+        let (trigger, event_id) = (&run.trigger, &report.event_id);
+        if let Some((reason, error)) = failure.zip(report.error.as_ref()) {
+            counters::run_failed(reason);
+            tracing::warn!(%trigger, ?event_id, run = %run.id, ?error, "run failed");
+        } else {
+            counters::run_succeeded();
+            tracing::info!(%trigger, ?event_id, run = %run.id, "run succeeded");
+        }
+        self.signals.run_finished.notify_one();
+        self.couriers.iter().for_each(|wake| wake.notify_one());
+    }
+
+    async fn release(&self, run: &Run) {
+        let release = || self.shared.journal.release_run(&run.id);
+        self.insist("put a run back", release).await;
+    }
+
+    /// Tries a write until it works. If it never does, it gives up after shutdown's grace, and the
+    /// next start recovers the run as it would after a crash.
+    async fn insist<T, F>(&self, purpose: &str, write: impl FnMut() -> F) -> Option<T>
+    where
+        F: Future<Output = rouse_store::Result<T>>,
+    {
+        let give_up = async {
+            self.shared.abort.cancelled().await;
+            sleep(LAST_WRITE).await;
+        };
+        tokio::select! {
+            value = insist(purpose, write) => Some(value),
+            () = give_up => None,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Reaching the servers that triggers listen to.
+
+use std::path::Path;
+
+use rouse_client::{Connection, Http, Update};
+use rouse_config::Problem;
+use rouse_protocol::{Cursor, DeliveryMode};
+
+use crate::{
+    config::{Server, Trigger},
+    host::StartError,
+    program::Program,
+};
+
+/// Does no I/O, so a server that is down holds nothing up.
+pub(crate) fn connect(name: &str, server: &Server, base_dir: &Path) -> Result<Connection, Problem> {
+    match server {
+        Server::Http { url, headers } => {
+            let http = headers
+                .iter()
+                .fold(Http::new(url.clone()), |http, (name, value)| {
+                    http.header(name, value.expose())
+                });
+            Connection::http(http)
+                .map_err(|error| Problem::new(["servers", name], error.to_string()))
+        }
+        Server::Stdio { command, env } => {
+            let mut words = command.iter().cloned();
+            let program = Program::new(&words.next().unwrap_or_default(), env, base_dir);
+            let (args, base_dir) = (words.collect::<Vec<_>>(), base_dir.to_owned());
+            Ok(Connection::child(move || {
+                let mut command = program.command();
+                command.args(&args).current_dir(&base_dir);
+                command
+            }))
+        }
+    }
+}
+
+/// Asks Rouse's own gateway where a trigger would start from now, which also checks its event and
+/// arguments. One poll does it for every mode, even before there is a listener for webhooks.
+pub(crate) async fn local_cursor(
+    local: &Connection,
+    name: &str,
+    trigger: &Trigger,
+) -> Result<Cursor, StartError> {
+    let mut probe = local
+        .subscribe(&trigger.event)
+        .arguments(trigger.arguments.clone())
+        .mode(Some(DeliveryMode::Poll))
+        .start();
+    while let Some(batch) = probe.next_batch(1).await {
+        if let Some(cursor) = batch.cursor() {
+            return Ok(cursor.clone());
+        }
+        match batch.updates() {
+            [Update::Fault { error, .. }] => return Err(StartError::Local(error.to_string())),
+            [Update::Ended(error)] => {
+                let key = match error.kind() {
+                    rouse_client::ErrorKind::InvalidParams => "arguments",
+                    _ => "event",
+                };
+                return Err(Problem::new(["triggers", name, key], error.to_string()).into());
+            }
+            _ => batch.ack(),
+        }
+    }
+    Err(StartError::Local("it gave no cursor".into()))
+}
