@@ -36,7 +36,7 @@ CREATE TABLE host_subscriptions (
 
 CREATE TABLE host_keys (
     trigger_name TEXT NOT NULL,
-    event_key    TEXT NOT NULL,   -- a digest of the eventId
+    event_key    TEXT NOT NULL,   -- a digest of the server, the event type and the eventId
     seen_at      BIGINT NOT NULL, -- on the trigger's key_clock
     PRIMARY KEY (trigger_name, event_key)
 );
@@ -44,18 +44,18 @@ CREATE INDEX host_keys_by_age ON host_keys (trigger_name, seen_at);
 
 -- One row for each accepted event. Those that wait are the inbox.
 CREATE TABLE host_runs (
-    id           TEXT PRIMARY KEY,
-    trigger_name TEXT NOT NULL,
-    position     BIGINT NOT NULL,
-    event_key    TEXT NOT NULL,
-    state        TEXT NOT NULL,             -- waiting, running, succeeded or failed
-    attempts     BIGINT NOT NULL DEFAULT 0,
-    agreement_id TEXT,                      -- of the latest attempt
-    accepted_at  BIGINT NOT NULL,
-    started_at   BIGINT,                    -- of the first attempt
-    finished_at  BIGINT,
-    event        TEXT NOT NULL,             -- JSON
-    result       TEXT                       -- JSON
+    id              TEXT PRIMARY KEY,
+    trigger_name    TEXT NOT NULL,
+    position        BIGINT NOT NULL,
+    event_id_digest TEXT NOT NULL,
+    state           TEXT NOT NULL, -- waiting, running, succeeded or failed
+    attempts        BIGINT NOT NULL DEFAULT 0,
+    agreement_id    TEXT,          -- of the latest attempt
+    accepted_at     BIGINT NOT NULL,
+    started_at      BIGINT,        -- of the first attempt
+    finished_at     BIGINT,
+    event           TEXT NOT NULL, -- JSON
+    result          TEXT           -- JSON
 );
 CREATE INDEX host_runs_by_state ON host_runs (state, trigger_name, position);
 CREATE INDEX host_runs_by_start ON host_runs (trigger_name, started_at) WHERE started_at IS NOT NULL;

@@ -8,15 +8,20 @@ use std::{
 
 use axum::{
     Json, Router,
+    body::Body,
     extract::{Path, Request, State},
     response::{IntoResponse, Response},
     routing::post,
 };
 use http::StatusCode;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use rouse_client::Receiver;
 use rouse_config::ByteSize;
 use serde_json::json;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 use url::Url;
 
 use crate::{counters, intake::Signals};
@@ -24,11 +29,44 @@ use crate::{counters, intake::Signals};
 /// A sender gives up long before this, so a slower body is only holding memory.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Hooks {
-    pub(crate) receiver: Receiver,
-    pub(crate) triggers: BTreeMap<String, Arc<Signals>>,
-    /// `limits.hook_body`.
-    pub(crate) max_body: u64,
+/// How many of the largest bodies fit in memory. Anyone can send one: the signature comes after.
+const BUFFERED: usize = 64;
+
+struct Hooks {
+    receiver: Receiver,
+    triggers: BTreeMap<String, Arc<Signals>>,
+    max_body: usize,
+    /// One permit for each byte.
+    memory: Semaphore,
+}
+
+enum Unread {
+    TooLarge,
+    Busy,
+    Broken,
+}
+
+impl Hooks {
+    /// Takes memory only as bytes arrive, so that idle connections cannot claim it all.
+    async fn read(&self, mut body: Body) -> Result<(Vec<u8>, SemaphorePermit<'_>), Unread> {
+        let take = |bytes: usize| {
+            let bytes = bytes.try_into().map_err(|_| Unread::TooLarge)?;
+            self.memory
+                .try_acquire_many(bytes)
+                .map_err(|_| Unread::Busy)
+        };
+        let (mut bytes, mut share) = (Vec::new(), take(0)?);
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Unread::Broken)?;
+            let data = frame.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > self.max_body {
+                return Err(Unread::TooLarge);
+            }
+            share.merge(take(data.len())?);
+            bytes.extend_from_slice(&data);
+        }
+        Ok((bytes, share))
+    }
 }
 
 pub(crate) fn callback(public_url: &Url, trigger: &str) -> Url {
@@ -38,7 +76,21 @@ pub(crate) fn callback(public_url: &Url, trigger: &str) -> Url {
     url
 }
 
-pub(crate) fn router(hooks: Hooks) -> Router {
+pub(crate) fn router(
+    receiver: Receiver,
+    triggers: BTreeMap<String, Arc<Signals>>,
+    max_body: u64,
+) -> Router {
+    let max_body = usize::try_from(max_body).unwrap_or(usize::MAX);
+    let memory = max_body
+        .saturating_mul(BUFFERED)
+        .min(Semaphore::MAX_PERMITS);
+    let hooks = Hooks {
+        receiver,
+        triggers,
+        max_body,
+        memory: Semaphore::new(memory),
+    };
     Router::new()
         .route("/hooks/{trigger}", post(receive))
         .with_state(Arc::new(hooks))
@@ -55,15 +107,18 @@ async fn receive(
         return refuse(StatusCode::NOT_FOUND, "unknown_trigger", message);
     };
     let (head, body) = request.into_parts();
-    let body = Limited::new(body, hooks.max_body.try_into().unwrap_or(usize::MAX));
-    let body = match tokio::time::timeout(BODY_TIMEOUT, body.collect()).await {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            let limit = ByteSize::new(hooks.max_body);
+    let (body, _share) = match timeout(BODY_TIMEOUT, hooks.read(body)).await {
+        Ok(Ok(read)) => read,
+        Ok(Err(Unread::TooLarge)) => {
+            let limit = ByteSize::new(hooks.max_body as u64);
             let message = format!("the body is larger than `limits.hook_body` ({limit})");
             return refuse(StatusCode::PAYLOAD_TOO_LARGE, "too_large", &message);
         }
-        _ => {
+        Ok(Err(Unread::Busy)) => {
+            let message = format!("bodies in progress fill {BUFFERED} times `limits.hook_body`");
+            return refuse(StatusCode::SERVICE_UNAVAILABLE, "unavailable", &message);
+        }
+        Ok(Err(Unread::Broken)) | Err(_) => {
             let message = "the body did not arrive whole";
             return refuse(StatusCode::REQUEST_TIMEOUT, "invalid", message);
         }

@@ -27,7 +27,7 @@ use crate::{
     courier::Courier,
     destinations::Destination,
     gate::Gate,
-    hooks::{self, Hooks},
+    hooks,
     intake::{Intake, Signals},
     journal::{Agreement, Journal, Place},
     runner::{Runner, Shared},
@@ -156,11 +156,7 @@ impl Host {
 
         Ok(Self(Arc::new(Inner {
             shared,
-            router: hooks::router(Hooks {
-                receiver,
-                triggers,
-                max_body: limits.hook_body,
-            }),
+            router: hooks::router(receiver, triggers, limits.hook_body),
             local_triggers,
             connections,
             couriers,

@@ -57,6 +57,13 @@ pub(crate) struct Runner {
 struct Hold(Option<&'static str>);
 
 impl Hold {
+    const MAX_RUNS: &str = "max_runs";
+
+    /// That ends a fault, but `max_runs` lets a run through now and then while it still holds.
+    fn run_started(&mut self) {
+        self.0.take_if(|reason| *reason != Self::MAX_RUNS);
+    }
+
     fn begin(&mut self, trigger: &str, reason: &'static str, cause: impl std::fmt::Display) {
         if self.0.replace(reason) != Some(reason) {
             counters::runs_held(reason);
@@ -90,6 +97,7 @@ impl Runner {
             match self.agent.start(&run.id, event, prompt).await {
                 Ok(running) => {
                     backoff.reset();
+                    hold.run_started();
                     let watch = Arc::clone(&self).watch(run, running, slot);
                     self.shared.tasks.spawn(watch);
                 }
@@ -119,7 +127,7 @@ impl Runner {
             if let Some(wait) = gate.wait(journal.now()).filter(|_| !waiting.admitted) {
                 let rate = self.agreement.terms.max_runs;
                 let cause = format!("`triggers.{trigger}.max_runs` allows {rate}");
-                hold.begin(trigger, "max_runs", cause);
+                hold.begin(trigger, Hold::MAX_RUNS, cause);
                 sleep(wait.min(LONGEST_SLEEP)).await;
                 continue;
             }

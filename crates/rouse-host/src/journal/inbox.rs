@@ -12,7 +12,7 @@ use crate::ids::{digest, new_run_id};
 /// What came from a subscription together, and is stored together.
 #[derive(Default)]
 pub(crate) struct Arrivals {
-    /// Each event's key and JSON.
+    /// The digest of each event's id, and its JSON.
     events: Vec<(String, String)>,
     pub(crate) cursor: Option<Cursor>,
     pub(crate) gap: bool,
@@ -26,8 +26,8 @@ impl Arrivals {
             "timestamp": event.timestamp,
             "data": event.data,
         });
-        let key = digest(&event.event_id);
-        self.events.push((key, stored.to_string()));
+        self.events
+            .push((digest(&event.event_id), stored.to_string()));
     }
 
     pub(crate) fn event_count(&self) -> u64 {
@@ -44,14 +44,16 @@ impl Journal {
     ) -> Result<u64> {
         let agreement = Arc::clone(agreement);
         self.write(move |tx, now| {
-            let name = &agreement.name;
+            let Agreement { name, terms, .. } = &*agreement;
             let (before, key_clock): (u64, u64) = tx.query_one(
                 "SELECT accepted, key_clock FROM host_triggers WHERE name = ?1",
                 params![name],
                 |row| Ok((row.get(0)?, row.get(1)?)),
             )?;
             let mut position = before;
-            for (key, event) in &arrivals.events {
+            for (id_digest, event) in &arrivals.events {
+                // An edited trigger may meet a known id again, on an event that is not the same.
+                let key = digest(&json!([terms.server, terms.event, id_digest]).to_string());
                 let new_keys = tx.execute(
                     "INSERT INTO host_keys (trigger_name, event_key, seen_at)
                      VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
@@ -63,9 +65,9 @@ impl Journal {
                 position += 1;
                 tx.execute(
                     "INSERT INTO host_runs
-                         (id, trigger_name, position, event_key, state, accepted_at, event)
+                         (id, trigger_name, position, event_id_digest, state, accepted_at, event)
                      VALUES (?1, ?2, ?3, ?4, 'waiting', ?5, ?6)",
-                    params![new_run_id(), name, position, key, now, event],
+                    params![new_run_id(), name, position, id_digest, now, event],
                 )?;
             }
             tx.execute(

@@ -179,6 +179,20 @@ async fn a_changed_trigger_keeps_its_events_and_every_cursor_that_still_applies(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_known_id_is_a_new_event_only_on_another_server_or_event_type() {
+    let f = Fixture::new().await;
+    for (changes, new) in [
+        (json!({}), 1),
+        (json!({"arguments": {"shop": "acme"}, "agent": "b"}), 0),
+        (json!({"event": "other"}), 1),
+        (json!({"server": "other"}), 1),
+    ] {
+        let (trigger, _) = f.adopt("t", changes).await;
+        assert_eq!(f.accept(&trigger, &["1"], "c").await.unwrap(), new);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_crash_spends_an_attempt_and_a_clean_stop_does_not() {
     let f = Fixture::new().await;
     let trigger = f.trigger("t").await;
