@@ -1,13 +1,13 @@
 // An Events server built on the official SDK.
 //
-//   sdk-server.js --orders FILE [--port N] [--token T] [--trust ORIGIN] [--grant-ms N]
-//   sdk-server.js --orders FILE --stdio
+//   sdk-server.js [--port N] [--token T] [--trust ORIGIN] [--grant-ms N]
+//   sdk-server.js --stdio
 //
-// `order.paid` is read from FILE, one `{eventId, data}` a line, so its cursors outlive a restart.
+// `order.paid` is read from orders.jsonl, one `{eventId, data}` a line, so its cursors outlive a restart.
 // `door.rang` has no replay and no cursors; `POST /ring` emits one.
 
 import { randomUUID } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { McpServer, createMcpHandler } from "@modelcontextprotocol/server";
 import { EventsExtension } from "@modelcontextprotocol/server/ext/events";
@@ -18,7 +18,6 @@ import { listen, report } from "./support.js";
 
 const { values: options } = parseArgs({
   options: {
-    orders: { type: "string", default: "orders.jsonl" },
     port: { type: "string", default: "0" },
     token: { type: "string" },
     trust: { type: "string", multiple: true, default: [] },
@@ -39,7 +38,7 @@ const events = new EventsExtension({
 
 /** @returns {{eventId: string, data: {shop: string}}[]} */
 function readOrders() {
-  const lines = readFileSync(options.orders, "utf8").split("\n");
+  const lines = readFileSync("orders.jsonl", "utf8").split("\n");
   // What follows the last line break is empty, or still being written.
   return lines.slice(0, -1).map((line) => JSON.parse(line));
 }
@@ -58,9 +57,6 @@ events.registerEvent("order.paid", {
       hasMore: end < orders.length,
     };
   },
-  onUnsubscribe({ mode }) {
-    if (!options.stdio) report({ unsubscribed: mode });
-  },
 });
 
 const door = events.registerEvent("door.rang", {
@@ -74,6 +70,12 @@ const newServer = () => new McpServer({ name: "sdk-server", version: "1.0.0" }, 
 
 if (options.stdio) {
   serveStdio(newServer);
+  // The test does not own this process, so it asks for a crash with a file.
+  setInterval(() => {
+    if (!existsSync("die")) return;
+    rmSync("die");
+    process.exit(1);
+  }, 20).unref();
 } else {
   const mcp = createMcpHandler(newServer);
   const origin = await listen(async (request) => {

@@ -229,9 +229,10 @@ impl Error {
             Handshake::TransportError { error, .. } => Self::from_transport(&error),
             Handshake::JsonRpcError(reply) => Self::from_reply(reply),
             Handshake::ConnectionClosed(_) | Handshake::Cancelled => Self::disconnected(),
-            Handshake::NoCompatibleProtocolVersion { .. } => {
-                Self::new(ErrorKind::Unsupported, error.to_string())
-            }
+            Handshake::NoCompatibleProtocolVersion { .. } => Self::new(
+                ErrorKind::Unsupported,
+                "the server speaks no revision of MCP that this client knows",
+            ),
             other => Self::malformed("handshake", other),
         }
     }

@@ -38,6 +38,7 @@ pub(super) struct Link {
     http: Option<http::Session>,
 }
 
+/// The revision in it is only what `initialize` offers.
 pub(super) fn client_info() -> ClientConfig {
     let mut capabilities = ClientCapabilities::default();
     capabilities
@@ -48,6 +49,7 @@ pub(super) fn client_info() -> ClientConfig {
         capabilities,
         Implementation::new("rouse", env!("CARGO_PKG_VERSION")),
     )
+    .with_protocol_version(ProtocolVersion::V_2025_11_25)
 }
 
 impl Link {
@@ -56,16 +58,25 @@ impl Link {
         let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
         let any_revision = ClientLifecycleMode::Auto {
             preferred_versions: preferred_versions.clone(),
-            legacy_version: Some(ProtocolVersion::V_2025_11_25),
+            legacy_version: None,
         };
         let started = Instant::now();
         let mut link = Self::handshake(server, any_revision).await;
-        // A current server that was only slow to start offers no events on the old revision.
-        let has_events = link.as_ref().is_ok_and(Self::has_events);
-        if !has_events && started.elapsed() >= DISCOVERY_PATIENCE {
+        let second_try = match &link {
+            Ok(link) if link.has_events() => None,
+            // It answered the discovery, but with older revisions only.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                Some(ClientLifecycleMode::Initialize)
+            }
+            // A current server that was only slow to start offers no events on the old revision.
+            _ if started.elapsed() >= DISCOVERY_PATIENCE => {
+                Some(ClientLifecycleMode::Discover { preferred_versions })
+            }
+            _ => None,
+        };
+        if let Some(lifecycle) = second_try {
             drop(link);
-            let current = ClientLifecycleMode::Discover { preferred_versions };
-            link = Self::handshake(server, current).await;
+            link = Self::handshake(server, lifecycle).await;
         }
         Some(link?).filter(Self::has_events).ok_or_else(|| {
             Error::new(

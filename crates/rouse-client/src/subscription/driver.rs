@@ -36,7 +36,7 @@ enum CursorDoubt {
 pub(super) struct Driver {
     pub(super) shared: Arc<Shared>,
     pub(super) grant: Option<Grant>,
-    /// A sender whose `terminated` message is answered once the consumer knows of it.
+    /// Goes with the next parcel. So a `terminated` message is answered once the consumer knows.
     pub(super) owed: Option<Receipt>,
     /// Set when a subscription without replay was interrupted, and so may have missed events.
     pub(super) missed_some: bool,
@@ -201,14 +201,11 @@ impl Driver {
         let _ = self.parcels.send(parcel).await;
     }
 
-    /// Waits until the consumer has acknowledged everything so far.
-    pub(super) async fn settle(&mut self) {
+    /// Queues updates, and waits until the consumer has acknowledged them and all before them.
+    pub(super) async fn settle(&mut self, updates: Vec<Update>) {
         let (waiter, acknowledged) = oneshot::channel();
-        let parcel = Parcel {
-            receipt: Some(Receipt::Driver(waiter)),
-            ..Parcel::default()
-        };
-        let _ = self.parcels.send(parcel).await;
+        self.owed = Some(Receipt::Driver(waiter));
+        self.send(updates).await;
         let _ = acknowledged.await;
     }
 

@@ -50,8 +50,7 @@ impl Driver {
             let mut updates = self.accepted(DeliveryMode::Poll, page.truncated);
             updates.extend(events.into_iter().flat_map(read_event));
             updates.extend(page.cursor.map(Update::Cursor));
-            self.send(updates).await;
-            self.settle().await;
+            self.settle(updates).await;
 
             // P3. `hasMore` alone is not enough, or a stuck server would be polled without rest.
             if !(page.has_more && made_progress) {

@@ -22,7 +22,7 @@ impl Driver {
         let frames = self.shared.request.connection.stream(&params).await?;
         let outcome = self.read(frames).await;
         // What is queued moves the cursor first, or it would all be sent again.
-        self.settle().await;
+        self.settle(Vec::new()).await;
         self.missed_some = !self.has_cursor();
         outcome
     }
