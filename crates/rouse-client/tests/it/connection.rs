@@ -241,3 +241,48 @@ async fn closing_a_connection_ends_its_subscriptions() {
     connection.close().await;
     expect(&mut orders, &["fault Unreachable", "ended Closed"]).await;
 }
+
+/// rmcp reads messages through untagged enums, where serde is apt to refuse or round these.
+#[tokio::test]
+async fn unusual_payloads_arrive_as_they_were_sent() {
+    let text = r#"{"huge":123456789012345678901234567890,"low":-9223372036854775809,
+        "price":19.90,"nul":"\u0000","_meta":{"a":1e3}}"#;
+    let mut order = event("a", None);
+    order["data"] = serde_json::from_str(text).unwrap();
+    for (mode, is_http) in [
+        ("poll", true),
+        ("poll", false),
+        ("push", true),
+        ("push", false),
+    ] {
+        let mut server = Server::offering(&[mode]);
+        let connection = if is_http {
+            server.over_http().await
+        } else {
+            server.in_process()
+        };
+        let mut orders = connection.subscribe(NAME).start();
+        if mode == "poll" {
+            server
+                .expect("events/poll")
+                .await
+                .answer(json!({ "events": [order] }));
+        } else {
+            server
+                .expect("events/stream")
+                .await
+                .notify("event", order.clone())
+                .await;
+        }
+
+        expect(&mut orders, &[&format!("connected {mode}")]).await;
+        let Update::Event(event) = next(&mut orders).await else {
+            panic!("no event")
+        };
+        assert_eq!(
+            Some(&event.data),
+            order["data"].as_object(),
+            "{mode}, over HTTP: {is_http}"
+        );
+    }
+}
