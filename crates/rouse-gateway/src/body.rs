@@ -1,0 +1,231 @@
+//! Reading a request's body within bounds of size, time and shared memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::Request;
+use http::header::{CONTENT_ENCODING, EXPECT};
+use http::request::Parts;
+use http_body_util::BodyExt;
+use rouse_config::ByteSize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::config::Limits;
+use crate::rejection::{Cause, Rejection};
+
+/// A body of this size costs no more than its connection does, and is worked on in no time.
+/// It takes no share of the memory, so large bodies cannot crowd ordinary ones out.
+const SMALL: usize = 128 * 1024;
+
+/// How long the rest of a refused body is thrown away, so that its sender gets to read the reply.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// The memory that all bodies share, counted in KiB.
+pub(crate) struct Buffers {
+    free: Arc<Semaphore>,
+    timeout: Duration,
+}
+
+/// A body that is still on its way.
+pub(crate) struct Upload {
+    body: Body,
+    encoded: bool,
+    /// False while the sender waits for `100 Continue`, and once it has sent everything.
+    sending: bool,
+}
+
+/// A whole body. It holds its share of the memory until it is dropped.
+#[derive(Default)]
+pub(crate) struct Buffered {
+    pub bytes: Vec<u8>,
+    share: Share,
+}
+
+pub(crate) type Share = Option<OwnedSemaphorePermit>;
+
+impl Buffers {
+    pub(crate) fn new(limits: &Limits) -> Self {
+        // One body of the greatest allowed size must always fit.
+        let largest = limits
+            .ingest_body
+            .max(limits.publish_body)
+            .max(limits.mcp_body);
+        let kib = limits.buffered_bodies.max(largest).div_ceil(1024);
+        let kib = usize::try_from(kib).unwrap_or(usize::MAX);
+        Self {
+            free: Arc::new(Semaphore::new(kib.min(Semaphore::MAX_PERMITS))),
+            timeout: limits.body_timeout,
+        }
+    }
+
+    /// Reads at most `limit` bytes. `setting` is that limit's key in `[limits]`.
+    pub(crate) async fn read(
+        &self,
+        mut upload: Upload,
+        limit: u64,
+        setting: &str,
+    ) -> Result<Buffered, Rejection> {
+        let within_limit = |size: u64| match size <= limit {
+            true => Ok(()),
+            false => Err(Cause::TooLarge.because(format!(
+                "the body is larger than limits.{setting} ({}): send less, or raise that limit",
+                ByteSize::new(limit)
+            ))),
+        };
+        within_limit(upload.body.size_hint().lower())?;
+        if upload.encoded {
+            return Err(Cause::Encoded.because("send the body without a Content-Encoding"));
+        }
+
+        upload.sending = true;
+        let read = async {
+            // Memory is taken as bytes arrive, so merely announcing a large body holds none.
+            let mut buffered = Buffered::default();
+            while let Some(frame) = upload.body.frame().await {
+                let frame = frame.map_err(|_| Cause::Invalid.because("the body was cut short"))?;
+                if let Some(chunk) = frame.data_ref() {
+                    let size = buffered.bytes.len() + chunk.len();
+                    within_limit(size as u64)?;
+                    self.reserve(&mut buffered, size)?;
+                    buffered.bytes.extend_from_slice(chunk);
+                }
+            }
+            upload.sending = false;
+            Ok(buffered)
+        };
+        let outcome = tokio::time::timeout(self.timeout, read).await;
+        outcome.unwrap_or_else(|_| {
+            Err(Cause::Timeout.because(format!(
+                "the body did not arrive within limits.body_timeout ({})",
+                rouse_config::Duration::from(self.timeout)
+            )))
+        })
+    }
+
+    fn reserve(&self, buffered: &mut Buffered, size: usize) -> Result<(), Rejection> {
+        if size <= SMALL {
+            return Ok(());
+        }
+        let held = buffered
+            .share
+            .as_ref()
+            .map_or(0, |share| share.num_permits());
+        let more = u32::try_from(size.div_ceil(1024) - held).unwrap_or(u32::MAX);
+        let more = Arc::clone(&self.free)
+            .try_acquire_many_owned(more)
+            .map_err(|_| {
+                Cause::Busy.because("other requests fill limits.buffered_bodies: try again shortly")
+            })?;
+        match &mut buffered.share {
+            Some(share) => share.merge(more),
+            none => *none = Some(more),
+        }
+        Ok(())
+    }
+}
+
+impl Upload {
+    pub(crate) fn split(request: Request) -> (Parts, Self) {
+        let (parts, body) = request.into_parts();
+        let encoding = parts.headers.get(CONTENT_ENCODING);
+        let upload = Self {
+            // Some senders put their charset here, which does no harm.
+            encoded: encoding.is_some_and(|name| {
+                let compressions = ["gzip", "x-gzip", "deflate", "br", "zstd", "compress"];
+                compressions
+                    .iter()
+                    .any(|c| name.as_bytes().eq_ignore_ascii_case(c.as_bytes()))
+            }),
+            sending: !parts.headers.contains_key(EXPECT) && !body.is_end_stream(),
+            body,
+        };
+        (parts, upload)
+    }
+}
+
+/// Closing a connection with unread bytes resets it, and the sender would never see our reason.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if self.sending
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let mut body = std::mem::take(&mut self.body);
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(tokio::time::timeout(LINGER, discard));
+        }
+    }
+}
+
+impl Buffered {
+    /// Runs `work` on the bytes: in place if they are few, else where it holds up no other request.
+    /// The share comes back with the result, which takes the place of the bytes in memory.
+    pub(crate) async fn examine<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&[u8]) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<(T, Share), Rejection> {
+        let Self { bytes, share } = self;
+        let is_small = bytes.len() <= SMALL;
+        let work = move || Ok((work(&bytes)?, share));
+        if is_small {
+            return work();
+        }
+        let outcome = tokio::task::spawn_blocking(work).await;
+        outcome.map_err(Rejection::unavailable)?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use futures_util::{StreamExt, stream};
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn buffers() -> Buffers {
+        let limit = MIB as u64;
+        Buffers::new(&Limits {
+            ingest_body: limit,
+            publish_body: limit,
+            mcp_body: limit,
+            buffered_bodies: limit,
+            ..Limits::default()
+        })
+    }
+
+    /// Reads a body that comes with no Content-Length, and that may never end.
+    async fn read(buffers: &Buffers, size: usize, ends: bool) -> Result<Buffered, String> {
+        let chunks = stream::repeat(Ok::<_, Infallible>(vec![b' '; 1024])).take(size / 1024);
+        let rest = stream::pending().take(usize::from(!ends));
+        let (_, upload) = Upload::split(Request::new(Body::from_stream(chunks.chain(rest))));
+        let outcome = buffers.read(upload, MIB as u64, "ingest_body").await;
+        outcome.map_err(|rejection| rejection.to_string())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_bodies_share_the_memory_and_never_crowd_out_small_ones() {
+        let buffers = buffers();
+        let held = read(&buffers, MIB, true).await.unwrap();
+        let refusal = read(&buffers, 2 * SMALL, true).await.err().unwrap();
+        assert!(refusal.contains("limits.buffered_bodies"), "{refusal}");
+        assert_eq!(
+            read(&buffers, SMALL, true).await.unwrap().bytes.len(),
+            SMALL
+        );
+        drop(held);
+        assert_eq!(read(&buffers, MIB, true).await.unwrap().bytes.len(), MIB);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_that_stalls_or_runs_over_is_refused_and_frees_its_memory() {
+        let buffers = buffers();
+        let stalled = read(&buffers, MIB, false).await.err().unwrap();
+        assert!(stalled.contains("limits.body_timeout (30s)"), "{stalled}");
+        let over = read(&buffers, MIB + 1024, false).await.err().unwrap();
+        assert!(over.contains("limits.ingest_body (1MiB)"), "{over}");
+        assert!(read(&buffers, MIB, true).await.is_ok());
+    }
+}

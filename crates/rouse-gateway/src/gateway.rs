@@ -1,0 +1,111 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use rouse_config::Problem;
+use rouse_server::{Events, Log, Settings};
+use rouse_store::Store;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+use crate::body::Buffers;
+use crate::catalog::Catalog;
+use crate::config::{Config, Limits};
+use crate::routes::{self, Endpoint, Server, Shared};
+use crate::tokens::{Keyring, TokenStore};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Config(#[from] Problem),
+    #[error(transparent)]
+    Store(#[from] rouse_store::Error),
+    #[error(transparent)]
+    Events(#[from] rouse_server::StartError),
+}
+
+/// A running gateway. It listens nowhere itself: serve its [`router`](Self::router).
+pub struct Gateway {
+    shared: Arc<Shared>,
+    events: Events,
+    follower: AbortOnDropHandle<()>,
+}
+
+impl Gateway {
+    pub async fn start(
+        config: &Config,
+        store: Store,
+        settings: Settings,
+        limits: Limits,
+        public_url: Option<&Url>,
+    ) -> Result<Self, StartError> {
+        config.check_tokens()?;
+        let (catalog, types) = Catalog::new(config)?;
+        for (token, entry) in &config.tokens {
+            for doubt in catalog.doubts(&entry.rights()) {
+                tracing::warn!(token, "{doubt}");
+            }
+        }
+
+        let changes = store.changes();
+        let tokens = TokenStore::open(store.clone()).await?;
+        let keyring = Arc::new(Keyring::load(&config.tokens, tokens).await?);
+        let access = Arc::clone(&keyring);
+        let events = Events::builder()
+            .event_types(types)
+            .log(Log::in_store(store))
+            .settings(settings)
+            .access(move |principal| access.standing(principal))
+            .start()
+            .await?;
+        let follower = tokio::spawn(follow_tokens(changes, Arc::clone(&keyring), events.clone()));
+
+        let shared = Shared {
+            sources: config.sources.clone(),
+            catalog,
+            keyring,
+            publisher: events.publisher().clone(),
+            mcp: Endpoint::new(Server(events.clone()), public_url),
+            buffers: Buffers::new(&limits),
+            limits,
+        };
+        Ok(Self {
+            shared: Arc::new(shared),
+            events,
+            follower: AbortOnDropHandle::new(follower),
+        })
+    }
+
+    /// `/mcp`, `/publish` and `/ingest/{source}`.
+    pub fn router(&self) -> Router {
+        routes::router(Arc::clone(&self.shared))
+    }
+
+    /// The same events for a client in this process, which needs no token.
+    pub fn local_server(&self) -> Server {
+        Server(self.events.clone())
+    }
+
+    /// Ends streams and deliveries. Subscriptions go on at the next start.
+    pub async fn shutdown(&self) {
+        self.follower.abort();
+        self.events.shutdown().await;
+    }
+}
+
+/// Ends what a token holds as soon as a command revokes it.
+async fn follow_tokens(mut changes: watch::Receiver<u64>, keyring: Arc<Keyring>, events: Events) {
+    loop {
+        tokio::select! {
+            () = keyring.changed.notified() => events.recheck_access(),
+            Ok(()) = changes.changed() => {
+                if let Err(error) = keyring.refresh(Instant::now()).await {
+                    tracing::error!("cannot read the tokens, and will try again: {error}");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    changes.mark_changed();
+                }
+            }
+        }
+    }
+}

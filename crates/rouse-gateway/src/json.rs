@@ -1,0 +1,107 @@
+//! Reading JSON from outside.
+
+use serde_json::Value;
+
+/// Below the depth at which the parser gives up, and far below any declared field.
+const SALVAGE_DEPTH: usize = 100;
+
+/// For messages that must not repeat the value itself.
+pub(crate) fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "a string",
+        Value::Array(_) => "an array",
+        Value::Object(_) => "an object",
+    }
+}
+
+pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+/// Says what is wrong with a text that did not parse, and where.
+pub(crate) fn explain(error: &serde_json::Error) -> String {
+    // The parser has no other way to tell this fault from the rest.
+    if error.to_string().starts_with("recursion limit") {
+        let line = error.line();
+        format!("the JSON on line {line} is nested deeper than limits.nesting allows: flatten it")
+    } else {
+        format!("not valid JSON: {error}")
+    }
+}
+
+/// Mends what makes the parser refuse a whole body for one value that nobody may even want: bytes
+/// that are not UTF-8, half of a surrogate pair (text cut inside an emoji), and extreme nesting.
+pub(crate) fn salvage(bytes: &[u8]) -> Option<Value> {
+    let text = String::from_utf8_lossy(bytes);
+    let mut mended = String::with_capacity(text.len());
+    let (mut rest, mut depth, mut in_string) = (&*text, 0_usize, false);
+    while let Some(first) = rest.chars().next() {
+        let (length, replacement) = match first {
+            '\\' if in_string => escape(rest),
+            _ => (first.len_utf8(), None),
+        };
+        let (token, after) = rest.split_at(length);
+        rest = after;
+        in_string ^= first == '"';
+        if !in_string && matches!(first, '[' | '{') {
+            depth += 1;
+            if depth == SALVAGE_DEPTH + 1 {
+                mended.push_str("null");
+            }
+        }
+        if depth <= SALVAGE_DEPTH {
+            mended.push_str(replacement.unwrap_or(token));
+        }
+        if !in_string && matches!(first, ']' | '}') {
+            depth = depth.checked_sub(1)?;
+        }
+    }
+    serde_json::from_str(&mended).ok()
+}
+
+/// The length of the escape that starts `text`, and what to write instead if it is unsound.
+fn escape(text: &str) -> (usize, Option<&'static str>) {
+    let unit = |at| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    match (unit(0), unit(6)) {
+        (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => (12, None),
+        (Some(0xd800..=0xdfff), _) => (6, Some("\u{fffd}")),
+        _ => (text.chars().take(2).map(char::len_utf8).sum(), None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn salvage_mends_only_what_is_broken() {
+        let text =
+            br#"{"half": "a\ud83d \ude00", "whole": "\ud83d\ude00", "plain": "\\ud83d \"]}", "#;
+        let deep = format!("{}\"]\"{}", "[".repeat(500), "]".repeat(500));
+        let body = [
+            text,
+            &b"\"bytes\": \"\xff\", \"deep\": "[..],
+            deep.as_bytes(),
+            b", \"n\": 1}",
+        ];
+        let mut value = salvage(&body.concat()).unwrap();
+        assert!(value["deep"].take().is_array());
+        let expected = json!({
+            "half": "a\u{fffd} \u{fffd}", "whole": "😀", "plain": "\\ud83d \"]}",
+            "bytes": "\u{fffd}", "deep": null, "n": 1,
+        });
+        assert_eq!(value, expected);
+    }
+
+    #[test]
+    fn salvage_invents_nothing() {
+        for broken in ["", "]", "{\"a\": 1", "\"\\", "\"\\ué\"", "<html>"] {
+            assert_eq!(salvage(broken.as_bytes()), None, "{broken}");
+        }
+    }
+}
