@@ -85,6 +85,8 @@ fn syntax_hint(line: &str) -> &'static str {
         "; this line has curly quotes, and TOML needs straight ones"
     } else if line.chars().any(|c| c.is_whitespace() && !c.is_ascii()) {
         "; this line has a special space, such as a no-break space: type it again"
+    } else if line.starts_with("```") {
+        "; this line is a Markdown code fence: remove it"
     } else if line.contains(":\\") {
         r"; put a Windows path in single quotes, like 'C:\data'"
     } else {

@@ -89,6 +89,7 @@ fn an_error_has_the_line_the_key_and_the_fix() {
         ),
         ("\ntitle = “x”", "curly quotes"),
         ("title = \"C:\\data\"", "single quotes"),
+        ("```toml\ntitle = 'a'\n```", "code fence"),
         ("title = 'a'\ntitle = 'b'", "2: duplicate key"),
     ] {
         let message = error(text);

@@ -1,0 +1,41 @@
+//! One module per command.
+
+mod demo;
+mod events;
+mod init;
+mod publish;
+mod token;
+mod up;
+mod watch;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// See the whole loop work, with no key, account or network
+    Demo(demo::Args),
+    /// Write a commented configuration to start from
+    Init(init::Args),
+    /// Run everything that the configuration describes
+    Up(up::Args),
+    /// Send an event, or one for each line of stdin
+    Publish(publish::Args),
+    /// List the event types of any MCP Events server
+    Events(events::Args),
+    /// Print any server's events as they come
+    Watch(watch::Args),
+    /// Make, list and revoke tokens
+    Token(token::Args),
+}
+
+impl Command {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(args).await,
+            Self::Init(args) => init::run(args),
+            Self::Up(args) => up::run(args).await,
+            Self::Publish(args) => publish::run(args).await,
+            Self::Events(args) => events::run(args).await,
+            Self::Watch(args) => watch::run(args).await,
+            Self::Token(args) => token::run(args).await,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! `rouse up`: the store, the gateway and the host in one process.
+
+mod health;
+mod listener;
+mod metrics;
+mod summary;
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rouse_client::Connection;
+use rouse_gateway::Gateway;
+use rouse_host::Host;
+use rouse_store::Store;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::listener::Listener;
+pub(crate) use self::summary::UP_AT;
+use crate::{
+    config::{Config, ConfigArg},
+    data,
+    signals::Stop,
+};
+
+/// How long requests in progress get to finish when Rouse stops.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.config.load()?;
+    let mut stop = Stop::listen()?;
+    raise_open_file_limit();
+
+    let store = claim_store(&config)?;
+    let listen = Listener::bind("listen", config.listen)?;
+    let console = Listener::bind("console", config.console)?;
+    let metrics = metrics::start()?;
+    let (gateway, host) = tokio::select! {
+        parts = start_parts(&config, &store) => parts?,
+        () = stop.requested() => return Ok(()),
+    };
+
+    // Connections have waited in the backlog until now, when triggers on `local` hold a cursor.
+    let routes = gateway
+        .router()
+        .merge(host.router())
+        .merge(health::router(store, host.clone()).await?);
+    let listen = listen.serve(routes, config.listener_limits);
+    let console = console.serve(metrics, config.listener_limits);
+    summary::print(&config, listen.address(), console.address());
+
+    stop.requested().await;
+    tracing::info!("stopping");
+    let stop_parts = async {
+        host.shutdown().await;
+        // This ends the open streams, which would keep their connections open.
+        gateway.shutdown().await;
+    };
+    tokio::select! {
+        _ = async { tokio::join!(listen.close(GRACE), console.close(GRACE), stop_parts) } => Ok(()),
+        () = stop.requested() => bail!("stopped at once; unfinished work goes on at the next start"),
+    }
+}
+
+fn claim_store(config: &Config) -> anyhow::Result<Store> {
+    let store = data::open_store(&config.data_dir)?;
+    match store.claim() {
+        Err(rouse_store::Error::InUse { .. }) => bail!(
+            "another `rouse up` is already running on {}; stop it, or give this one its own \
+             `data_dir`",
+            config.data_dir.display()
+        ),
+        claimed => claimed?,
+    }
+    if let Some(bytes) = config.disk_reserve {
+        store.set_disk_reserve(bytes);
+    }
+    Ok(store)
+}
+
+async fn start_parts(config: &Config, store: &Store) -> anyhow::Result<(Gateway, Host)> {
+    let gateway = Gateway::start(
+        &config.gateway,
+        store.clone(),
+        config.settings.clone(),
+        config.gateway_limits.clone(),
+        config.public_url.as_ref(),
+    )
+    .await
+    .context("cannot start the gateway")?;
+    let context = rouse_host::Context {
+        store: store.clone(),
+        local: Connection::in_process(gateway.local_server()),
+        base_dir: config.base_dir.clone(),
+        data_dir: config.data_dir.clone(),
+        public_url: config.public_url.clone(),
+        limits: config.host_limits.clone(),
+    };
+    match Host::start(&config.host, context).await {
+        Ok(host) => Ok((gateway, host)),
+        Err(rouse_host::StartError::Config(problem)) => Err(config.locate(&problem).into()),
+        Err(error) => Err(error).context("cannot start the triggers"),
+    }
+}
+
+/// Each stream and delivery holds a socket, and the usual soft limit is only 256 or 1,024 files.
+fn raise_open_file_limit() {
+    // The hard limit may be "unlimited", which macOS reports but does not grant.
+    const ATTEMPTS: [u64; 3] = [1 << 20, 1 << 16, 10_240];
+
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    for wanted in ATTEMPTS.map(|wanted| wanted.min(maximum.unwrap_or(u64::MAX))) {
+        let raised = Rlimit {
+            current: Some(wanted),
+            maximum,
+        };
+        if current.is_none_or(|current| current >= wanted)
+            || setrlimit(Resource::Nofile, raised).is_ok()
+        {
+            return;
+        }
+    }
+}

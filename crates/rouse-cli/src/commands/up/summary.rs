@@ -1,0 +1,58 @@
+//! What `rouse up` says once it serves.
+
+use std::net::SocketAddr;
+
+use rouse_gateway::Source;
+
+use crate::{
+    config::Config,
+    output::{errln, outln, safe},
+};
+
+/// Starts the first line on stdout, and is followed by the URL. Scripts wait for it.
+pub(crate) const UP_AT: &str = "Rouse is up at ";
+
+pub(super) fn print(config: &Config, listen: SocketAddr, console: SocketAddr) {
+    // Nobody reading stdout is no reason to stop serving.
+    let _ = outln!("{UP_AT}http://{listen}");
+
+    let base = match &config.public_url {
+        Some(url) => url.as_str().trim_end_matches('/').to_owned(),
+        None => format!("http://{listen}"),
+    };
+    let row = |label: &str, text: &str| errln!("  {label:<15}{}", safe(text));
+    match &config.path {
+        Some(path) => row("Configuration", &path.display().to_string()),
+        None => row("Configuration", "none found; `rouse init` writes one"),
+    }
+    row("Data", &config.data_dir.display().to_string());
+    row("MCP clients", &format!("{base}/mcp"));
+
+    let sources = &config.gateway.sources;
+    if sources
+        .values()
+        .any(|source| matches!(source, Source::Publish { .. }))
+    {
+        row("Your events", &format!("{base}/publish"));
+    }
+    let mut awaits_github = false;
+    for (name, source) in sources {
+        if matches!(source, Source::Github { .. }) {
+            row("GitHub", &format!("{base}/ingest/{name}"));
+            awaits_github = true;
+        }
+    }
+    if awaits_github && config.public_url.is_none() && listen.ip().is_loopback() {
+        row(
+            "",
+            "(GitHub cannot reach that: put a tunnel or proxy in front, and set `public_url`)",
+        );
+    }
+    row("Counters", &format!("http://{console}/metrics"));
+
+    for (name, trigger) in &config.host.triggers {
+        let destinations = Vec::from_iter(trigger.deliver.iter().map(String::as_str)).join(", ");
+        let path = format!("{} -> {} -> {destinations}", trigger.event, trigger.agent);
+        row("Trigger", &format!("{name}: {path}"));
+    }
+}

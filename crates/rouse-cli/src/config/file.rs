@@ -1,0 +1,164 @@
+//! The top level of `rouse.toml`, as it is written.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroUsize,
+};
+
+use rouse_config::{ConfigPath, Duration, Problem, Secret};
+use rouse_server::Settings;
+use serde::Deserialize;
+
+use super::{
+    address::{ListenAddress, Network, PublicUrl, check_public_url},
+    limits::{Limits, set},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    listen: Option<ListenAddress>,
+    console: Option<ListenAddress>,
+    pub(super) data_dir: Option<ConfigPath>,
+    pub(super) public_url: Option<PublicUrl>,
+    store: Option<Secret>,
+    retention: Option<Duration>,
+    strict: Option<bool>,
+    egress: Egress,
+    delivery: Delivery,
+    pub(super) limits: Limits,
+    pub(super) tokens: BTreeMap<String, rouse_gateway::Token>,
+    pub(super) sources: BTreeMap<String, rouse_gateway::Source>,
+    pub(super) events: BTreeMap<String, rouse_gateway::Declaration>,
+    pub(super) servers: BTreeMap<String, rouse_host::Server>,
+    pub(super) agents: BTreeMap<String, rouse_host::Agent>,
+    pub(super) destinations: BTreeMap<String, rouse_host::Destination>,
+    pub(super) triggers: BTreeMap<String, rouse_host::Trigger>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Egress {
+    allow_loopback: bool,
+    allow_networks: Vec<Network>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Delivery {
+    retry: Option<Vec<Duration>>,
+    timeout: Option<Duration>,
+    probe_interval: Option<Duration>,
+    default_ttl: Option<Duration>,
+    max_ttl: Option<Duration>,
+    poll_interval: Option<Duration>,
+    window: Option<NonZeroUsize>,
+    concurrency: Option<NonZeroUsize>,
+    host_concurrency: Option<NonZeroUsize>,
+}
+
+impl File {
+    pub(super) fn check(&self) -> Result<(), Problem> {
+        if self.store.is_some() {
+            return Err(Problem::new(
+                ["store"],
+                "this version of Rouse cannot use PostgreSQL or any other outside store; remove \
+                 the key to use SQLite in `data_dir`",
+            ));
+        }
+        if self.listen() == self.console() && self.listen().port() != 0 {
+            return Err(Problem::new(
+                [if self.console.is_some() {
+                    "console"
+                } else {
+                    "listen"
+                }],
+                "`listen` faces the world and `console` only you, so give them different ports",
+            ));
+        }
+        if let Some(PublicUrl(url)) = &self.public_url {
+            check_public_url(url, self.egress.allow_loopback)
+                .map_err(|message| Problem::new(["public_url"], message))?;
+        }
+        self.limits.check()
+    }
+
+    pub(super) fn listen(&self) -> SocketAddr {
+        self.listen
+            .map_or((Ipv4Addr::LOCALHOST, 7411).into(), |address| address.0)
+    }
+
+    pub(super) fn console(&self) -> SocketAddr {
+        self.console
+            .map_or((Ipv4Addr::LOCALHOST, 7412).into(), |address| address.0)
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        let Self {
+            egress, delivery, ..
+        } = self;
+        let mut settings = self.limits.for_server();
+        set(&mut settings.strict, self.strict);
+        set(&mut settings.retention, self.retention);
+        settings.allow_loopback = egress.allow_loopback;
+        settings.allow_networks = egress.allow_networks.iter().map(|net| net.0).collect();
+        if let Some(waits) = &delivery.retry {
+            settings.retry = waits.iter().map(|wait| wait.get()).collect();
+        }
+        set(&mut settings.timeout, delivery.timeout);
+        set(&mut settings.probe_interval, delivery.probe_interval);
+        set(&mut settings.default_ttl, delivery.default_ttl);
+        set(&mut settings.max_ttl, delivery.max_ttl);
+        set(&mut settings.poll_interval, delivery.poll_interval);
+        set(&mut settings.window, delivery.window);
+        set(&mut settings.concurrency, delivery.concurrency);
+        set(&mut settings.host_concurrency, delivery.host_concurrency);
+        settings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rouse_config::Document;
+
+    use super::*;
+
+    fn effect(text: &str) -> String {
+        let document = Document::parse("test.toml".as_ref(), text, &|_| None).unwrap();
+        let file: File = document.deserialize().unwrap();
+        let limits = &file.limits;
+        let parts = (
+            limits.for_listeners(),
+            limits.for_gateway(),
+            limits.for_host(),
+        );
+        format!("{:#?}", (file.settings(), parts, limits.disk_reserve()))
+    }
+
+    /// The lines of the manual's block of defaults for `[table]`.
+    fn documented(table: &str) -> impl Iterator<Item = &'static str> {
+        let manual = include_str!("../../../../docs/configuration.md");
+        let (_, rest) = manual.split_once(&format!("```toml\n[{table}]\n")).unwrap();
+        let block = rest.lines().take_while(|&line| line != "```");
+        // The store applies this one's default itself.
+        block.filter(|line| line.contains(" = ") && !line.starts_with("disk_reserve"))
+    }
+
+    #[test]
+    fn the_manual_has_the_real_defaults_and_each_key_changes_its_own_setting() {
+        let default = effect("");
+        let mut effects = vec![default.clone()];
+        for table in ["delivery", "limits"] {
+            for line in documented(table) {
+                assert_eq!(effect(&format!("[{table}]\n{line}")), default, "{line}");
+                let changed = line
+                    .replacen(|c: char| c.is_ascii_digit(), "7", 1)
+                    .replace("\"7d", "\"9d");
+                let changed = effect(&format!("[{table}]\n{changed}"));
+                assert!(!effects.contains(&changed), "{line}");
+                effects.push(changed);
+            }
+        }
+    }
+}

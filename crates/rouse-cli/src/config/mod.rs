@@ -1,0 +1,121 @@
+//! Finding `rouse.toml`, and handing each part of Rouse its share of it.
+
+mod address;
+mod file;
+mod limits;
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use directories::ProjectDirs;
+use rouse_config::{Document, Problem};
+use url::Url;
+
+use self::file::File;
+pub(crate) use self::limits::ListenerLimits;
+use crate::exit::Usage;
+
+pub(crate) const FILE_NAME: &str = "rouse.toml";
+
+/// The `--config` flag.
+#[derive(clap::Args)]
+pub(crate) struct ConfigArg {
+    /// The configuration [default: rouse.toml here, else in your configuration folder]
+    #[arg(long, short, value_name = "FILE", global = true)]
+    config: Option<PathBuf>,
+}
+
+/// A configuration that has passed every check, with its defaults filled in.
+pub(crate) struct Config {
+    /// `None` if there is no file, which is a working empty set-up.
+    pub(crate) path: Option<PathBuf>,
+    /// Where relative paths start. Absolute, as is `data_dir`.
+    pub(crate) base_dir: PathBuf,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) listen: SocketAddr,
+    pub(crate) console: SocketAddr,
+    pub(crate) public_url: Option<Url>,
+    pub(crate) disk_reserve: Option<u64>,
+    pub(crate) listener_limits: ListenerLimits,
+    pub(crate) settings: rouse_server::Settings,
+    pub(crate) gateway: rouse_gateway::Config,
+    pub(crate) gateway_limits: rouse_gateway::Limits,
+    pub(crate) host: rouse_host::Config,
+    pub(crate) host_limits: rouse_host::Limits,
+    document: Document,
+}
+
+impl ConfigArg {
+    pub(crate) fn load(&self) -> anyhow::Result<Config> {
+        match self.config.clone().or_else(find_file) {
+            Some(path) => Config::new(Document::read(&path)?, Some(&path)),
+            None => Config::new(Document::parse(FILE_NAME.as_ref(), "", &|_| None)?, None),
+        }
+    }
+}
+
+fn find_file() -> Option<PathBuf> {
+    let users = user_folders().map(|folders| folders.config_dir().join(FILE_NAME));
+    // A broken link is found too, and reported: it should not pass for an empty set-up.
+    [Some(FILE_NAME.into()), users]
+        .into_iter()
+        .flatten()
+        .find(|path: &PathBuf| path.symlink_metadata().is_ok())
+}
+
+fn user_folders() -> Option<ProjectDirs> {
+    ProjectDirs::from("", "", "rouse")
+}
+
+impl Config {
+    fn new(document: Document, path: Option<&Path>) -> anyhow::Result<Self> {
+        let file: File = document.deserialize()?;
+        file.check().map_err(|problem| document.locate(&problem))?;
+
+        let mut base_dir = std::path::absolute(path.unwrap_or(FILE_NAME.as_ref()))
+            .context("cannot find the current folder")?;
+        base_dir.pop();
+        let data_dir = match (&file.data_dir, user_folders()) {
+            (Some(data_dir), _) => data_dir.resolve(&base_dir),
+            (None, Some(folders)) => folders.data_local_dir().to_owned(),
+            (None, None) => Err(Usage::new("you have no home folder, so set `data_dir`"))?,
+        };
+
+        let config = Self {
+            path: path.map(Path::to_owned),
+            base_dir,
+            data_dir,
+            listen: file.listen(),
+            console: file.console(),
+            settings: file.settings(),
+            disk_reserve: file.limits.disk_reserve(),
+            listener_limits: file.limits.for_listeners(),
+            gateway_limits: file.limits.for_gateway(),
+            host_limits: file.limits.for_host(),
+            public_url: file.public_url.map(|url| url.0),
+            gateway: rouse_gateway::Config {
+                sources: file.sources,
+                events: file.events,
+                tokens: file.tokens,
+            },
+            host: rouse_host::Config {
+                servers: file.servers,
+                agents: file.agents,
+                destinations: file.destinations,
+                triggers: file.triggers,
+            },
+            document,
+        };
+        let checked = config.gateway.check().and_then(|()| config.host.check());
+        checked.map_err(|problem| config.locate(&problem))?;
+        Ok(config)
+    }
+
+    /// Gives a problem its file and line.
+    pub(crate) fn locate(&self, problem: &Problem) -> rouse_config::Error {
+        self.document.locate(problem)
+    }
+}

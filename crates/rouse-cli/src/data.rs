@@ -1,0 +1,39 @@
+//! The data folder, and the store in it.
+
+use std::{
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::Path,
+};
+
+use anyhow::Context;
+use rouse_store::Store;
+
+const PRIVATE: u32 = 0o700;
+
+/// Opens the store in `data_dir`, creating both if need be. `rouse up` may be running on it.
+pub(crate) fn open_store(data_dir: &Path) -> anyhow::Result<Store> {
+    make_private_folder(data_dir).with_context(|| {
+        let folder = data_dir.display();
+        format!("cannot use {folder} as the data folder; set `data_dir` to another")
+    })?;
+    Ok(Store::open(data_dir.join("rouse.db"))?)
+}
+
+fn make_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(PRIVATE)
+        .create(path)?;
+    if fs::metadata(path)?.permissions().mode() & 0o077 == 0 {
+        return Ok(());
+    }
+    // An empty folder was made for us. One with files in it may be shared on purpose.
+    let empty = fs::read_dir(path)?.next().is_none();
+    if !(empty && fs::set_permissions(path, Permissions::from_mode(PRIVATE)).is_ok()) {
+        let folder = path.display();
+        tracing::warn!("other users can list the data folder {folder}; `chmod 700` it");
+    }
+    Ok(())
+}
