@@ -1,0 +1,152 @@
+//! The configurations in `examples/`, and those in the README and the docs.
+
+use std::{fs, path::PathBuf};
+
+use serde_json::json;
+use toml::{Table, Value};
+
+use crate::harness::*;
+
+const APP_TOKEN: &str = "the-token-of-the-application";
+
+fn example(name: &str) -> Site {
+    let config = fs::read_to_string(repository("examples").join(name)).unwrap();
+    Site::new(&config)
+        .env("APP_TOKEN", APP_TOKEN)
+        .env("ACME_TOKEN", TOKEN)
+}
+
+fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(repository(folder)).unwrap();
+    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    paths.sort();
+    paths
+}
+
+#[test]
+fn every_example_has_a_test_here() {
+    for path in files("examples", "toml") {
+        let name = path.file_name().unwrap();
+        let tested = include_str!("examples.rs").contains(&format!("example({name:?})"));
+        assert!(tested || name == "Cargo.toml", "{name:?}");
+    }
+}
+
+#[tokio::test]
+async fn failed_builds_runs_the_agent_on_a_failure_only() {
+    let site = example("failed-builds.toml").env("GITHUB_WEBHOOK_SECRET", "shared");
+    let rouse = site.up().await;
+    for conclusion in ["success", "failure"] {
+        let body = json!({
+            "action": "completed",
+            "repository": { "full_name": "acme/api" },
+            "workflow_run": { "id": 7, "conclusion": conclusion },
+        });
+        let sent = rouse.github(
+            "github",
+            "shared",
+            "workflow_run",
+            conclusion,
+            body.to_string(),
+        );
+        assert_eq!(sent.await.status, 202);
+    }
+
+    let result = wait_for("a result", async || rouse.json_lines("results.jsonl").pop()).await;
+    assert_eq!(result["eventId"], "failure");
+    assert_eq!(rouse.counter("rouse_runs_started_total", &[]).await, 1);
+}
+
+#[tokio::test]
+async fn a_remote_host_gets_its_own_shops_orders_from_the_gateway() {
+    let gateway = example("gateway.toml").up().await;
+    let host = example("remote-server.toml")
+        .env("SHOP_URL", &gateway.url("/mcp"))
+        .up()
+        .await;
+    host.process.wait_for_stderr("listening").await;
+
+    let order = |shop| {
+        let data = json!({ "id": "o1", "shop": shop, "total": 12, "card": "undeclared" });
+        json!({ "name": "order.paid", "eventId": shop, "data": data })
+    };
+    let published = gateway
+        .publish(APP_TOKEN, json!([order("other"), order("acme")]))
+        .await;
+    assert_eq!(published.status, 202);
+
+    let result = wait_for("a result", async || host.json_lines("results.jsonl").pop()).await;
+    assert_eq!(result["eventId"], "acme");
+    assert!(!result.to_string().contains("undeclared"), "{result}");
+    assert_eq!(host.counter("rouse_runs_started_total", &[]).await, 1);
+}
+
+/// A block may build on the earlier ones of its page.
+#[tokio::test]
+async fn every_toml_block_in_the_docs_loads_and_starts() {
+    let mut blocks = 0;
+    for page in files("", "md").into_iter().chain(files("docs", "md")) {
+        let text = fs::read_to_string(&page).unwrap();
+        let mut config = Table::new();
+        for after_fence in text.split("```toml\n").skip(1) {
+            let (block, _) = after_fence.split_once("```").unwrap();
+            println!("{}:\n{block}", page.display());
+            let block: Table = block.parse().unwrap();
+            if !block.contains_key("dependencies") {
+                merge(&mut config, block);
+                load_and_start(config.clone()).await;
+                blocks += 1;
+            }
+        }
+    }
+    assert!(blocks > 0);
+}
+
+/// Adds or replaces each key and each named table, such as `[agents.triage]`.
+fn merge(config: &mut Table, block: Table) {
+    for (key, value) in block {
+        match (config.get_mut(&key), value) {
+            (Some(Value::Table(earlier)), Value::Table(later)) => earlier.extend(later),
+            (_, value) => drop(config.insert(key, value)),
+        }
+    }
+}
+
+async fn load_and_start(mut config: Table) {
+    let text = config.to_string();
+    let mut site = Site::new(&text);
+    for reference in text.split("${").skip(1) {
+        let (name, _) = reference.split_once('}').unwrap();
+        if !name.contains(":-") {
+            site = site.env(name, &format!("a-value-for-{name}"));
+        }
+    }
+    site.run(["token", "list"]).await.success();
+
+    keep_to_site(&mut config, &site);
+    site.configure(&config.to_string());
+    site.up().await.terminate().await.success();
+}
+
+/// The docs name other people's hosts, programs and folders, which a test must leave alone.
+fn keep_to_site(config: &mut Table, site: &Site) {
+    let here = format!("http://{}", site.listen.address());
+    let mut each = |section: &str, change: &dyn Fn(&mut Table)| {
+        let tables = config.get_mut(section).and_then(Value::as_table_mut);
+        for (_, table) in tables.into_iter().flatten() {
+            change(table.as_table_mut().unwrap());
+        }
+    };
+    each("servers", &|server| {
+        *server = format!("url = '{here}/mcp'").parse().unwrap()
+    });
+    each("agents", &|agent| *agent = toml::toml!(command = ["cat"]));
+    each("destinations", &|place| *place = toml::toml!(kind = "log"));
+    merge(
+        config,
+        format!("public_url = '{here}'\negress.allow_loopback = true")
+            .parse()
+            .unwrap(),
+    );
+}

@@ -1,0 +1,69 @@
+//! What some tests need from outside the Rust build, and skipping them without it.
+
+use std::{
+    env,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
+
+/// A path in this repository.
+pub(crate) fn repository(path: &str) -> PathBuf {
+    let crate_folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+    crate_folder.ancestors().nth(2).unwrap().join(path)
+}
+
+/// Says that the running test did not do its job. With `ROUSE_NO_SKIP` set, as in CI, it fails.
+pub(crate) fn skip(why: &str) {
+    assert!(
+        env::var_os("ROUSE_NO_SKIP").is_none(),
+        "would be skipped: {why}"
+    );
+    let test = thread::current();
+    // The test runner would swallow `eprintln!`.
+    writeln!(
+        io::stderr(),
+        "SKIPPED {}: {why}",
+        test.name().unwrap_or("a test")
+    )
+    .unwrap();
+}
+
+fn present(path: PathBuf, otherwise: &str) -> Option<PathBuf> {
+    if !path.exists() {
+        skip(&format!("{} is missing; {otherwise}", path.display()));
+        return None;
+    }
+    Some(path)
+}
+
+/// A path in the folder `shared` beside the repository, or a skip.
+pub(crate) fn shared(path: &str) -> Option<PathBuf> {
+    let path = repository("../shared").join(path);
+    present(path, "it holds samples that are not ours to publish")
+}
+
+/// The JavaScript programs in `tests/peers`.
+pub(crate) struct Peers {
+    node: PathBuf,
+}
+
+/// The installed peers, or a skip.
+pub(crate) fn peers() -> Option<Peers> {
+    let node = repository("tests/peers/node_modules/node/bin/node");
+    present(node, "`cargo xtask test` installs it").map(|node| Peers { node })
+}
+
+impl Peers {
+    pub(crate) fn path(&self, path: &str) -> PathBuf {
+        repository("tests/peers").join(path)
+    }
+
+    /// Runs `script` on the peers' own Node.
+    pub(crate) fn node(&self, script: &str) -> Command {
+        let mut command = Command::new(&self.node);
+        command.arg(self.path(script));
+        command
+    }
+}

@@ -1,0 +1,70 @@
+//! `rouse init`.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::harness::*;
+
+fn secret(site: &Site, name: &str) -> String {
+    rouse_config::read_env_file(&site.path(".env")).unwrap()[name].clone()
+}
+
+#[tokio::test]
+async fn what_it_says_to_do_next_works() {
+    let site = Site::empty();
+    let said = site.run(["init"]).await.stderr;
+    assert!(
+        said.contains(r#"rouse publish hello '{"from": "me"}'"#),
+        "{said}"
+    );
+    site.configure(&site.read("rouse.toml"));
+    let rouse = site.up().await;
+
+    rouse
+        .run(["publish", "hello", r#"{"from": "me"}"#])
+        .await
+        .success();
+    let result = wait_for("a result", async || rouse.json_lines("results.jsonl").pop()).await;
+    assert_eq!(result["trigger"], "hello");
+
+    let github = secret(&rouse, "GITHUB_WEBHOOK_SECRET");
+    let ping = rouse.github("github", &github, "ping", "1", "{}").await;
+    assert_eq!(ping.status / 100, 2, "{ping:?}");
+}
+
+#[tokio::test]
+async fn its_secrets_are_new_private_and_not_shown() {
+    let (site, other) = (Site::empty(), Site::empty());
+    let said = site.run(["init"]).await;
+    other.run(["init"]).await.success();
+
+    let mode = site.path(".env").metadata().unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+    for name in ["ROUSE_APP_TOKEN", "GITHUB_WEBHOOK_SECRET"] {
+        let value = secret(&site, name);
+        assert_eq!(value.len(), 64);
+        assert_ne!(value, secret(&other, name));
+        assert!(!format!("{said:?}{}", site.read("rouse.toml")).contains(&value));
+    }
+}
+
+#[tokio::test]
+async fn it_overwrites_nothing() {
+    let site = Site::empty();
+    site.write("rouse.toml", "# mine");
+    assert!(
+        site.run(["init"])
+            .await
+            .failure(1)
+            .contains("already exists")
+    );
+    assert_eq!(site.read("rouse.toml"), "# mine");
+    assert!(!site.path(".env").exists());
+
+    site.write("app/.env", "GITHUB_WEBHOOK_SECRET=mine");
+    site.run(["init", "--config", "app/r.toml"]).await.success();
+    let saved = rouse_config::read_env_file(&site.path("app/.env")).unwrap();
+    assert_eq!(saved["GITHUB_WEBHOOK_SECRET"], "mine");
+    site.run(["token", "list", "--config", "app/r.toml"])
+        .await
+        .success();
+}

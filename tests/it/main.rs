@@ -1,0 +1,17 @@
+//! Flows through the real `rouse` binary, in one test program to keep link times short.
+
+mod config;
+mod crash;
+mod demo;
+mod examples;
+mod github;
+mod github_examples;
+mod harness;
+mod init;
+mod publish;
+mod publish_command;
+mod sdk;
+mod tokens;
+mod triggers;
+mod up;
+mod watch;
