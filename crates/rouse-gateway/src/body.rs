@@ -78,6 +78,8 @@ impl Buffers {
             return Err(Cause::Encoded.because("send the body without a Content-Encoding"));
         }
 
+        let most = upload.body.size_hint().upper().unwrap_or(limit);
+        let most = usize::try_from(most).unwrap_or(usize::MAX);
         upload.sending = true;
         let read = async {
             // Memory is taken as bytes arrive, so merely announcing a large body holds none.
@@ -87,7 +89,7 @@ impl Buffers {
                 if let Some(chunk) = frame.data_ref() {
                     let size = buffered.bytes.len() + chunk.len();
                     within_limit(size as u64)?;
-                    self.reserve(&mut buffered, size)?;
+                    self.make_room(&mut buffered, size, most)?;
                     buffered.bytes.extend_from_slice(chunk);
                 }
             }
@@ -103,10 +105,29 @@ impl Buffers {
         })
     }
 
-    fn reserve(&self, buffered: &mut Buffered, size: usize) -> Result<(), Rejection> {
-        if size <= SMALL {
+    /// Grows the buffer to hold `size` bytes, of `most` in all. It is the capacity that is charged,
+    /// and it grows in few steps, since each step leaves the allocator a hole.
+    fn make_room(
+        &self,
+        buffered: &mut Buffered,
+        size: usize,
+        most: usize,
+    ) -> Result<(), Rejection> {
+        if size <= buffered.bytes.capacity() {
             return Ok(());
         }
+        let ceiling = if size <= SMALL { SMALL.min(most) } else { most };
+        let capacity = size.saturating_mul(8).min(ceiling).max(size);
+        if capacity > SMALL {
+            self.charge(buffered, capacity)?;
+        }
+        buffered
+            .bytes
+            .reserve_exact(capacity - buffered.bytes.len());
+        Ok(())
+    }
+
+    fn charge(&self, buffered: &mut Buffered, size: usize) -> Result<(), Rejection> {
         let held = buffered
             .share
             .as_ref()

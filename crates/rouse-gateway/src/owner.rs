@@ -97,9 +97,11 @@ impl Record {
                 }
                 Some(Ok(data)) => records.push(record(data, None)),
                 Some(Err(error)) => {
-                    return Err(
-                        Cause::Invalid.because(format!("line {line}: {}", json::explain(&error)))
-                    );
+                    return Err(Cause::Invalid.because(format!(
+                        "line {line}: {}. Each event is one JSON object: keys in double quotes, \
+                         and no comments, NaN or trailing commas",
+                        json::explain(&error)
+                    )));
                 }
             }
         }

@@ -1,0 +1,176 @@
+//! `rouse token`: make, list and revoke the tokens for `/mcp` and `/publish`.
+
+use rouse_gateway::{Rights, TokenError, TokenStore};
+use rouse_server::Dialect;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    config::{Config, ConfigArg},
+    data::open_store,
+    exit::Usage,
+    output::{errln, outln, print_json, print_table, safe},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    config: ConfigArg,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a token and print its secret, which is shown only this once
+    Create(Create),
+    /// List all tokens and their rights, but not their secrets
+    List {
+        /// Print a JSON object for each token
+        #[arg(long)]
+        json: bool,
+    },
+    /// Delete a token, and end its streams and subscriptions
+    Revoke {
+        /// The token's name, as in `rouse token list`
+        name: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct Create {
+    /// A name for it: letters, digits, `_` and `-`
+    name: String,
+    /// Event types that it may publish, such as 'order.*'. Repeat it, or use commas
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    publish: Vec<String>,
+    /// Event types that it may subscribe to, such as 'github.*'. Repeat it, or use commas
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    subscribe: Vec<String>,
+    /// Pin arguments, as in '{"shop": "acme"}': it sees and publishes no other events
+    #[arg(long = "args", alias = "arguments", value_name = "JSON", value_parser = object)]
+    arguments: Option<Map<String, Value>>,
+    /// Always answer it in this dialect: final or draft
+    #[arg(long, value_parser = dialect)]
+    dialect: Option<Dialect>,
+    /// Print a JSON object with `name` and `secret`
+    #[arg(long)]
+    json: bool,
+}
+
+fn object(text: &str) -> Result<Map<String, Value>, String> {
+    serde_json::from_str(text).map_err(|error| {
+        format!(r#"expected a JSON object, such as '{{"shop": "acme"}}': {error}"#)
+    })
+}
+
+fn dialect(text: &str) -> Result<Dialect, serde_json::Error> {
+    serde_json::from_value(text.into())
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.config.load()?;
+    let tokens = TokenStore::open(open_store(&config.data_dir)?).await?;
+    match args.action {
+        Action::Create(args) => create(args, &config, &tokens).await,
+        Action::List { json } => list(json, &config, &tokens).await,
+        Action::Revoke { name } => revoke(&name, &config, &tokens).await,
+    }
+}
+
+async fn create(args: Create, config: &Config, tokens: &TokenStore) -> anyhow::Result<()> {
+    let name = args.name;
+    let trimmed = |patterns: Vec<String>| patterns.iter().map(|p| p.trim().to_owned()).collect();
+    let rights = Rights {
+        publish: trimmed(args.publish),
+        subscribe: trimmed(args.subscribe),
+        arguments: args.arguments.unwrap_or_default(),
+        dialect: args.dialect,
+    };
+    if rights.publish.is_empty() && rights.subscribe.is_empty() {
+        let fault =
+            "this token could do nothing: add --subscribe '*', --publish 'order.*' or the like";
+        return Err(Usage::new(fault).into());
+    }
+    if config.gateway.tokens.contains_key(&name) {
+        anyhow::bail!("the configuration already has a token named {name:?}: choose another name");
+    }
+    let doubts = config.gateway.doubts(&rights)?;
+    let secret = match tokens.create(&name, &rights).await {
+        Err(TokenError::Invalid(fault)) => return Err(Usage::new(fault).into()),
+        outcome => outcome?,
+    };
+
+    for doubt in doubts {
+        errln!("warning: {}", safe(&doubt));
+    }
+    if args.json {
+        return print_json(&json!({ "name": name, "secret": secret }));
+    }
+    errln!(
+        "Copy this secret now: it cannot be shown again. Send it as `Authorization: Bearer SECRET`."
+    );
+    outln!("{secret}")
+}
+
+async fn list(json: bool, config: &Config, tokens: &TokenStore) -> anyhow::Result<()> {
+    let configured = config.gateway.tokens.iter();
+    let configured = configured.map(|(name, token)| (name.clone(), token.rights(), None));
+    let stored = tokens.list().await?.into_iter();
+    let stored = stored.map(|token| (token.name, token.rights, Some(token.created)));
+    let all: Vec<_> = configured.chain(stored).collect();
+
+    if json {
+        return all.iter().try_for_each(|(name, rights, created)| {
+            print_json(&json!({
+                "name": name,
+                "origin": if created.is_some() { "store" } else { "configuration" },
+                "created": created,
+                "publish": rights.publish,
+                "subscribe": rights.subscribe,
+                "arguments": rights.arguments,
+                "dialect": rights.dialect,
+            }))
+        });
+    }
+    if all.is_empty() {
+        errln!("There are no tokens yet; `rouse token create` makes one.");
+        return Ok(());
+    }
+    let cell = |parts: Vec<String>| {
+        if parts.is_empty() {
+            "-".into()
+        } else {
+            parts.join(",")
+        }
+    };
+    let rows = all.into_iter().map(|(name, rights, created)| {
+        let pins = rights
+            .arguments
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        let created = created.map_or("in the configuration".into(), |time| format!("{time:.0}"));
+        [
+            name,
+            cell(rights.publish),
+            cell(rights.subscribe),
+            cell(pins.collect()),
+            created,
+        ]
+    });
+    print_table(["NAME", "PUBLISH", "SUBSCRIBE", "PINNED", "CREATED"], rows)
+}
+
+async fn revoke(name: &str, config: &Config, tokens: &TokenStore) -> anyhow::Result<()> {
+    let is_configured = config.gateway.tokens.contains_key(name);
+    match tokens.revoke(name).await {
+        Ok(()) => errln!("Revoked {}.", safe(name)),
+        Err(TokenError::Unknown(_)) if is_configured => {}
+        Err(error) => return Err(error.into()),
+    }
+    anyhow::ensure!(
+        !is_configured,
+        "the configuration has a token named {name:?}, which still works: remove [tokens.{name}] \
+         or change its secret, and restart `rouse up`"
+    );
+    Ok(())
+}
