@@ -61,6 +61,18 @@ impl Program {
         &self.path
     }
 
+    /// Whether there is such a file, at its path or in a folder on the `PATH` that it would get.
+    pub(crate) fn exists(&self) -> bool {
+        if self.path.is_absolute() {
+            return self.path.is_file();
+        }
+        let configured = self.env.get("PATH").map(|path| path.expose().into());
+        let folders = configured.or_else(|| env::var_os("PATH"));
+        folders.is_none_or(|folders| {
+            env::split_paths(&folders).any(|folder| folder.join(&self.path).is_file())
+        })
+    }
+
     pub(crate) fn command(&self) -> Command {
         let inherited = INHERITED
             .iter()

@@ -76,6 +76,10 @@ impl Runner {
     pub(crate) async fn run(self: Arc<Self>, mut gate: Gate) {
         let Shared { journal, stop, .. } = &*self.shared;
         let trigger = &self.agreement.name;
+        // Only a warning: it may be installed or mounted later, and events can wait for that.
+        if let Some(obstacle) = self.agent.obstacle() {
+            tracing::warn!(%trigger, "the agent will not be able to start: {obstacle}");
+        }
         let (mut hold, mut backoff) = (Hold::default(), Backoff::default());
         while let Some((waiting, slot)) =
             stop.run_until_cancelled(self.next(&gate, &mut hold)).await

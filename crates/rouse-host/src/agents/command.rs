@@ -88,6 +88,24 @@ impl CommandAgent {
         }
     }
 
+    /// What would keep the agent from starting, as far as can be seen without trying.
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        let name = &self.name;
+        if let Some(workdir) = self.workdir.as_ref().filter(|path| !path.is_dir()) {
+            let workdir = workdir.display();
+            return Some(format!(
+                "`agents.{name}.workdir`: there is no folder {workdir}"
+            ));
+        }
+        let program = self.program.path();
+        (!self.program.exists()).then(|| {
+            format!(
+                "`agents.{name}.command`: there is no program {program:?}; give its path, and each \
+                 argument as an item of its own"
+            )
+        })
+    }
+
     /// After an error, nothing of the agent has run.
     pub(crate) async fn start(
         self: &Arc<Self>,
@@ -117,12 +135,10 @@ impl CommandAgent {
     }
 
     fn spawn(&self, run_id: &str, folder: &RunFolder) -> io::Result<Child> {
-        let workdir = self.workdir.clone().unwrap_or_else(|| folder.workdir());
-        if !workdir.is_dir() {
-            let (name, path) = (&self.name, workdir.display());
-            let message = format!("`agents.{name}.workdir`: there is no folder {path}");
-            return Err(io::Error::other(message));
+        if let Some(obstacle) = self.obstacle() {
+            return Err(io::Error::other(obstacle));
         }
+        let workdir = self.workdir.clone().unwrap_or_else(|| folder.workdir());
         let mut command = self.program.command();
         command
             .args(self.args.iter().map(|arg| self.locate(arg)))

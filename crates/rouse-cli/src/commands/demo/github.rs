@@ -1,0 +1,54 @@
+//! Plays GitHub's part.
+
+use aws_lc_rs::hmac;
+use reqwest::{Client, StatusCode};
+use serde_json::json;
+
+use super::sandbox::{PATIENCE, random_hex};
+
+pub(super) const ROUTE: &str = "/ingest/github";
+
+/// A `workflow_run` webhook about a build that has ended.
+pub(super) struct Delivery {
+    pub(super) id: String,
+    body: String,
+}
+
+impl Delivery {
+    pub(super) fn of_build(conclusion: &str, title: &str) -> anyhow::Result<Self> {
+        let body = json!({
+            "action": "completed",
+            "workflow_run": {
+                "id": 4217,
+                "name": "CI",
+                "display_title": title,
+                "head_branch": "main",
+                "head_sha": "9fceb02d0ae598e95dc970b74767f19372d61af8",
+                "conclusion": conclusion,
+                "html_url": "https://github.com/acme/api/actions/runs/4217",
+            },
+            "repository": { "full_name": "acme/api" },
+            "sender": { "login": "octocat" },
+        });
+        Ok(Self {
+            id: random_hex()?,
+            body: body.to_string(),
+        })
+    }
+
+    pub(super) async fn send(&self, base_url: &str, secret: &str) -> anyhow::Result<StatusCode> {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+        let signature = hex::encode(hmac::sign(&key, self.body.as_bytes()));
+        // Plain HTTP on loopback: a proxy must not get it, and no certificates are needed.
+        let client = Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let request = client
+            .post(format!("{base_url}{ROUTE}"))
+            .header("content-type", "application/json")
+            .header("x-github-event", "workflow_run")
+            .header("x-github-delivery", &self.id)
+            .header("x-hub-signature-256", format!("sha256={signature}"))
+            .body(self.body.clone())
+            .timeout(PATIENCE);
+        Ok(request.send().await?.status())
+    }
+}
