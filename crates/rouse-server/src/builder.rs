@@ -1,0 +1,160 @@
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::access::{Access, StandingCheck};
+use crate::clock::Clock;
+use crate::events::Core;
+use crate::log::{Appender, Journal};
+use crate::sender::{Network, Sender, SystemNetwork};
+use crate::slots::Slots;
+use crate::webhook::Webhooks;
+use crate::{
+    EventType, Events, InvalidEventType, Log, Principal, Publisher, Settings, Standing,
+    StorageError, event_type, housekeeping,
+};
+
+/// Sets up [`Events`]. By default the log is in memory.
+#[must_use]
+pub struct Builder {
+    event_types: Vec<EventType>,
+    log: Log,
+    settings: Settings,
+    access: Option<StandingCheck>,
+    pub(crate) clock: Clock,
+    pub(crate) network: Arc<dyn Network>,
+}
+
+/// Why [`Events`] did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// An event type is declared wrongly.
+    #[error(transparent)]
+    EventType(#[from] InvalidEventType),
+    /// The log could not be opened.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self {
+            event_types: Vec::new(),
+            log: Log::memory(),
+            settings: Settings::default(),
+            access: None,
+            clock: Clock::system(),
+            network: Arc::new(SystemNetwork::default()),
+        }
+    }
+}
+
+impl Builder {
+    /// Offers these event types too.
+    pub fn event_types(mut self, event_types: impl IntoIterator<Item = EventType>) -> Self {
+        self.event_types.extend(event_types);
+        self
+    }
+
+    /// Keeps events and subscriptions in `log`.
+    pub fn log(mut self, log: Log) -> Self {
+        self.log = log;
+        self
+    }
+
+    /// Replaces the default limits and timings.
+    pub fn settings(mut self, settings: Settings) -> Self {
+        self.settings = settings.within_bounds();
+        self
+    }
+
+    /// Says what has become of a caller who subscribed earlier. Without this, rights last as long as
+    /// the subscription.
+    ///
+    /// It is asked about each subscription at the start and every few seconds, so it should answer
+    /// from memory. It must not call back into [`Events`].
+    pub fn access(
+        mut self,
+        check: impl Fn(&Principal) -> Standing + Send + Sync + 'static,
+    ) -> Self {
+        self.access = Some(Box::new(check));
+        self
+    }
+
+    /// Opens the log, and resumes delivery to the webhook subscriptions in it.
+    pub async fn start(self) -> Result<Events, StartError> {
+        let catalog = Arc::new(event_type::catalog(self.event_types)?);
+        let (settings, clock) = (Arc::new(self.settings), self.clock);
+        let backend = self.log.open(clock.now()).await?;
+        let inherited = backend.take_over().await?;
+        // Starting at the checkpoint, one pass over the rest serves every caught-up subscription.
+        let seen = match inherited.subscriptions.is_empty() {
+            true => inherited.head,
+            false => inherited.checkpoint,
+        };
+
+        let stop = CancellationToken::new();
+        let stop_on_drop = Arc::new(stop.clone().drop_guard());
+        let core = Arc::new(Core {
+            access: Access {
+                catalog: Arc::clone(&catalog),
+                check: self.access,
+                max_filter_values: settings.max_filter_values,
+            },
+            journal: Arc::new(Journal::new(backend, seen)),
+            clock: clock.clone(),
+            streams: Slots::new(settings.max_streams),
+            rechecks: watch::Sender::new(()),
+            settings: Arc::clone(&settings),
+            stop: stop.clone(),
+            tasks: TaskTracker::new(),
+        });
+        let sender = Sender::new(&settings, self.network, clock.clone());
+        let webhooks = Webhooks::resume(Arc::clone(&core), sender, inherited).await?;
+
+        let (appender, appending) =
+            Appender::queued(Arc::clone(&core.journal), clock.clone(), stop);
+        let subscriptions = Arc::clone(&webhooks);
+        core.tasks.spawn(async move {
+            appending.await;
+            // Kept until here, as dropping them takes the journal's lock, which wakes run under.
+            drop(subscriptions);
+        });
+        core.tasks
+            .spawn(housekeeping::run(Arc::clone(&core), Arc::clone(&webhooks)));
+        Ok(Events {
+            core,
+            webhooks,
+            publisher: Publisher {
+                catalog,
+                settings,
+                clock,
+                appender,
+            },
+            _stop_on_drop: stop_on_drop,
+        })
+    }
+
+    /// Opens the log only to publish. The server that uses the same file delivers these events:
+    /// at once if it is running, or else when it starts.
+    pub async fn publisher(self) -> Result<Publisher, StartError> {
+        let catalog = Arc::new(event_type::catalog(self.event_types)?);
+        let backend = self.log.open(self.clock.now()).await?;
+        Ok(Publisher {
+            catalog,
+            settings: Arc::new(self.settings),
+            appender: Appender::Direct(backend, self.clock.clone()),
+            clock: self.clock,
+        })
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Builder").finish_non_exhaustive()
+    }
+}

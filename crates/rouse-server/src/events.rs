@@ -1,0 +1,78 @@
+use std::fmt;
+use std::sync::Arc;
+
+use rouse_protocol::Dialect;
+use tokio::sync::watch;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::access::Access;
+use crate::clock::Clock;
+use crate::log::Journal;
+use crate::slots::Slots;
+use crate::webhook::Webhooks;
+use crate::{Builder, Principal, Publisher, Settings};
+
+/// A running Events server. Clones share it, and it stops when the last is dropped.
+#[derive(Clone)]
+pub struct Events {
+    pub(crate) core: Arc<Core>,
+    pub(crate) webhooks: Arc<Webhooks>,
+    pub(crate) publisher: Publisher,
+    pub(crate) _stop_on_drop: Arc<DropGuard>,
+}
+
+/// What the three modes share.
+pub(crate) struct Core {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) access: Access,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) clock: Clock,
+    pub(crate) streams: Slots,
+    /// Tells open streams to check their rights again.
+    pub(crate) rechecks: watch::Sender<()>,
+    pub(crate) stop: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+}
+
+pub(crate) struct Caller {
+    pub(crate) principal: Principal,
+    pub(crate) dialect: Dialect,
+}
+
+impl Events {
+    /// Begins to set one up.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// What to publish events with.
+    pub fn publisher(&self) -> &Publisher {
+        &self.publisher
+    }
+
+    /// Puts every stream and webhook subscription to the [`Builder::access`] check now. That
+    /// happens every few seconds anyway; call this when a right is withdrawn.
+    pub fn recheck_access(&self) {
+        self.core.rechecks.send_replace(());
+        self.webhooks.review_all();
+    }
+
+    /// Ends the streams, gives deliveries under way a moment to finish, and saves how far they came.
+    ///
+    /// Stopping without it loses nothing, but the last second's deliveries may be repeated.
+    pub async fn shutdown(&self) {
+        self.core.stop.cancel();
+        self.core.tasks.close();
+        self.core.tasks.wait().await;
+        if let Err(error) = self.webhooks.checkpoint().await {
+            tracing::warn!("some deliveries will be repeated after the restart: {error}");
+        }
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Events").finish_non_exhaustive()
+    }
+}

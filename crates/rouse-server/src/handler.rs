@@ -1,0 +1,199 @@
+//! Between rmcp and the five `events/*` methods.
+
+use http::request::Parts;
+use rmcp::model::{
+    CustomNotification, CustomRequest, CustomResult, ErrorCode, ProtocolVersion,
+    ServerCapabilities, ServerNotification,
+};
+use rmcp::service::RequestContext;
+use rmcp::transport::streamable_http_server::StreamableHttpServerConfig;
+use rmcp::{ErrorData, RoleServer};
+use rouse_protocol::{
+    DRAFT_CAPABILITY, Dialect, EXTENSION_ID, Error, JsonObject, SUBSCRIPTION_ID_META, header,
+    method,
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::events::Caller;
+use crate::push::{Closed, Outlet};
+use crate::{Events, Principal, counters, list, params, poll, push};
+
+const METHODS: [&str; 5] = [
+    method::LIST,
+    method::POLL,
+    method::STREAM,
+    method::SUBSCRIBE,
+    method::UNSUBSCRIBE,
+];
+
+/// rmcp's HTTP settings as Events needs them: no sessions, plain JSON replies, no SSE comments,
+/// and no foreign `Origin`. Only loopback hosts are allowed until you name others.
+pub fn http_config() -> StreamableHttpServerConfig {
+    StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_sse_keep_alive(None)
+        .enforce_origin_validation()
+}
+
+impl Events {
+    /// Adds Events to a server's capabilities, in both the final and the draft form.
+    pub fn advertise(mut capabilities: ServerCapabilities) -> ServerCapabilities {
+        let extensions = capabilities.extensions.get_or_insert_default();
+        extensions.insert(EXTENSION_ID.to_owned(), JsonObject::new());
+        capabilities
+            .extra
+            .insert(DRAFT_CAPABILITY.to_owned(), json!({}));
+        capabilities
+    }
+
+    /// Answers an `events/*` request; call it from `ServerHandler::on_custom_request`. Any other
+    /// method is answered as not found.
+    ///
+    /// The caller is the [`Principal`] in `context.extensions`, or else in the HTTP request's.
+    pub async fn handle(
+        &self,
+        request: CustomRequest,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        if !METHODS.contains(&request.method.as_str()) {
+            return Err(ErrorData::new(
+                ErrorCode::METHOD_NOT_FOUND,
+                request.method,
+                None,
+            ));
+        }
+        let caller = identify(&context);
+        let dialect = caller.dialect;
+        match self.dispatch(caller, request, &context).await {
+            Ok(mut result) => {
+                result["resultType"] = "complete".into();
+                Ok(CustomResult(result))
+            }
+            Err(error) => {
+                counters::request_refused(&error);
+                let error = error.in_dialect(dialect);
+                Err(ErrorData::new(
+                    ErrorCode(error.code),
+                    error.message,
+                    error.data,
+                ))
+            }
+        }
+    }
+
+    async fn dispatch(
+        &self,
+        caller: Caller,
+        request: CustomRequest,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<Value, Error> {
+        let core = &*self.core;
+        let params = request.params.unwrap_or_else(|| json!({}));
+        if core.settings.strict {
+            check_revision(context)?;
+        }
+        if request.method != method::LIST {
+            check_name_header(context, &params, core.settings.strict)?;
+        }
+        match request.method.as_str() {
+            method::LIST => {
+                let params = params::parse(params)?;
+                to_json(list::list(&core.access.catalog, &caller.principal, &params))
+            }
+            method::POLL => {
+                to_json(poll::poll(core, &caller.principal, params::parse(params)?).await?)
+            }
+            method::STREAM => {
+                let stream = push::stream(core, caller, params::parse(params)?, context);
+                context.ct.run_until_cancelled(stream).await.transpose()?;
+                Ok(json!({ "_meta": { SUBSCRIPTION_ID_META: context.id } }))
+            }
+            method::SUBSCRIBE => {
+                let params = params::parse_subscribe(params)?;
+                to_json(self.webhooks.subscribe(caller, params).await?)
+            }
+            _ => {
+                self.webhooks
+                    .unsubscribe(caller, params::parse(params)?)
+                    .await?;
+                Ok(json!({}))
+            }
+        }
+    }
+}
+
+impl Outlet for RequestContext<RoleServer> {
+    async fn send(&self, method: &str, mut params: Value) -> Result<(), Closed> {
+        params["_meta"] = json!({ SUBSCRIPTION_ID_META: self.id });
+        let notification = CustomNotification::new(method, Some(params));
+        let sent = self
+            .peer
+            .send_notification(ServerNotification::CustomNotification(notification));
+        sent.await.map_err(|_| Closed)
+    }
+}
+
+fn identify(context: &RequestContext<RoleServer>) -> Caller {
+    let http = context.extensions.get::<Parts>();
+    let given = context.extensions.get::<Principal>();
+    let principal = match given.or_else(|| http?.extensions.get()) {
+        Some(principal) => principal.clone(),
+        None if http.is_some() => Principal::anonymous(),
+        None => Principal::local(),
+    };
+    let user_agent =
+        http.and_then(|http| http.headers.get(http::header::USER_AGENT)?.to_str().ok());
+    let dialect = principal
+        .0
+        .dialect
+        .or(user_agent.map(Dialect::from_user_agent));
+    Caller {
+        principal,
+        dialect: dialect.unwrap_or_default(),
+    }
+}
+
+fn check_revision(context: &RequestContext<RoleServer>) -> Result<(), Error> {
+    let first = ProtocolVersion::V_2026_07_28;
+    match context.protocol_version() {
+        Some(version) if version.as_str() >= first.as_str() => Ok(()),
+        _ => {
+            let message = format!("Events needs protocol revision {first} or later");
+            Err(Error::new(ErrorCode::METHOD_NOT_FOUND.0, message, None))
+        }
+    }
+}
+
+fn check_name_header(
+    context: &RequestContext<RoleServer>,
+    params: &Value,
+    required: bool,
+) -> Result<(), Error> {
+    // Without a name in the body there is nothing to agree with, and parsing says so.
+    let (Some(http), Some(name)) = (context.extensions.get::<Parts>(), params["name"].as_str())
+    else {
+        return Ok(());
+    };
+    let headers = http.headers.get_all(header::MCP_NAME);
+    if required && headers.iter().next().is_none() {
+        return Err(Error::header_mismatch(
+            "the Mcp-Name header is missing; set it to `name`",
+        ));
+    }
+    let agrees = |sent: &http::HeaderValue| {
+        let decoded = sent.to_str().ok().and_then(header::decode);
+        decoded.is_some_and(|decoded| decoded == name)
+    };
+    if !headers.iter().all(agrees) {
+        return Err(Error::header_mismatch(
+            "the Mcp-Name header differs from `name`",
+        ));
+    }
+    Ok(())
+}
+
+fn to_json(result: impl Serialize) -> Result<Value, Error> {
+    serde_json::to_value(result).map_err(|cause| Error::internal(cause.to_string()))
+}

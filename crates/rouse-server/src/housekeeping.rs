@@ -1,0 +1,70 @@
+//! The periodic work: checkpoints, retention, lapsed grants and access checks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, MissedTickBehavior};
+
+use crate::StorageError;
+use crate::clock::{CautiousClock, WallTime};
+use crate::events::Core;
+use crate::log::Prune;
+use crate::webhook::Webhooks;
+
+/// Also the longest stretch of deliveries that a crash repeats.
+const TICK: Duration = Duration::from_secs(1);
+const SWEEP: Duration = Duration::from_secs(5);
+
+pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>) {
+    let mut clock = CautiousClock::new(core.journal.head().at, Instant::now());
+    let (mut ticks, mut sweeps) = (interval(TICK), interval(SWEEP));
+    let mut changes = core.journal.backend.changes();
+    changes.mark_changed();
+    let mut failing = false;
+    loop {
+        let outcome = tokio::select! {
+            biased;
+            () = core.stop.cancelled() => return,
+            Ok(()) = changes.changed() => webhooks.replay_given_up().await,
+            _ = sweeps.tick() => {
+                core.rechecks.send_replace(());
+                webhooks.review_all();
+                webhooks.expire(clock.read(core.clock.now(), Instant::now()));
+                continue;
+            }
+            _ = ticks.tick() => {
+                let now = clock.read(core.clock.now(), Instant::now());
+                save_and_prune(&core, &webhooks, now).await
+            }
+        };
+        if let (Err(error), false) = (&outcome, failing) {
+            tracing::error!("cannot save progress or prune, and will keep trying: {error}");
+        }
+        failing = outcome.is_err();
+    }
+}
+
+fn interval(period: Duration) -> tokio::time::Interval {
+    let mut interval = tokio::time::interval(period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
+}
+
+async fn save_and_prune(
+    core: &Core,
+    webhooks: &Webhooks,
+    now: WallTime,
+) -> Result<(), StorageError> {
+    // A restart reads on from the checkpoint, so what follows it has to stay.
+    let checkpoint = webhooks.checkpoint().await?;
+    let prune = Prune {
+        older_than: now.minus(core.settings.retention),
+        max_bytes: core.settings.max_log_bytes,
+        up_to: checkpoint.seq,
+    };
+    let deadline = Instant::now() + TICK;
+    while core.journal.prune(prune).await? && Instant::now() < deadline {
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}

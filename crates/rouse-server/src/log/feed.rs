@@ -1,0 +1,152 @@
+//! One subscription's view of the log.
+//!
+//! A feed that keeps up is *live*: matching events are put in its mailbox as they commit, and it
+//! reads nothing else. When the mailbox fills, the feed falls back to reading the log by itself,
+//! and so slows nobody, until it reaches the head again.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::backend::Result;
+use super::{Batch, Journal, Position, Record};
+use crate::matching::{Selector, Ticket};
+
+const MAILBOX_BYTES: usize = 2 << 20;
+
+pub(crate) struct Feed {
+    journal: Arc<Journal>,
+    selector: Arc<Selector>,
+    mailbox: Arc<Mailbox>,
+    ticket: Ticket,
+}
+
+pub(super) struct Mailbox {
+    queue: Mutex<Queue>,
+    wake: Box<dyn Fn() + Send + Sync>,
+}
+
+#[derive(Default)]
+struct Queue {
+    records: VecDeque<Arc<Record>>,
+    bytes: usize,
+    /// Every matching event up to the head has been queued.
+    live: bool,
+}
+
+impl Mailbox {
+    pub(super) fn offer(&self, record: &Arc<Record>) {
+        let mut queue = self.queue.lock();
+        let awake = queue.live && !queue.records.is_empty();
+        queue.live &= queue.bytes < MAILBOX_BYTES;
+        if queue.live {
+            queue.bytes += record.event.size();
+            queue.records.push_back(Arc::clone(record));
+        }
+        drop(queue);
+        if !awake {
+            (self.wake)();
+        }
+    }
+}
+
+impl Feed {
+    /// A feed of the events after `from`. `wake` is called when there is something new to take. It
+    /// runs under the journal's lock, so it must be quick and must not use the journal.
+    pub(crate) fn new(
+        journal: &Arc<Journal>,
+        selector: Arc<Selector>,
+        from: Position,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        let mailbox = Arc::new(Mailbox {
+            queue: Mutex::default(),
+            wake: Box::new(wake),
+        });
+        let mut live = journal.live.lock();
+        mailbox.queue.lock().live = from.passed() == live.tail.head().seq;
+        let ticket = live
+            .mailboxes
+            .insert(Arc::clone(&selector), Arc::clone(&mailbox));
+        Self {
+            journal: Arc::clone(journal),
+            selector,
+            mailbox,
+            ticket,
+        }
+    }
+
+    /// Up to `max` events from memory, or `None` if the feed is so far behind that it has to
+    /// [`read`](Self::read). `from` is where the batch before reached.
+    pub(crate) fn take(&self, from: Position, max: usize) -> Option<Batch> {
+        if let Some(batch) = self.mailbox.queue.lock().pop(max) {
+            return Some(batch);
+        }
+        let live = self.journal.live.lock();
+        let mut queue = self.mailbox.queue.lock();
+        if let Some(batch) = queue.pop(max) {
+            return Some(batch);
+        }
+        let from = if queue.live { live.tail.head() } else { from };
+        let batch = live.read(&self.selector, from, max)?;
+        queue.live = !batch.more;
+        Some(batch)
+    }
+
+    /// Up to `max` events from the log. It changes nothing, so it can be dropped half-way.
+    pub(crate) fn read(
+        &self,
+        from: Position,
+        max: usize,
+    ) -> impl Future<Output = Result<Batch>> + use<> {
+        let (journal, selector) = (Arc::clone(&self.journal), Arc::clone(&self.selector));
+        async move {
+            let batch = journal.read(&selector, from, max).await?;
+            // Only `take` makes a feed live, so there is always another step.
+            Ok(Batch {
+                more: true,
+                ..batch
+            })
+        }
+    }
+
+    /// The latest place with no untaken event behind it, if that is known without reading.
+    pub(crate) fn idle_until(&self) -> Option<Position> {
+        // The head first: whatever it has passed is in the mailbox by the time we look.
+        let head = self.journal.head();
+        let queue = self.mailbox.queue.lock();
+        let next = queue
+            .records
+            .front()
+            .map(|next| next.position.just_before());
+        next.or(queue.live.then_some(head))
+    }
+}
+
+impl Queue {
+    fn pop(&mut self, max: usize) -> Option<Batch> {
+        let count = self.records.len().min(max.max(1));
+        let records: Vec<_> = self.records.drain(..count).collect();
+        let reached = records.last()?.position;
+        self.bytes -= records
+            .iter()
+            .map(|record| record.event.size())
+            .sum::<usize>();
+        if self.records.is_empty() {
+            self.records.shrink_to(4);
+        }
+        Some(Batch {
+            gap: None,
+            records,
+            reached,
+            more: !self.live || !self.records.is_empty(),
+        })
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.journal.live.lock().mailboxes.remove(&self.ticket);
+    }
+}

@@ -1,0 +1,181 @@
+//! A log in memory.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::backend::{Appended, Inheritance, Page, PageBuilder, Result, Scan};
+use super::{Backend, Checkpoint, Entry, Position, Prune, Record, RowKey, SavedSubscription};
+use crate::clock::WallTime;
+use crate::random;
+
+const MAX_BYTES: u64 = 256 << 20;
+
+/// A run of consecutive records. It serves as a whole log, and as the newest part of any log.
+pub(super) struct Segment {
+    /// The position before the first record.
+    pub(super) floor: Position,
+    records: VecDeque<Arc<Record>>,
+    pub(super) bytes: u64,
+}
+
+impl Segment {
+    pub(super) fn new(floor: Position) -> Self {
+        Self {
+            floor,
+            records: VecDeque::new(),
+            bytes: 0,
+        }
+    }
+
+    pub(super) fn head(&self) -> Position {
+        self.records.back().map_or(self.floor, |last| last.position)
+    }
+
+    pub(super) fn push(&mut self, record: Arc<Record>) {
+        self.bytes += record.event.size() as u64;
+        self.records.push_back(record);
+    }
+
+    pub(super) fn pop_if(
+        &mut self,
+        drops: impl FnOnce(Position, u64) -> bool,
+    ) -> Option<Arc<Record>> {
+        let oldest = self
+            .records
+            .pop_front_if(|oldest| drops(oldest.position, self.bytes))?;
+        self.bytes -= oldest.event.size() as u64;
+        self.floor = oldest.position;
+        Some(oldest)
+    }
+
+    pub(super) fn get(&self, seq: u64) -> Option<&Arc<Record>> {
+        let index = seq.checked_sub(self.floor.seq + 1)?;
+        self.records.get(index.try_into().ok()?)
+    }
+
+    pub(super) fn locate(&self, seq: u64) -> Option<Position> {
+        let floor = (seq == self.floor.seq).then_some(self.floor);
+        floor.or_else(|| Some(self.get(seq)?.position))
+    }
+
+    pub(super) fn scan(&self, scan: &Scan) -> Page {
+        let end = scan.until.unwrap_or(self.head());
+        let mut page = PageBuilder::new(scan);
+        let seqs = scan.after.max(self.floor.seq) + 1..=end.seq;
+        for record in seqs.map_while(|seq| self.get(seq)) {
+            if !page.offer(record) {
+                break;
+            }
+        }
+        page.finish(self.floor, end)
+    }
+}
+
+pub(super) struct Memory {
+    log: Mutex<(Segment, HashSet<[u8; 16]>)>,
+    /// Never sent on, as no other process can reach this log.
+    changes: watch::Sender<u64>,
+}
+
+impl Memory {
+    pub(super) fn new(now: WallTime) -> Self {
+        Self {
+            log: Mutex::new((Segment::new(Position::origin(now)), HashSet::new())),
+            changes: watch::Sender::new(0),
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Memory {
+    fn is_durable(&self) -> bool {
+        false
+    }
+
+    async fn take_over(&self) -> Result<Inheritance> {
+        let head = self.log.lock().0.head();
+        Ok(Inheritance {
+            head,
+            checkpoint: head,
+            subscriptions: Vec::new(),
+            message_key: random::bytes::<32>().into(),
+        })
+    }
+
+    async fn append(&self, entries: Vec<Entry>, now: WallTime, _: bool) -> Result<Appended> {
+        let (segment, keys) = &mut *self.log.lock();
+        let records = entries.into_iter().map(|event| {
+            event
+                .dedupe_key
+                .is_none_or(|key| keys.insert(key))
+                .then(|| {
+                    let position = segment.head().next(now);
+                    let record = Arc::new(Record { position, event });
+                    segment.push(Arc::clone(&record));
+                    record
+                })
+        });
+        Ok(Appended {
+            records: records.collect(),
+            head: segment.head(),
+        })
+    }
+
+    async fn scan(&self, scan: Scan) -> Result<Page> {
+        Ok(self.log.lock().0.scan(&scan))
+    }
+
+    async fn locate(&self, seq: u64) -> Result<Option<Position>> {
+        Ok(self.log.lock().0.locate(seq))
+    }
+
+    async fn last_before(&self, time: WallTime) -> Result<Position> {
+        let segment = &self.log.lock().0;
+        let earlier = segment
+            .records
+            .partition_point(|record| record.position.at < time);
+        let last = earlier.checked_sub(1);
+        Ok(last.map_or(segment.floor, |index| segment.records[index].position))
+    }
+
+    async fn prune(&self, mut prune: Prune) -> Result<(Position, u64)> {
+        prune.max_bytes = prune.max_bytes.min(MAX_BYTES);
+        let (segment, keys) = &mut *self.log.lock();
+        let mut count = 0;
+        while count < Prune::STEP
+            && let Some(record) = segment.pop_if(|oldest, bytes| prune.drops(oldest, bytes))
+        {
+            if let Some(key) = &record.event.dedupe_key {
+                keys.remove(key);
+            }
+            count += 1;
+        }
+        Ok((segment.floor, count))
+    }
+
+    // Live subscriptions are in memory already, so there is nothing more to keep of them.
+
+    async fn save_subscription(&self, _: SavedSubscription) -> Result<()> {
+        Ok(())
+    }
+
+    async fn remove_subscription(&self, _: RowKey) -> Result<()> {
+        Ok(())
+    }
+
+    async fn save_checkpoint(&self, _: Checkpoint) -> Result<()> {
+        Ok(())
+    }
+
+    async fn replays(&self) -> Result<Vec<(String, Position)>> {
+        Ok(Vec::new())
+    }
+
+    fn changes(&self) -> watch::Receiver<u64> {
+        self.changes.subscribe()
+    }
+}

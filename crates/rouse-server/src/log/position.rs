@@ -1,0 +1,97 @@
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use rouse_protocol::Cursor;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::WallTime;
+use crate::random;
+
+/// A place in the log: just after an event, or just before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Position {
+    /// The event's number. Numbers have no holes, and 0 is the empty log.
+    pub(crate) seq: u64,
+    /// The event's random nonce, which tells this history from any other with the same numbers.
+    pub(crate) nonce: i64,
+    /// When the event was stored. It never goes back.
+    pub(crate) at: WallTime,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) before: bool,
+}
+
+// Clients store cursors, so these first bytes keep their meaning for good.
+const AFTER: u8 = 1;
+const BEFORE: u8 = 2;
+
+impl Position {
+    pub(crate) fn after(seq: u64, nonce: i64, at: WallTime) -> Self {
+        Self {
+            seq,
+            nonce,
+            at,
+            before: false,
+        }
+    }
+
+    pub(crate) fn origin(now: WallTime) -> Self {
+        Self::after(0, random::nonce(), now)
+    }
+
+    /// The position of the event that is stored next.
+    pub(crate) fn next(self, now: WallTime) -> Self {
+        Self::after(self.seq + 1, random::nonce(), now.max(self.at))
+    }
+
+    pub(crate) fn just_before(self) -> Self {
+        Self {
+            before: true,
+            ..self
+        }
+    }
+
+    /// The number of the last event that lies behind this place.
+    pub(crate) fn passed(self) -> u64 {
+        self.seq.saturating_sub(self.before.into())
+    }
+
+    pub(crate) fn cursor(self) -> Cursor {
+        let mut bytes = [0; 25];
+        bytes[0] = if self.before { BEFORE } else { AFTER };
+        bytes[1..9].copy_from_slice(&self.seq.to_be_bytes());
+        bytes[9..17].copy_from_slice(&self.nonce.to_be_bytes());
+        bytes[17..].copy_from_slice(&self.at.0.to_be_bytes());
+        Cursor::new(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+    }
+
+    pub(crate) fn from_cursor(cursor: &Cursor) -> Option<Self> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(cursor.as_str()).ok()?;
+        let (&tag @ (AFTER | BEFORE), fields) = bytes.split_first()? else {
+            return None;
+        };
+        let (&[seq, nonce, at], []) = fields.as_chunks() else {
+            return None;
+        };
+        Some(Self {
+            seq: u64::from_be_bytes(seq),
+            nonce: i64::from_be_bytes(nonce),
+            at: WallTime(i64::from_be_bytes(at)),
+            before: tag == BEFORE,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cursor_format_is_fixed() {
+        let position = Position::after(7, -2, WallTime(1_800_000_000_000));
+        for (position, text) in [
+            (position, "AQAAAAAAAAAH__________4AAAGjGFxQAA"),
+            (position.just_before(), "AgAAAAAAAAAH__________4AAAGjGFxQAA"),
+        ] {
+            assert_eq!(position.cursor().as_str(), text);
+            assert_eq!(Position::from_cursor(&Cursor::new(text)), Some(position));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use rouse_protocol::{JsonObject, Occurrence};
+use serde_json::Value;
+
+use super::{Position, StorageError};
+use crate::EventType;
+use crate::matching::Facets;
+
+/// A checked event, as it is stored.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub(crate) name: Arc<str>,
+    pub(crate) event_id: String,
+    /// Present if the publisher chose the id. It is not read back.
+    pub(crate) dedupe_key: Option<[u8; 16]>,
+    pub(crate) timestamp: String,
+    /// A JSON object.
+    pub(crate) data: String,
+    pub(crate) facets: OnceLock<Facets>,
+}
+
+/// An event in the log.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub(crate) position: Position,
+    pub(crate) event: Entry,
+}
+
+impl Entry {
+    /// About what it takes up, with its row and indexes.
+    pub(crate) fn size(&self) -> usize {
+        const OVERHEAD: usize = 128;
+        OVERHEAD + 2 * self.name.len() + self.event_id.len() + self.data.len()
+    }
+}
+
+impl Record {
+    pub(crate) fn facets(&self, event_type: &EventType) -> &Facets {
+        self.event.facets.get_or_init(|| {
+            let data = self.data().unwrap_or_default();
+            Facets::of(&event_type.filters, &data)
+        })
+    }
+
+    fn data(&self) -> Result<JsonObject, StorageError> {
+        serde_json::from_str(&self.event.data).map_err(|cause| {
+            StorageError::new(format!("event {} is damaged: {cause}", self.position.seq))
+        })
+    }
+
+    pub(crate) fn occurrence(&self) -> Result<Occurrence, StorageError> {
+        let event = &self.event;
+        let data = self.data()?;
+        Ok(Occurrence::new(
+            &event.event_id,
+            &*event.name,
+            &event.timestamp,
+            data,
+        ))
+    }
+
+    /// The occurrence as JSON, without parsing its data.
+    pub(crate) fn webhook_body(&self, watermark: Position) -> Bytes {
+        // Names, timestamps and cursors hold nothing that JSON escapes.
+        let Entry {
+            name,
+            timestamp,
+            data,
+            ..
+        } = &self.event;
+        let (id, cursor) = (
+            Value::from(self.event.event_id.as_str()),
+            watermark.cursor(),
+        );
+        format!(
+            r#"{{"eventId":{id},"name":"{name}","timestamp":"{timestamp}","data":{data},"cursor":"{cursor}"}}"#
+        )
+        .into()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn sample(name: &str, data: &Value) -> Self {
+        Self {
+            position: Position::origin(crate::clock::WallTime(0)),
+            event: Entry {
+                name: name.into(),
+                event_id: String::new(),
+                dedupe_key: None,
+                timestamp: String::new(),
+                data: data.to_string(),
+                facets: OnceLock::new(),
+            },
+        }
+    }
+}

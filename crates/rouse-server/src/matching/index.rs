@@ -1,0 +1,178 @@
+//! Finds an event's subscriptions without looking at the others.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Selector;
+use crate::EventType;
+use crate::log::Record;
+
+/// Each entry is filed under its event type and the values of one of its conditions.
+pub(crate) struct Index<T> {
+    types: HashMap<Arc<str>, Shelf<T>>,
+    next_id: u64,
+}
+
+/// Says where an entry was filed.
+pub(crate) struct Ticket {
+    id: u64,
+    condition: Option<usize>,
+    selector: Arc<Selector>,
+}
+
+type Bucket<T> = HashMap<u64, (Arc<Selector>, T)>;
+
+struct Shelf<T> {
+    event_type: Arc<EventType>,
+    unconditional: Bucket<T>,
+    /// For each filter of the type, the entries by key.
+    by_filter: Vec<HashMap<String, Bucket<T>>>,
+}
+
+impl<T: Clone> Index<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            types: HashMap::new(),
+            next_id: 0,
+        }
+    }
+
+    pub(crate) fn insert(&mut self, selector: Arc<Selector>, item: T) -> Ticket {
+        let event_type = &selector.event_type;
+        let shelf = self.types.entry(Arc::clone(&event_type.name));
+        let shelf = shelf.or_insert_with(|| Shelf {
+            event_type: Arc::clone(event_type),
+            unconditional: Bucket::new(),
+            by_filter: vec![HashMap::new(); event_type.filters.len()],
+        });
+        // The least crowded condition is the most telling: the repository, say, not the outcome.
+        let condition = (0..selector.conditions.len()).min_by_key(|&index| {
+            let condition = &selector.conditions[index];
+            let buckets = &shelf.by_filter[condition.filter];
+            let crowds = condition.keys.iter().filter_map(|key| buckets.get(key));
+            crowds.map(Bucket::len).sum::<usize>()
+        });
+
+        self.next_id += 1;
+        let (id, entry) = (self.next_id, (Arc::clone(&selector), item));
+        match condition.map(|index| &selector.conditions[index]) {
+            None => drop(shelf.unconditional.insert(id, entry)),
+            Some(condition) => {
+                for key in &condition.keys {
+                    let bucket = shelf.by_filter[condition.filter].entry(key.clone());
+                    bucket.or_default().insert(id, entry.clone());
+                }
+            }
+        }
+        Ticket {
+            id,
+            condition,
+            selector,
+        }
+    }
+
+    pub(crate) fn remove(&mut self, ticket: &Ticket) {
+        let Some(shelf) = self.types.get_mut(&ticket.selector.event_type.name) else {
+            return;
+        };
+        let Some(index) = ticket.condition else {
+            shelf.unconditional.remove(&ticket.id);
+            return;
+        };
+        let condition = &ticket.selector.conditions[index];
+        let buckets = &mut shelf.by_filter[condition.filter];
+        for key in &condition.keys {
+            if let Some(bucket) = buckets.get_mut(key) {
+                bucket.remove(&ticket.id);
+                if bucket.is_empty() {
+                    buckets.remove(key);
+                }
+            }
+        }
+    }
+
+    /// Visits each entry that matches `record`, once.
+    pub(crate) fn for_each_match(&self, record: &Record, mut visit: impl FnMut(&T)) {
+        let mut candidates = self.candidates(record);
+        // An event with a list may be found under several of one entry's values.
+        candidates.sort_unstable_by_key(|(id, _)| **id);
+        candidates.dedup_by_key(|(id, _)| **id);
+        for (_, (selector, item)) in candidates {
+            if selector.matches(record) {
+                visit(item);
+            }
+        }
+    }
+
+    fn candidates(&self, record: &Record) -> Vec<(&u64, &(Arc<Selector>, T))> {
+        let Some(shelf) = self.types.get(&record.event.name) else {
+            return Vec::new();
+        };
+        let mut candidates: Vec<_> = shelf.unconditional.iter().collect();
+        for (filter, buckets) in shelf.by_filter.iter().enumerate() {
+            if !buckets.is_empty() {
+                let keys = record.facets(&shelf.event_type).keys(filter);
+                candidates.extend(keys.iter().filter_map(|key| buckets.get(key)).flatten());
+            }
+        }
+        candidates
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rmcp::model::object;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::event_type::{Catalog, catalog};
+    use crate::{Filter, Principal};
+
+    fn builds() -> Catalog {
+        let filters = ["outcome", "repo", "labels"].map(Filter::new);
+        let build = filters
+            .into_iter()
+            .fold(EventType::new("build", ""), EventType::filter);
+        catalog(vec![build]).unwrap()
+    }
+
+    fn selector(catalog: &Catalog, arguments: Value) -> Arc<Selector> {
+        let (owner, arguments) = (Principal::local(), object(arguments));
+        Arc::new(Selector::authorize(catalog, &owner, "build", &arguments, 9).unwrap())
+    }
+
+    fn matches(index: &Index<usize>, data: Value) -> Vec<usize> {
+        let mut found = Vec::new();
+        index.for_each_match(&Record::sample("build", &data), |item| found.push(*item));
+        found
+    }
+
+    #[test]
+    fn an_event_does_not_pay_for_subscriptions_that_it_cannot_match() {
+        let (catalog, mut index) = (builds(), Index::new());
+        for repo in 0..5_000 {
+            index.insert(
+                selector(&catalog, json!({ "outcome": "failure", "repo": repo })),
+                repo,
+            );
+        }
+        let data = json!({ "outcome": "failure", "repo": 77 });
+        assert!(index.candidates(&Record::sample("build", &data)).len() <= 2);
+        assert_eq!(matches(&index, data), [77]);
+    }
+
+    #[test]
+    fn lists_on_both_sides_match_once_until_removed() {
+        let (catalog, mut index) = (builds(), Index::new());
+        let listed = index.insert(selector(&catalog, json!({ "labels": ["a", "b"] })), 1);
+        let all = index.insert(selector(&catalog, json!({})), 2);
+        assert_eq!(
+            matches(&index, json!({ "labels": ["b", "a", "a"] })),
+            [1, 2]
+        );
+        assert_eq!(matches(&index, json!({})), [2]);
+        index.remove(&listed);
+        index.remove(&all);
+        assert!(matches(&index, json!({ "labels": ["a"] })).is_empty());
+    }
+}

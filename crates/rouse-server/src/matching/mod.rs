@@ -1,0 +1,19 @@
+//! Who gets which event. Every filter and every pin is checked here, for each mode and for
+//! publishing.
+
+mod filter;
+mod index;
+mod selector;
+
+pub(crate) use filter::Facets;
+pub use filter::{Filter, FilterKind};
+pub(crate) use index::{Index, Ticket};
+pub(crate) use selector::{Selector, check_publish, is_visible};
+
+/// Outside text for an error message: quoted, escaped and short.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,172 @@
+use std::sync::Arc;
+
+use rouse_protocol::{Error, JsonObject};
+use serde_json::Value;
+
+use super::{Facets, quoted};
+use crate::event_type::Catalog;
+use crate::log::Record;
+use crate::{EventType, Principal};
+
+/// The events that one subscription gets. One exists only if its principal may have them.
+#[derive(Debug)]
+pub(crate) struct Selector {
+    pub(crate) event_type: Arc<EventType>,
+    pub(super) conditions: Vec<Condition>,
+}
+
+/// The event's field must hold one of `keys`, which are sorted.
+#[derive(Debug)]
+pub(super) struct Condition {
+    pub(super) filter: usize,
+    pub(super) keys: Vec<String>,
+}
+
+impl Condition {
+    fn new(filter: usize, mut keys: Vec<String>) -> Self {
+        keys.sort_unstable();
+        keys.dedup();
+        Self { filter, keys }
+    }
+
+    fn allows(&self, key: &String) -> bool {
+        self.keys.binary_search(key).is_ok()
+    }
+}
+
+impl Selector {
+    pub(crate) fn authorize(
+        catalog: &Catalog,
+        principal: &Principal,
+        name: &str,
+        arguments: &JsonObject,
+        max_values: usize,
+    ) -> Result<Self, Error> {
+        // Rights first, so that a caller cannot learn of types that are closed to it.
+        if !principal.may_subscribe(name) {
+            let message = format!("this caller has no right to subscribe to {}", quoted(name));
+            return Err(Error::forbidden("no_right", message));
+        }
+        let event_type = catalog.get(name).ok_or_else(|| {
+            let name = quoted(name);
+            Error::event_not_found(format!("there is no event type {name}; see events/list"))
+        })?;
+        let forbidden = |message| Error::forbidden("pinned", message);
+        let mut conditions = pins(event_type, principal).map_err(forbidden)?;
+
+        for (argument, value) in arguments {
+            let asked = condition(event_type, argument, value, max_values)?;
+            match conditions.iter_mut().find(|pin| pin.filter == asked.filter) {
+                None => conditions.push(asked),
+                Some(pin) if asked.keys.iter().all(|key| pin.allows(key)) => *pin = asked,
+                Some(_) => {
+                    return Err(forbidden(format!(
+                        "this caller is pinned to another `{argument}`; leave the argument out"
+                    )));
+                }
+            }
+        }
+        Ok(Self {
+            event_type: Arc::clone(event_type),
+            conditions,
+        })
+    }
+
+    pub(crate) fn matches(&self, record: &Record) -> bool {
+        record.event.name == self.event_type.name
+            && self.conditions.iter().all(|condition| {
+                let keys = record.facets(&self.event_type).keys(condition.filter);
+                keys.iter().any(|key| condition.allows(key))
+            })
+    }
+}
+
+/// Whether `principal` could subscribe to this type at all.
+pub(crate) fn is_visible(event_type: &EventType, principal: &Principal) -> bool {
+    principal.may_subscribe(&event_type.name) && pins(event_type, principal).is_ok()
+}
+
+/// Checks that an event would reach nobody outside its publisher's pins.
+pub(crate) fn check_publish(
+    event_type: &EventType,
+    principal: &Principal,
+    facets: &Facets,
+) -> Result<(), String> {
+    for pin in pins(event_type, principal)? {
+        let keys = facets.keys(pin.filter);
+        if keys.is_empty() || !keys.iter().all(|key| pin.allows(key)) {
+            let (name, allowed) = (&event_type.filters[pin.filter].name, pin.keys.join(" or "));
+            return Err(format!(
+                "this caller is pinned, so the event's `{name}` must be {allowed}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn pins(event_type: &EventType, principal: &Principal) -> Result<Vec<Condition>, String> {
+    let pin = |(name, value): (&String, &Value)| {
+        let index = event_type.filter_index(name).ok_or_else(|| {
+            let event = &event_type.name;
+            format!("this caller is pinned by `{name}`, and {event} has no such filter")
+        })?;
+        let filter = &event_type.filters[index];
+        let keys = one_or_many(value)
+            .iter()
+            .filter_map(|value| filter.key(value));
+        Ok(Condition::new(index, keys.collect()))
+    };
+    principal.0.pins.iter().map(pin).collect()
+}
+
+fn condition(
+    event_type: &EventType,
+    argument: &str,
+    value: &Value,
+    max_values: usize,
+) -> Result<Condition, Error> {
+    let index = event_type.filter_index(argument).ok_or_else(|| {
+        let known: Vec<_> = event_type.filters.iter().map(|f| f.name.as_str()).collect();
+        let known = if known.is_empty() {
+            "none".to_owned()
+        } else {
+            known.join(", ")
+        };
+        let (event, argument) = (&event_type.name, quoted(argument));
+        Error::invalid_params(format!(
+            "{event} has no argument {argument}; it takes {known}"
+        ))
+    })?;
+    let values = one_or_many(value);
+    if values.is_empty() {
+        return Err(Error::invalid_params(format!(
+            "`{argument}` is an empty list, which nothing matches; leave it out to match everything"
+        )));
+    }
+    if values.len() > max_values {
+        let message = format!("`{argument}` lists more than {max_values} values (`filter_values`)");
+        return Err(Error::resource_exhausted(
+            "filter_values",
+            max_values,
+            message,
+        ));
+    }
+    let filter = &event_type.filters[index];
+    let keys: Result<_, _> = values
+        .iter()
+        .map(|value| filter.argument_key(value))
+        .collect();
+    let keys = keys.map_err(|expected| {
+        Error::invalid_params(format!(
+            "`{argument}` must be {expected}, or a list of those"
+        ))
+    })?;
+    Ok(Condition::new(index, keys))
+}
+
+fn one_or_many(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(values) => values,
+        value => std::slice::from_ref(value),
+    }
+}

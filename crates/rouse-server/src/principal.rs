@@ -1,0 +1,156 @@
+use std::sync::Arc;
+
+use rouse_protocol::key::canonical_json;
+use rouse_protocol::{Dialect, JsonObject};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// A caller, and what it may do. A new one may do nothing. Clones are cheap.
+///
+/// On HTTP, put it in the request's extensions once you have authenticated the caller. A request
+/// without one may poll and stream every event type, but not use webhooks. On stdio the caller is
+/// the process's owner, and may subscribe to everything.
+///
+/// ```
+/// use rouse_server::Principal;
+///
+/// let customer = Principal::new("user-17").subscribe(["order.*"]).pin("shop", "acme");
+/// assert!(customer.may_subscribe("order.paid"));
+/// assert!(!customer.may_publish("order.paid"));
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Principal(pub(crate) Arc<Rights>);
+
+/// Stored with each webhook subscription.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rights {
+    id: String,
+    pub(crate) origin: Origin,
+    subscribe: Vec<String>,
+    publish: Vec<String>,
+    pub(crate) pins: JsonObject,
+    pub(crate) dialect: Option<Dialect>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Origin {
+    Authenticated,
+    Local,
+    Anonymous,
+}
+
+impl Principal {
+    /// The caller with this `id`, which should be stable and no secret.
+    pub fn new(id: impl Into<String>) -> Self {
+        Self(Arc::new(Rights {
+            id: id.into(),
+            origin: Origin::Authenticated,
+            subscribe: Vec::new(),
+            publish: Vec::new(),
+            pins: JsonObject::new(),
+            dialect: None,
+        }))
+    }
+
+    pub(crate) fn local() -> Self {
+        let local = Self::new("local").subscribe(["*"]);
+        local.with(|rights| rights.origin = Origin::Local)
+    }
+
+    pub(crate) fn anonymous() -> Self {
+        let anonymous = Self::new("anonymous").subscribe(["*"]);
+        anonymous.with(|rights| rights.origin = Origin::Anonymous)
+    }
+
+    /// Lets it subscribe to the event types that match a pattern. `*` stands for any text.
+    #[must_use]
+    pub fn subscribe(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|rights| {
+            rights
+                .subscribe
+                .extend(patterns.into_iter().map(Into::into))
+        })
+    }
+
+    /// Lets it publish the event types that match a pattern. `*` stands for any text.
+    #[must_use]
+    pub fn publish(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|rights| rights.publish.extend(patterns.into_iter().map(Into::into)))
+    }
+
+    /// Confines it, in reading and in publishing, to events whose `filter` has this value, or one
+    /// of this list. Event types without that filter are closed to it.
+    #[must_use]
+    pub fn pin(self, filter: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.with(|rights| drop(rights.pins.insert(filter.into(), value.into())))
+    }
+
+    /// Speaks `dialect` to it, whatever its `User-Agent`.
+    #[must_use]
+    pub fn dialect(self, dialect: Dialect) -> Self {
+        self.with(|rights| rights.dialect = Some(dialect))
+    }
+
+    /// The id that it was made with.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// Whether one of its patterns lets it subscribe to `name`.
+    pub fn may_subscribe(&self, name: &str) -> bool {
+        self.0.subscribe.iter().any(|pattern| fits(pattern, name))
+    }
+
+    /// Whether one of its patterns lets it publish `name`.
+    pub fn may_publish(&self, name: &str) -> bool {
+        self.0.publish.iter().any(|pattern| fits(pattern, name))
+    }
+
+    /// Who it is. The same id with other pins is someone else.
+    pub(crate) fn identity(&self) -> String {
+        canonical_json(&json!([self.0.origin, self.0.id, self.0.pins]))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Rights)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+fn fits(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = name
+        .strip_prefix(start)
+        .and_then(|name| name.strip_suffix(end));
+    let unmatched = inner.and_then(|inner| {
+        let mut parts = middle.split('*');
+        parts.try_fold(inner, |text, part| Some(text.split_once(part)?.1))
+    });
+    unmatched.is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fits;
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        for (pattern, name, expected) in [
+            ("*", "a.b", true),
+            ("order.*", "order.item.added", true),
+            ("order.*", "orders.paid", false),
+            ("order", "order.paid", false),
+            ("*.paid", "order.paid", true),
+            ("github.*.c*d", "github.issues.closed", true),
+            ("github.*.c*d", "github.issues.opened", false),
+            ("ab*ba", "aba", false),
+            ("", "a", false),
+        ] {
+            assert_eq!(fits(pattern, name), expected, "{pattern} on {name}");
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! Checking events and adding them to the log.
+
+use std::fmt;
+use std::sync::Arc;
+
+use aws_lc_rs::digest;
+use rouse_protocol::JsonObject;
+use rouse_protocol::key::canonical_json;
+use serde_json::{Value, json};
+
+use crate::clock::Clock;
+use crate::event_type::Catalog;
+use crate::log::{Appender, Entry};
+use crate::matching::{self, Facets, quoted};
+use crate::{Principal, Settings, StorageError, counters, random};
+
+const MAX_ID_BYTES: usize = 255;
+
+/// An event to publish.
+#[derive(Clone, Debug)]
+pub struct Event {
+    name: String,
+    data: JsonObject,
+    id: Option<String>,
+    timestamp: Option<jiff::Timestamp>,
+    source: String,
+}
+
+impl Event {
+    /// An event of the type `name`, with a random id, that happens now.
+    pub fn new(name: impl Into<String>, data: JsonObject) -> Self {
+        Self {
+            name: name.into(),
+            data,
+            id: None,
+            timestamp: None,
+            source: String::new(),
+        }
+    }
+
+    /// Gives it the upstream's own id. Publishing it again within retention then stores nothing.
+    #[must_use]
+    pub fn id(mut self, id: impl Into<String>) -> Self {
+        self.id = Some(id.into());
+        self
+    }
+
+    /// Says when it happened.
+    #[must_use]
+    pub fn timestamp(mut self, timestamp: jiff::Timestamp) -> Self {
+        self.timestamp = Some(timestamp);
+        self
+    }
+
+    /// Says who chose its id. The same id from another source is another event.
+    #[must_use]
+    pub fn source(mut self, source: impl Into<String>) -> Self {
+        self.source = source.into();
+        self
+    }
+}
+
+/// Says that an event is in the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The `eventId` that subscribers see.
+    pub event_id: String,
+    /// It was there already.
+    pub duplicate: bool,
+}
+
+/// Why nothing was published.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PublishError {
+    /// An event is not acceptable. Sending it again will not help.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Refused {
+        /// Which event, counted from 0.
+        index: usize,
+        /// The kind of fault.
+        reason: Refusal,
+        /// The cause and the fix.
+        message: String,
+    },
+    /// The log cannot be written. Try again later, with the same ids.
+    #[error(transparent)]
+    Unavailable(#[from] StorageError),
+}
+
+/// What is wrong with an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// Its type is not declared.
+    UnknownType,
+    /// The publisher's rights or pins do not cover it.
+    Forbidden,
+    /// Its data is over the size limit.
+    TooLarge,
+    /// Its id or data is malformed.
+    Invalid,
+}
+
+/// Adds events to the log. Clones share it.
+#[derive(Clone)]
+pub struct Publisher {
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) clock: Clock,
+    pub(crate) appender: Appender,
+}
+
+impl Publisher {
+    /// Publishes one of your own events. With a log on disk, it is there when this returns.
+    pub async fn publish(&self, event: Event) -> Result<Receipt, PublishError> {
+        Ok(self.publish_all(None, vec![event]).await?.remove(0))
+    }
+
+    /// Publishes all of `events` or none, within the rights and pins of `publisher` if there is one.
+    pub async fn publish_all(
+        &self,
+        publisher: Option<&Principal>,
+        events: Vec<Event>,
+    ) -> Result<Vec<Receipt>, PublishError> {
+        let mut entries = Vec::with_capacity(events.len());
+        for (index, event) in events.into_iter().enumerate() {
+            let refused = |(reason, message)| PublishError::Refused {
+                index,
+                reason,
+                message,
+            };
+            entries.push(self.prepare(publisher, event).map_err(refused)?);
+        }
+        let ids: Vec<_> = entries.iter().map(|entry| entry.event_id.clone()).collect();
+        let stored = self.appender.append(entries).await?;
+
+        let new = stored.iter().filter(|stored| **stored).count();
+        counters::stored(new, stored.len() - new);
+        let receipts = ids
+            .into_iter()
+            .zip(stored)
+            .map(|(event_id, stored)| Receipt {
+                event_id,
+                duplicate: !stored,
+            });
+        Ok(receipts.collect())
+    }
+
+    fn prepare(
+        &self,
+        publisher: Option<&Principal>,
+        event: Event,
+    ) -> Result<Entry, (Refusal, String)> {
+        if publisher.is_some_and(|publisher| !publisher.may_publish(&event.name)) {
+            let message = format!(
+                "this caller has no right to publish {}",
+                quoted(&event.name)
+            );
+            return Err((Refusal::Forbidden, message));
+        }
+        let event_type = self.catalog.get(event.name.as_str()).ok_or_else(|| {
+            let message = format!("there is no event type {}; declare it", quoted(&event.name));
+            (Refusal::UnknownType, message)
+        })?;
+        let data = self.serialize(&event.data)?;
+        let facets = Facets::of(&event_type.filters, &event.data);
+        if let Some(publisher) = publisher {
+            matching::check_publish(event_type, publisher, &facets)
+                .map_err(|message| (Refusal::Forbidden, message))?;
+        }
+
+        let pins = publisher.map(|publisher| &publisher.0.pins);
+        let (event_id, dedupe_key) = identify(&event, pins.filter(|pins| !pins.is_empty()))?;
+        let timestamp = match event.timestamp {
+            Some(timestamp) => timestamp.to_string(),
+            None => self.clock.now().iso_8601(),
+        };
+        Ok(Entry {
+            name: Arc::clone(&event_type.name),
+            event_id,
+            dedupe_key,
+            timestamp,
+            data,
+            facets: facets.into(),
+        })
+    }
+
+    fn serialize(&self, data: &JsonObject) -> Result<String, (Refusal, String)> {
+        let (max_nesting, max_bytes) = (self.settings.max_nesting, self.settings.max_event_bytes);
+        if data
+            .values()
+            .any(|value| nests_beyond(value, max_nesting.saturating_sub(1)))
+        {
+            let message = format!(
+                "`data` nests more than {max_nesting} levels deep (limits.nesting); flatten it"
+            );
+            return Err((Refusal::Invalid, message));
+        }
+        let text = serde_json::to_string(data).map_err(|e| (Refusal::Invalid, e.to_string()))?;
+        if text.len() > max_bytes {
+            let message = format!(
+                "`data` is {} bytes, over the limit of {max_bytes} (limits.event_size); \
+                 send ids and a summary instead",
+                text.len()
+            );
+            return Err((Refusal::TooLarge, message));
+        }
+        // serde_json reads such an object as something else, so it could not be delivered intact.
+        if text.contains(r#""$serde_json::private::"#) && data.iter().any(has_reserved_key) {
+            let message = "`data` has a key that starts with `$serde_json::`; rename it";
+            return Err((Refusal::Invalid, message.to_owned()));
+        }
+        Ok(text)
+    }
+}
+
+impl fmt::Debug for Publisher {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Publisher").finish_non_exhaustive()
+    }
+}
+
+/// The id that goes out, and the key that tells a repeat.
+fn identify(
+    event: &Event,
+    pins: Option<&JsonObject>,
+) -> Result<(String, Option<[u8; 16]>), (Refusal, String)> {
+    let Some(id) = &event.id else {
+        return Ok((format!("evt_{}", random::token()), None));
+    };
+    if id.trim().is_empty() || id.len() > MAX_ID_BYTES || id.contains(char::is_control) {
+        let message = format!(
+            "an event's id is 1 to {MAX_ID_BYTES} bytes of text with no control characters"
+        );
+        return Err((Refusal::Invalid, message));
+    }
+    let dedupe_key = fingerprint(&json!([event.source, event.name, pins, id]));
+    // Tenants choose their ids alone, and a subscriber to two of them de-duplicates by id.
+    let event_id = match pins {
+        Some(pins) => format!("{}-{id}", hex::encode(&fingerprint(&json!(pins))[..8])),
+        None => id.clone(),
+    };
+    Ok((event_id, Some(dedupe_key)))
+}
+
+fn fingerprint(value: &Value) -> [u8; 16] {
+    let hash = digest::digest(&digest::SHA256, canonical_json(value).as_bytes());
+    std::array::from_fn(|index| hash.as_ref()[index])
+}
+
+fn nests_beyond(value: &Value, levels: usize) -> bool {
+    let deeper = |inner| nests_beyond(inner, levels - 1);
+    match value {
+        Value::Array(items) => levels == 0 || items.iter().any(deeper),
+        Value::Object(members) => levels == 0 || members.values().any(deeper),
+        _ => false,
+    }
+}
+
+fn has_reserved_key((key, value): (&String, &Value)) -> bool {
+    fn within(value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(within),
+            Value::Object(members) => members.iter().any(has_reserved_key),
+            _ => false,
+        }
+    }
+    key.starts_with("$serde_json::private::") || within(value)
+}

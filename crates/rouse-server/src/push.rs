@@ -1,0 +1,212 @@
+//! `events/stream`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rouse_protocol::wire::{Active, Fault, Heartbeat, StreamParams};
+use rouse_protocol::{DeliveryMode, Dialect, Error, method};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::access::{Permission, Review};
+use crate::events::{Caller, Core};
+use crate::log::{Batch, Feed, Position};
+use crate::{StorageError, counters};
+
+const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(30);
+const MIN_HEARTBEAT: Duration = Duration::from_millis(100);
+/// Proxies commonly close a connection that has been silent for a minute.
+const MAX_HEARTBEAT: Duration = Duration::from_secs(50);
+/// A reader that takes nothing for this long is let go. It can resume from its cursor.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
+const READ_RETRY: Duration = Duration::from_secs(2);
+const BATCH: usize = 128;
+
+/// Where a stream's notifications go.
+pub(crate) trait Outlet: Sync {
+    fn send(&self, method: &str, params: Value) -> impl Future<Output = Result<(), Closed>> + Send;
+}
+
+/// The stream is over.
+pub(crate) struct Closed;
+
+/// Serves one stream until either side ends it. An error means that nothing was sent.
+pub(crate) async fn stream(
+    core: &Core,
+    caller: Caller,
+    params: StreamParams,
+    outlet: &impl Outlet,
+) -> Result<(), Error> {
+    let (principal, selection) = (caller.principal, params.selection);
+    core.access
+        .select(&principal, &selection.name, &selection.arguments)?;
+    let _slot = core
+        .streams
+        .try_take(&principal.identity())
+        .ok_or_else(|| {
+            let max = core.settings.max_streams;
+            let message = format!("this caller has {max} streams open (limits.streams); close one");
+            Error::resource_exhausted("streams", max, message)
+        })?;
+    let (position, truncated) = core.journal.start(&selection, core.clock.now()).await?;
+
+    let suggested = params.heartbeat_ms.map(Duration::from_millis);
+    let mut stream = Stream {
+        core,
+        outlet,
+        dialect: caller.dialect,
+        permission: Permission::new(principal, selection.name, selection.arguments),
+        rechecks: core.rechecks.subscribe(),
+        feed: None,
+        wake: Arc::default(),
+        position,
+        heartbeat: suggested
+            .unwrap_or(DEFAULT_HEARTBEAT)
+            .clamp(MIN_HEARTBEAT, MAX_HEARTBEAT),
+        last_sent: Instant::now(),
+    };
+    core.stop.run_until_cancelled(stream.run(truncated)).await;
+    Ok(())
+}
+
+struct Stream<'a, O> {
+    core: &'a Core,
+    outlet: &'a O,
+    dialect: Dialect,
+    permission: Permission,
+    rechecks: watch::Receiver<()>,
+    /// `None` while delivery is withheld.
+    feed: Option<Feed>,
+    wake: Arc<Notify>,
+    position: Position,
+    heartbeat: Duration,
+    last_sent: Instant,
+}
+
+impl<O: Outlet> Stream<'_, O> {
+    async fn run(&mut self, truncated: bool) -> Result<(), Closed> {
+        self.send_active(truncated).await?;
+        self.review().await?;
+        loop {
+            let (more, pause) = match self.next_batch().await {
+                Ok(None) => (false, None),
+                Ok(Some(batch)) => (self.deliver(batch).await?, None),
+                Err(error) => {
+                    self.send(method::ERROR, Fault::new(error.report())).await?;
+                    (false, Some(Instant::now() + READ_RETRY))
+                }
+            };
+            let beat = self.last_sent + self.heartbeat;
+            if more {
+                // A scan through memory never waits, and must not keep other tasks from running.
+                tokio::task::consume_budget().await;
+            } else {
+                tokio::select! {
+                    () = self.wake.notified(), if pause.is_none() => {}
+                    () = sleep_until(pause.map_or(beat, |pause| pause.min(beat))) => {}
+                    Ok(()) = self.rechecks.changed() => self.rechecks.mark_changed(),
+                }
+            }
+            self.review_if_due().await?;
+            if Instant::now() >= beat {
+                self.send_heartbeat().await?;
+            }
+        }
+    }
+
+    async fn next_batch(&self) -> Result<Option<Batch>, StorageError> {
+        let Some(feed) = &self.feed else {
+            return Ok(None);
+        };
+        match feed.take(self.position, BATCH) {
+            Some(batch) => Ok(Some(batch)),
+            None => feed.read(self.position, BATCH).await.map(Some),
+        }
+    }
+
+    /// Sends a batch, and says whether to read again at once.
+    async fn deliver(&mut self, batch: Batch) -> Result<bool, Closed> {
+        if let Some(floor) = batch.gap {
+            self.position = floor;
+            self.send_active(true).await?;
+        }
+        for record in &batch.records {
+            // A slow reader may spend minutes on one batch, and must not outlast its right.
+            if self.review_if_due().await? {
+                return Ok(true);
+            }
+            self.position = record.position;
+            match record.occurrence() {
+                Ok(mut occurrence) => {
+                    occurrence.cursor = Some(record.position.cursor());
+                    self.send(method::EVENT, occurrence).await?;
+                    counters::delivered(DeliveryMode::Push, 1);
+                }
+                Err(damaged) => {
+                    self.send(method::ERROR, Fault::new(damaged.report()))
+                        .await?;
+                    self.send_active(true).await?;
+                }
+            }
+        }
+        self.position = batch.reached;
+        Ok(batch.more)
+    }
+
+    async fn review_if_due(&mut self) -> Result<bool, Closed> {
+        if !self.rechecks.has_changed().unwrap_or(false) {
+            return Ok(false);
+        }
+        self.rechecks.mark_unchanged();
+        self.review().await
+    }
+
+    /// Checks the caller's rights, and says whether the feed was replaced.
+    async fn review(&mut self) -> Result<bool, Closed> {
+        self.feed = match self.permission.review(&self.core.access, Instant::now()) {
+            Review::Unchanged => return Ok(false),
+            Review::Withheld => None,
+            Review::Granted(selector) => {
+                let wake = Arc::clone(&self.wake);
+                Some(Feed::new(
+                    &self.core.journal,
+                    selector,
+                    self.position,
+                    move || wake.notify_one(),
+                ))
+            }
+            Review::Ended(error) => {
+                counters::subscription_ended("access");
+                let fault = Fault::new(error.in_dialect(self.dialect));
+                self.send(method::TERMINATED, fault).await?;
+                return Err(Closed);
+            }
+        };
+        Ok(true)
+    }
+
+    async fn send_active(&mut self, truncated: bool) -> Result<(), Closed> {
+        let mut active = Active::default();
+        active.cursor = Some(self.position.cursor());
+        active.truncated = truncated;
+        active.heartbeat_ms = Some(self.heartbeat.as_millis() as u64);
+        self.send(method::ACTIVE, active).await
+    }
+
+    async fn send_heartbeat(&mut self) -> Result<(), Closed> {
+        let idle_until = self.feed.as_ref().and_then(Feed::idle_until);
+        self.position = idle_until.unwrap_or(self.position);
+        let mut heartbeat = Heartbeat::default();
+        heartbeat.cursor = Some(self.position.cursor());
+        self.send(method::HEARTBEAT, heartbeat).await
+    }
+
+    async fn send(&mut self, method: &str, params: impl Serialize) -> Result<(), Closed> {
+        let params = serde_json::to_value(params).map_err(|_| Closed)?;
+        let sent = timeout(WRITE_TIMEOUT, self.outlet.send(method, params)).await;
+        self.last_sent = Instant::now();
+        sent.unwrap_or(Err(Closed))
+    }
+}

@@ -1,0 +1,16 @@
+//! Values that cannot be guessed.
+
+pub(crate) fn bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the operating system gives no randomness");
+    bytes
+}
+
+pub(crate) fn nonce() -> i64 {
+    i64::from_be_bytes(bytes())
+}
+
+/// 128 bits, in hexadecimal.
+pub(crate) fn token() -> String {
+    hex::encode(bytes::<16>())
+}

@@ -1,0 +1,131 @@
+//! Which addresses a callback may have. A subscriber must not be able to reach our own network.
+
+use std::net::IpAddr;
+
+use http::Uri;
+use http_acl::{HttpAcl, HttpAclBuilder};
+use ipnet::IpNet;
+use url::{Host, Url};
+
+const MAX_URL_BYTES: usize = 2048;
+
+pub(crate) struct Guard {
+    allow_loopback: bool,
+    allow_networks: Vec<IpNet>,
+    global: HttpAcl,
+}
+
+/// A well-formed callback. Its path may be a credential, so only its host is ever shown.
+pub(crate) struct CallbackUrl {
+    /// As the subscriber spelled it, which is part of the subscription's key.
+    text: String,
+    uri: Uri,
+}
+
+impl CallbackUrl {
+    /// Parses as browsers do, which gives every spelling of an IP address its one usual form.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        if text.len() > MAX_URL_BYTES || text.contains(char::is_control) {
+            return Err(format!(
+                "it is over {MAX_URL_BYTES} bytes, or has a control character"
+            ));
+        }
+        let mut url = Url::parse(text).map_err(|cause| format!("it is no URL ({cause})"))?;
+        if !matches!(url.scheme(), "https" | "http") {
+            return Err("it must start with https://".to_owned());
+        }
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("it must not hold a user name or password".to_owned());
+        }
+        url.set_fragment(None);
+        let uri = url
+            .as_str()
+            .parse()
+            .map_err(|cause| format!("it is no URL ({cause})"))?;
+        Ok(Self {
+            text: text.to_owned(),
+            uri,
+        })
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn uri(&self) -> &Uri {
+        &self.uri
+    }
+
+    /// The host, with the port if that is not the usual one.
+    pub(crate) fn host(&self) -> &str {
+        self.uri
+            .authority()
+            .map_or("", |authority| authority.as_str())
+    }
+}
+
+impl Guard {
+    pub(crate) fn new(allow_loopback: bool, allow_networks: &[IpNet]) -> Self {
+        Self {
+            allow_loopback,
+            allow_networks: allow_networks.to_vec(),
+            global: HttpAclBuilder::new().ip_acl_default(true).build(),
+        }
+    }
+
+    /// Refuses what is wrong on its face. Names are checked on each connection instead, as what
+    /// they resolve to can change.
+    pub(crate) fn check(&self, url: &CallbackUrl) -> Result<(), String> {
+        let (host, encrypted) = (url.uri.host().unwrap_or_default(), is_encrypted(&url.uri));
+        let name = host.trim_end_matches('.');
+        let localhost = name == "localhost" || name.ends_with(".localhost");
+        let known = literal(host).or(localhost.then_some(IpAddr::from([127, 0, 0, 1])));
+        let problem = match known {
+            Some(address) if self.allows(address, encrypted) => return Ok(()),
+            None if encrypted => return Ok(()),
+            Some(address) if address.is_loopback() => {
+                "it is on loopback, which this server does not allow (egress.allow_loopback)"
+            }
+            Some(_) if encrypted => "its address is not public (egress.allow_networks)",
+            _ => "it must start with https://",
+        };
+        Err(problem.to_owned())
+    }
+
+    pub(super) fn allows(&self, address: IpAddr, encrypted: bool) -> bool {
+        if address.is_loopback() && self.allow_loopback {
+            return true;
+        }
+        let listed = self
+            .allow_networks
+            .iter()
+            .any(|network| network.contains(&address));
+        encrypted && (listed || self.is_public(address))
+    }
+
+    fn is_public(&self, address: IpAddr) -> bool {
+        // What the crate's table lacks: multicast, the old 6to4 relays, IPv6 outside global
+        // unicast, and the newer documentation prefix.
+        let unicast = match address {
+            IpAddr::V4(v4) => !v4.is_multicast() && !matches!(v4.octets(), [192, 88, 99, _]),
+            IpAddr::V6(v6) => match v6.segments() {
+                [0x3fff, 0..0x1000, ..] => false,
+                [first, ..] => (0x2000..0x4000).contains(&first),
+            },
+        };
+        unicast && self.global.is_ip_allowed(&address).is_allowed()
+    }
+}
+
+pub(super) fn is_encrypted(uri: &Uri) -> bool {
+    uri.scheme_str() == Some("https")
+}
+
+/// The address that a URL's host spells, if it is no name.
+pub(super) fn literal(host: &str) -> Option<IpAddr> {
+    match Host::parse(host).ok()? {
+        Host::Ipv4(address) => Some(address.into()),
+        Host::Ipv6(address) => Some(address.into()),
+        Host::Domain(_) => None,
+    }
+}

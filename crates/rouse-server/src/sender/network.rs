@@ -1,0 +1,82 @@
+//! The outside world, behind a trait so that tests touch none of it.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use rustls::ClientConfig;
+use rustls_platform_verifier::BuilderVerifierExt;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+
+/// Look-ups hold a blocking thread each, and the store needs those too.
+const MAX_LOOKUPS: usize = 128;
+
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+#[async_trait]
+pub(crate) trait Network: Send + Sync {
+    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
+
+    async fn dial(&self, address: SocketAddr) -> io::Result<Box<dyn Io>>;
+
+    /// Says which certificates are trusted.
+    fn tls(&self) -> Result<Arc<ClientConfig>, rustls::Error>;
+}
+
+pub(crate) struct SystemNetwork {
+    lookups: Arc<Semaphore>,
+    /// Made at first use: it takes time and memory, and a machine may have no roots at all.
+    tls: OnceLock<Result<Arc<ClientConfig>, rustls::Error>>,
+}
+
+impl Default for SystemNetwork {
+    fn default() -> Self {
+        Self {
+            lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
+            tls: OnceLock::new(),
+        }
+    }
+}
+
+#[async_trait]
+impl Network for SystemNetwork {
+    async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+        let slot = Arc::clone(&self.lookups).acquire_owned().await;
+        let name = name.to_owned();
+        let lookup = tokio::task::spawn_blocking(move || {
+            let _slot = slot;
+            Ok((name, 0)
+                .to_socket_addrs()?
+                .map(|found| found.ip())
+                .collect())
+        });
+        lookup.await?
+    }
+
+    async fn dial(&self, address: SocketAddr) -> io::Result<Box<dyn Io>> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        Ok(Box::new(stream))
+    }
+
+    fn tls(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
+        let load = || {
+            let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+            let mut config = ClientConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()?
+                .with_platform_verifier()
+                .inspect_err(|cause| {
+                    tracing::error!("cannot load the system's certificates: {cause}")
+                })?
+                .with_no_client_auth();
+            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            Ok(Arc::new(config))
+        };
+        self.tls.get_or_init(load).clone()
+    }
+}

@@ -1,0 +1,97 @@
+//! A limit that is counted apart for each key, and costs nothing for keys that are not in use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+type Semaphores = Arc<Mutex<HashMap<Arc<str>, Arc<Semaphore>>>>;
+
+pub(crate) struct Slots {
+    per_key: usize,
+    semaphores: Semaphores,
+}
+
+/// One of a key's slots, until it is dropped.
+pub(crate) struct Slot {
+    permit: Option<OwnedSemaphorePermit>,
+    semaphore: Option<Arc<Semaphore>>,
+    key: Arc<str>,
+    semaphores: Semaphores,
+}
+
+impl Slots {
+    pub(crate) fn new(per_key: usize) -> Self {
+        Self {
+            per_key: per_key.min(Semaphore::MAX_PERMITS),
+            semaphores: Semaphores::default(),
+        }
+    }
+
+    /// Waits for a slot, first come, first served.
+    pub(crate) async fn take(&self, key: &str) -> Slot {
+        let (mut slot, semaphore) = self.join(key);
+        slot.permit = semaphore.acquire_owned().await.ok();
+        slot
+    }
+
+    pub(crate) fn try_take(&self, key: &str) -> Option<Slot> {
+        let (mut slot, semaphore) = self.join(key);
+        slot.permit = semaphore.try_acquire_owned().ok();
+        slot.permit.is_some().then_some(slot)
+    }
+
+    fn join(&self, key: &str) -> (Slot, Arc<Semaphore>) {
+        let mut semaphores = self.semaphores.lock();
+        let (key, semaphore) = match semaphores.get_key_value(key) {
+            Some((key, semaphore)) => (Arc::clone(key), Arc::clone(semaphore)),
+            None => {
+                let (key, semaphore) = (Arc::from(key), Arc::new(Semaphore::new(self.per_key)));
+                semaphores.insert(Arc::clone(&key), Arc::clone(&semaphore));
+                (key, semaphore)
+            }
+        };
+        let slot = Slot {
+            permit: None,
+            semaphore: Some(Arc::clone(&semaphore)),
+            key,
+            semaphores: Arc::clone(&self.semaphores),
+        };
+        (slot, semaphore)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.permit = None;
+        let mut semaphores = self.semaphores.lock();
+        // The other reference is the map's.
+        if self
+            .semaphore
+            .take()
+            .is_some_and(|ours| Arc::strong_count(&ours) == 2)
+        {
+            semaphores.remove(&self.key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn keys_are_counted_apart_and_forgotten_when_free() {
+        let slots = Slots::new(1);
+        let (a, b) = (slots.try_take("a"), slots.try_take("b"));
+        assert!(a.is_some() && b.is_some());
+        assert!(slots.try_take("a").is_none());
+        assert!(slots.take("a").now_or_never().is_none());
+        drop((a, b));
+        assert!(slots.take("a").now_or_never().is_some());
+        assert!(slots.semaphores.lock().is_empty());
+    }
+}

@@ -1,0 +1,140 @@
+//! Proof that a callback wants deliveries, so that nobody can aim them at a stranger.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use aws_lc_rs::{constant_time, digest};
+use parking_lot::Mutex;
+use rouse_protocol::wire::{Control, DeliveryError};
+use rouse_protocol::{Error, SigningSecret};
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use crate::random;
+use crate::sender::{CallbackUrl, Letter, Outcome, Sender};
+
+const PROOF_LASTS: Duration = Duration::from_secs(60 * 60);
+const MAX_PROOFS: usize = 100_000;
+
+// Only failures count, so a host that all of ChatGPT's users share is never held up by their
+// number; and one caller cannot use up a host's allowance.
+const FAILURE_PERIOD: Duration = Duration::from_secs(60);
+const MAX_FAILURES_PER_CALLER: usize = 30;
+const MAX_FAILURES_PER_HOST: usize = 600;
+
+#[derive(Default)]
+pub(super) struct Challenges {
+    /// When each pair of caller and URL, hashed, passed.
+    proofs: Mutex<HashMap<Vec<u8>, Instant>>,
+    /// By host, and by host and caller: since when, and how many.
+    failures: Mutex<HashMap<Scope, (Instant, usize)>>,
+}
+
+type Scope = (String, Option<String>);
+
+pub(super) struct Candidate<'a> {
+    pub(super) identity: &'a str,
+    pub(super) url: &'a CallbackUrl,
+    pub(super) subscription_id: &'a str,
+    pub(super) secret: &'a SigningSecret,
+}
+
+impl Challenges {
+    pub(super) async fn verify(
+        &self,
+        sender: &Sender,
+        candidate: Candidate<'_>,
+    ) -> Result<(), Error> {
+        let Candidate { identity, url, .. } = candidate;
+        let pair = format!("{identity}\n{}", url.as_str());
+        let proof = digest::digest(&digest::SHA256, pair.as_bytes())
+            .as_ref()
+            .to_vec();
+        if self.proofs.lock().contains_key(&proof) {
+            return Ok(());
+        }
+        let host = url.uri().host().unwrap_or_default();
+        let scopes = [
+            (
+                (host.to_owned(), Some(identity.to_owned())),
+                MAX_FAILURES_PER_CALLER,
+            ),
+            ((host.to_owned(), None), MAX_FAILURES_PER_HOST),
+        ];
+        for (scope, max) in &scopes {
+            if self
+                .failures
+                .lock()
+                .get(scope)
+                .is_some_and(|(_, count)| count >= max)
+            {
+                let message = format!("{max} verifications of {host} have failed; wait a minute");
+                return Err(Error::resource_exhausted("verifications", *max, message));
+            }
+        }
+
+        if let Err(reason) = challenge(sender, &candidate).await {
+            for (scope, _) in scopes {
+                self.failures
+                    .lock()
+                    .entry(scope)
+                    .or_insert((Instant::now(), 0))
+                    .1 += 1;
+            }
+            return Err(Error::callback_endpoint(reason, explain(reason)));
+        }
+        let mut proofs = self.proofs.lock();
+        if proofs.len() < MAX_PROOFS {
+            proofs.insert(proof, Instant::now());
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget_old(&self, now: Instant) {
+        self.proofs
+            .lock()
+            .retain(|_, passed| now - *passed < PROOF_LASTS);
+        self.failures
+            .lock()
+            .retain(|_, (since, _)| now - *since < FAILURE_PERIOD);
+    }
+}
+
+async fn challenge(sender: &Sender, candidate: &Candidate<'_>) -> Result<(), DeliveryError> {
+    #[derive(Deserialize)]
+    struct Echo {
+        challenge: String,
+    }
+
+    let challenge = random::token();
+    let write = || {
+        let challenge = challenge.clone();
+        Some(Letter {
+            webhook_id: super::control_id("verification"),
+            body: super::control_body(&Control::Verification { challenge }),
+            secrets: vec![candidate.secret.clone()],
+        })
+    };
+    let reply = match sender
+        .attempt(candidate.url, candidate.subscription_id, write)
+        .await
+    {
+        Outcome::Accepted(reply) => reply,
+        failed => return Err(failed.error().unwrap_or(DeliveryError::Timeout)),
+    };
+    let echo: Echo = serde_json::from_slice(&reply).map_err(|_| DeliveryError::ChallengeFailed)?;
+    constant_time::verify_slices_are_equal(echo.challenge.as_bytes(), challenge.as_bytes())
+        .map_err(|_| DeliveryError::ChallengeFailed)
+}
+
+fn explain(reason: DeliveryError) -> String {
+    let cause = match reason {
+        DeliveryError::ConnectionRefused => "could not be reached on a public address",
+        DeliveryError::Timeout => "did not answer in time",
+        DeliveryError::TlsError => "has no certificate that this server trusts",
+        DeliveryError::Http4xx => "answered with a redirect or a 4xx",
+        DeliveryError::Http5xx => "answered with a 5xx",
+        _ => "did not echo the challenge",
+    };
+    format!(r#"the callback {cause}; it must answer the verification with {{"challenge": …}}"#)
+}

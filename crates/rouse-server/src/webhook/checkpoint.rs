@@ -1,0 +1,122 @@
+//! Saving how far delivery has come. Caught-up subscriptions share one position, so a delivery
+//! that succeeds writes nothing, and an idle subscription is never looked at.
+
+use std::sync::Arc;
+
+use super::Webhooks;
+use super::subscription::{State, Subscription, Task};
+use crate::StorageError;
+use crate::log::{Checkpoint, Position};
+
+/// Stands for what a subscription's row says, to tell whether that needs writing again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Mark {
+    behind: Option<(u64, u64)>,
+    gap: bool,
+}
+
+impl Mark {
+    pub(super) const CAUGHT_UP: Self = Self {
+        behind: None,
+        gap: false,
+    };
+
+    fn of(state: &State, shared: Position) -> Self {
+        let (window, scanned) = (&state.window, state.window.scanned().passed());
+        let caught_up = window.watermark().passed() >= shared.seq && state.since <= shared.seq;
+        // Waiting on the same events while the log grows is no progress worth a write.
+        let scanned = if window.is_empty() { scanned } else { 0 };
+        Self {
+            behind: (!caught_up).then_some((window.revision(), scanned)),
+            gap: state.gap.is_untold(),
+        }
+    }
+}
+
+impl Webhooks {
+    /// Has checkpoints look at the subscription, until it is caught up and at rest.
+    pub(super) fn mark_busy(&self, subscription: &Arc<Subscription>) {
+        let entry = (subscription.key.clone(), Arc::clone(subscription));
+        self.busy.lock().entry(entry.0).or_insert(entry.1);
+    }
+
+    /// Gives the shared position that is now saved.
+    pub(crate) async fn checkpoint(&self) -> Result<Position, StorageError> {
+        let mut last = self.last_checkpoint.lock().await;
+        // The head first: any subscription that matched an event up to it is marked by now.
+        let shared = self.core.journal.head();
+        let busy: Vec<_> = self.busy.lock().values().cloned().collect();
+
+        let mut checkpoint = Checkpoint {
+            shared,
+            changed: Vec::new(),
+            given_up: Vec::new(),
+            ended: Vec::new(),
+        };
+        let seen: Vec<_> = busy
+            .iter()
+            .map(|busy| gather(busy, &mut checkpoint))
+            .collect();
+        let unchanged = checkpoint.changed.is_empty()
+            && checkpoint.given_up.is_empty()
+            && checkpoint.ended.is_empty();
+        if shared != *last || !unchanged {
+            self.core
+                .journal
+                .backend
+                .save_checkpoint(checkpoint)
+                .await?;
+            *last = shared;
+        }
+        for (subscription, seen) in busy.iter().zip(seen) {
+            self.note_saved(subscription, seen);
+        }
+        Ok(shared)
+    }
+
+    fn note_saved(&self, subscription: &Subscription, seen: Seen) {
+        let Seen::Live { mark, given_up } = seen else {
+            self.busy.lock().remove(&subscription.key);
+            return;
+        };
+        let mut state = subscription.state.lock();
+        state.saved = Some(mark);
+        state.given_up.drain(..given_up);
+        let all_saved =
+            mark.behind.is_none() && mark.gap == state.gap.is_untold() && state.given_up.is_empty();
+        // Under both locks, so that whatever gives it work either comes first or marks it again.
+        let task = subscription.task.lock();
+        if all_saved && *task == Task::Idle && state.feed.is_some() && !state.stalled {
+            self.busy.lock().remove(&subscription.key);
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Seen {
+    Ended,
+    Live { mark: Mark, given_up: usize },
+}
+
+fn gather(subscription: &Subscription, checkpoint: &mut Checkpoint) -> Seen {
+    let (key, state) = (&subscription.key, &mut *subscription.state.lock());
+    if state.ended {
+        checkpoint.ended.push(key.clone());
+        return Seen::Ended;
+    }
+    state.skip_unmatched();
+    let mark = Mark::of(state, checkpoint.shared);
+    if state.saved != Some(mark) {
+        let progress = mark.behind.map(|_| state.progress());
+        checkpoint.changed.push((key.clone(), progress, mark.gap));
+    }
+    let given_up = state
+        .given_up
+        .iter()
+        .map(|change| (key.clone(), change.clone()));
+    checkpoint.given_up.extend(given_up);
+    Seen::Live {
+        mark,
+        given_up: state.given_up.len(),
+    }
+}

@@ -1,0 +1,262 @@
+//! The task that runs a subscription's window while it has work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use rouse_protocol::wire::Control;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Webhooks;
+use super::subscription::{State, Subscription, Task};
+use crate::log::{Batch, Position, Record};
+use crate::sender::{Letter, Outcome, Schedule};
+
+const READ_RETRY: Duration = Duration::from_secs(2);
+/// How long a shutdown waits for attempts under way. The rest are repeated after the restart.
+const DRAIN: Duration = Duration::from_secs(2);
+
+impl Webhooks {
+    /// Has the subscription look for work, in a new task if it has none. Safe under any lock.
+    pub(super) fn wake(self: &Arc<Self>, subscription: &Arc<Subscription>) {
+        let mut task = subscription.task.lock();
+        if std::mem::replace(&mut *task, Task::Woken) == Task::Idle {
+            self.mark_busy(subscription);
+            let (webhooks, subscription) = (Arc::clone(self), Arc::clone(subscription));
+            let drive = async move { Driver::new(&webhooks, &subscription).run().await };
+            self.core.tasks.spawn_on(drive, &self.runtime);
+        } else {
+            subscription.signal.notify_one();
+        }
+    }
+}
+
+struct Driver<'a> {
+    webhooks: &'a Webhooks,
+    subscription: &'a Subscription,
+    attempts: FuturesUnordered<BoxFuture<'a, Finished>>,
+    reading: Option<BoxFuture<'a, Option<Batch>>>,
+    /// The feed may have more.
+    hungry: bool,
+}
+
+enum Finished {
+    Event(u64, Outcome),
+    Pruned(u64),
+    Gap(Outcome),
+}
+
+enum Next {
+    /// There is more to do at once.
+    Again,
+    Wait(Option<Instant>),
+    Rest,
+}
+
+impl<'a> Driver<'a> {
+    fn new(webhooks: &'a Webhooks, subscription: &'a Subscription) -> Self {
+        Self {
+            webhooks,
+            subscription,
+            attempts: FuturesUnordered::new(),
+            reading: None,
+            hungry: true,
+        }
+    }
+
+    async fn run(mut self) {
+        let stop = &self.webhooks.core.stop;
+        let mut stopped = std::pin::pin!(stop.cancelled());
+        while !stop.is_cancelled() {
+            let woken = std::mem::replace(&mut *self.subscription.task.lock(), Task::Running);
+            let timer = match self.step(woken == Task::Woken) {
+                Next::Again => {
+                    tokio::task::consume_budget().await;
+                    continue;
+                }
+                Next::Wait(timer) => timer,
+                Next::Rest if self.try_rest() => return,
+                Next::Rest => continue,
+            };
+            tokio::select! {
+                Some(finished) = self.attempts.next() => self.record(finished),
+                Some(batch) = OptionFuture::from(self.reading.as_mut()) => self.admit(batch),
+                Some(()) = OptionFuture::from(timer.map(sleep_until)) => {}
+                () = self.subscription.signal.notified() => {}
+                () = &mut stopped => break,
+            }
+        }
+        let drain = async {
+            while let Some(finished) = self.attempts.next().await {
+                self.record(finished);
+            }
+        };
+        let _ = timeout(DRAIN, drain).await;
+    }
+
+    fn try_rest(&self) -> bool {
+        let mut task = self.subscription.task.lock();
+        if *task == Task::Running {
+            *task = Task::Idle;
+        }
+        *task == Task::Idle
+    }
+
+    /// Reads what there is room for, and starts what is due.
+    fn step(&mut self, woken: bool) -> Next {
+        let (core, now) = (&self.webhooks.core, Instant::now());
+        let state = &mut *self.subscription.state.lock();
+        self.hungry |= woken;
+        state.stalled = !state.may_send(core.clock.now());
+        if state.stalled {
+            self.reading = None;
+            return if self.attempts.is_empty() {
+                Next::Rest
+            } else {
+                Next::Wait(None)
+            };
+        }
+
+        if woken && state.window.appetite(&core.settings) == 0 {
+            state.window.hasten_probe(now, &core.settings);
+        }
+        self.read(state, now);
+        while let Some((position, record)) = state.window.start(now, &core.settings) {
+            let attempt = send_event(self.webhooks, self.subscription, position, record);
+            self.attempts.push(attempt.boxed());
+        }
+        let paused = state.window.paused_for(now).is_some();
+        if !paused && let Some(id) = state.gap.start(now, state.grant.dialect.takes_envelopes()) {
+            self.attempts
+                .push(send_gap(self.webhooks, self.subscription, id).boxed());
+        }
+
+        let gap_timer = state.gap.next_timer();
+        let busy = self.reading.is_some() || !self.attempts.is_empty() || gap_timer.is_some();
+        if self.can_read(state) && self.attempts.is_empty() {
+            Next::Again
+        } else if self.can_read(state) {
+            // Soon, but only after the attempts have had their turn.
+            self.subscription.signal.notify_one();
+            Next::Wait(None)
+        } else if busy || !state.window.is_empty() {
+            let timers = [state.window.next_timer(), gap_timer.filter(|_| !paused)];
+            Next::Wait(timers.into_iter().flatten().min())
+        } else {
+            Next::Rest
+        }
+    }
+
+    fn can_read(&self, state: &State) -> bool {
+        let appetite = state.window.appetite(&self.webhooks.core.settings);
+        self.hungry && self.reading.is_none() && appetite > 0
+    }
+
+    fn read(&mut self, state: &mut State, now: Instant) {
+        let (Some(feed), true) = (&state.feed, self.can_read(state)) else {
+            return;
+        };
+        let appetite = state.window.appetite(&self.webhooks.core.settings);
+        let from = state.window.scanned();
+        if let Some(batch) = feed.take(from, appetite) {
+            self.hungry = state.admit(batch, now);
+            return;
+        }
+        let read = feed.read(from, appetite);
+        let read = async {
+            let batch = read.await.map_err(|error| error.report()).ok();
+            if batch.is_none() {
+                sleep(READ_RETRY).await;
+            }
+            batch
+        };
+        self.reading = Some(read.boxed());
+    }
+
+    fn admit(&mut self, batch: Option<Batch>) {
+        self.reading = None;
+        if let Some(batch) = batch {
+            self.subscription.state.lock().admit(batch, Instant::now());
+        }
+    }
+
+    fn record(&self, finished: Finished) {
+        let (core, now) = (&self.webhooks.core, Instant::now());
+        let state = &mut *self.subscription.state.lock();
+        match finished {
+            Finished::Event(seq, outcome) => {
+                let id = &self.subscription.key.id;
+                state.finish(id, seq, &outcome, core.clock.now(), &core.settings);
+            }
+            Finished::Pruned(seq) => state.lose(seq, now),
+            Finished::Gap(outcome) => {
+                let schedule = Schedule(&core.settings.retry);
+                state.gap.finish(&outcome, (now, fastrand::f64()), schedule);
+            }
+        }
+    }
+}
+
+async fn send_event(
+    webhooks: &Webhooks,
+    subscription: &Subscription,
+    position: Position,
+    record: Option<Arc<Record>>,
+) -> Finished {
+    let record = match record {
+        Some(record) => record,
+        None => match webhooks.core.journal.fetch(position).await {
+            Ok(Some(record)) => record,
+            Ok(None) => return Finished::Pruned(position.seq),
+            Err(error) => {
+                error.report();
+                return Finished::Event(position.seq, Outcome::NotSent);
+            }
+        },
+    };
+    let outcome = send(webhooks, subscription, |state| {
+        let webhook_id = match state.grant.dialect.webhook_id_is_event_id() {
+            true => record.event.event_id.clone(),
+            false => webhooks.message_id(&subscription.key.id, position),
+        };
+        (webhook_id, record.webhook_body(state.window.watermark()))
+    });
+    Finished::Event(position.seq, outcome.await)
+}
+
+async fn send_gap(
+    webhooks: &Webhooks,
+    subscription: &Subscription,
+    webhook_id: String,
+) -> Finished {
+    let outcome = send(webhooks, subscription, |state| {
+        let cursor = Some(state.window.watermark().cursor());
+        (webhook_id, super::control_body(&Control::Gap { cursor }))
+    });
+    Finished::Gap(outcome.await)
+}
+
+/// One attempt. Whether it may still be made, and its secrets, are settled at the last moment.
+async fn send(
+    webhooks: &Webhooks,
+    subscription: &Subscription,
+    compose: impl FnOnce(&State) -> (String, bytes::Bytes),
+) -> Outcome {
+    let write = || {
+        let (state, now) = (subscription.state.lock(), webhooks.core.clock.now());
+        state.may_send(now).then(|| {
+            let (webhook_id, body) = compose(&state);
+            Letter {
+                webhook_id,
+                body,
+                secrets: state.grant.secrets(now),
+            }
+        })
+    };
+    webhooks
+        .sender
+        .attempt(&subscription.url, &subscription.key.id, write)
+        .await
+}

@@ -1,0 +1,265 @@
+//! Webhook subscriptions: their lives, from the challenge to the end.
+
+mod challenge;
+mod checkpoint;
+mod driver;
+mod gap;
+mod requests;
+mod subscription;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use aws_lc_rs::hmac;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rouse_protocol::Error;
+use rouse_protocol::wire::Control;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+
+use self::challenge::Challenges;
+use self::subscription::{State, Subscription};
+use crate::access::Review;
+use crate::clock::WallTime;
+use crate::events::Core;
+use crate::log::{Feed, GivenUp, Inheritance, Position, RowKey, Unsettled};
+use crate::sender::{CallbackUrl, Letter, Outcome, Schedule, Sender};
+use crate::slots::{Slot, Slots};
+use crate::{StorageError, counters, random};
+
+pub(crate) struct Webhooks {
+    core: Arc<Core>,
+    sender: Sender,
+    challenges: Challenges,
+    message_key: hmac::Key,
+    subscriptions: Mutex<HashMap<Arc<str>, Arc<Subscription>>>,
+    /// Those that the shared checkpoint may not stand for, and ended ones whose rows remain.
+    busy: Mutex<HashMap<RowKey, Arc<Subscription>>>,
+    last_checkpoint: tokio::sync::Mutex<Position>,
+    /// One request at a time for each id.
+    turns: Slots,
+    /// Subscriptions for each principal.
+    quotas: Slots,
+    /// [`Events::recheck_access`](crate::Events::recheck_access) may be called from any thread.
+    runtime: Handle,
+}
+
+impl Webhooks {
+    /// Takes up the saved subscriptions, and brings the journal up to date.
+    pub(crate) async fn resume(
+        core: Arc<Core>,
+        sender: Sender,
+        inherited: Inheritance,
+    ) -> Result<Arc<Self>, StorageError> {
+        let webhooks = Arc::new(Self {
+            sender,
+            challenges: Challenges::default(),
+            message_key: hmac::Key::new(hmac::HMAC_SHA256, &inherited.message_key),
+            subscriptions: Mutex::default(),
+            busy: Mutex::default(),
+            last_checkpoint: inherited.checkpoint.into(),
+            turns: Slots::new(1),
+            quotas: Slots::new(core.settings.max_subscriptions),
+            runtime: Handle::current(),
+            core,
+        });
+        // One with progress of its own may stand beyond the checkpoint, where the journal has yet
+        // to come.
+        let (caught_up, own): (Vec<_>, Vec<_>) = inherited
+            .subscriptions
+            .into_iter()
+            .partition(|saved| saved.progress.is_none());
+        for group in [caught_up, own] {
+            for saved in group {
+                let url = CallbackUrl::parse(&saved.url).map_err(StorageError::new)?;
+                // A lowered limit refuses new subscriptions, and ends none.
+                let quota = webhooks.quotas.try_take(&saved.principal.identity());
+                webhooks.install(Subscription::new(saved, url, inherited.checkpoint), quota);
+            }
+            webhooks.core.journal.catch_up().await?;
+        }
+        Ok(webhooks)
+    }
+
+    fn find(&self, id: &str) -> Option<Arc<Subscription>> {
+        self.subscriptions.lock().get(id).cloned()
+    }
+
+    fn all(&self) -> Vec<Arc<Subscription>> {
+        self.subscriptions.lock().values().cloned().collect()
+    }
+
+    fn install(self: &Arc<Self>, subscription: Subscription, quota: Option<Slot>) {
+        let subscription = Arc::new(subscription);
+        let id = Arc::clone(&subscription.key.id);
+        let state = &mut *subscription.state.lock();
+        self.subscriptions
+            .lock()
+            .insert(id, Arc::clone(&subscription));
+        state.quota = quota;
+        self.review(&subscription, state);
+    }
+
+    pub(crate) fn review_all(self: &Arc<Self>) {
+        for subscription in self.all() {
+            self.review(&subscription, &mut subscription.state.lock());
+        }
+    }
+
+    /// Starts, withholds or ends delivery, as the subscriber's rights now are.
+    fn review(self: &Arc<Self>, subscription: &Arc<Subscription>, state: &mut State) {
+        if state.ended {
+            return;
+        }
+        match state.permission.review(&self.core.access, Instant::now()) {
+            Review::Unchanged => {}
+            Review::Withheld => {
+                let id = &*subscription.key.id;
+                tracing::warn!(
+                    subscription = id,
+                    "its token, right or event type is gone; it ends in a minute unless that returns"
+                );
+                self.mark_busy(subscription);
+                state.skip_unmatched();
+                state.feed = None;
+            }
+            Review::Granted(selector) => {
+                self.mark_busy(subscription);
+                state.skip_unmatched();
+                let targets = (Arc::downgrade(self), Arc::downgrade(subscription));
+                let wake = move || {
+                    if let (Some(webhooks), Some(woken)) =
+                        (targets.0.upgrade(), targets.1.upgrade())
+                    {
+                        webhooks.wake(&woken);
+                    }
+                };
+                let from = state.window.scanned();
+                state.feed = Some(Feed::new(&self.core.journal, selector, from, wake));
+                self.wake(subscription);
+            }
+            Review::Ended(error) => self.terminate(subscription, state, "access", error),
+        }
+    }
+
+    /// Ends the subscriptions that are over by `now`, which heeds no sudden jump of the clock.
+    pub(crate) fn expire(self: &Arc<Self>, now: WallTime) {
+        self.challenges.forget_old(Instant::now());
+        let (wall, retention) = (self.core.clock.now(), self.core.settings.retention);
+        for subscription in self.all() {
+            let state = &mut *subscription.state.lock();
+            if state.grant.has_lapsed(now) {
+                self.end(&subscription, state, "lapsed");
+            } else if let Some((since, reason)) = state.suspension()
+                && state.grant.expires_at.is_none()
+                && since < now.minus(retention)
+            {
+                let message = "the callback has failed for longer than events are kept";
+                let error = Error::callback_endpoint(reason, message);
+                self.terminate(&subscription, state, "failing", error);
+            } else if state.stalled && state.may_send(wall) {
+                // The clock that made it lapse has been put right.
+                self.wake(&subscription);
+            }
+        }
+    }
+
+    /// Stops all delivery. The next checkpoint removes the row.
+    fn end(&self, subscription: &Arc<Subscription>, state: &mut State, reason: &'static str) {
+        if std::mem::replace(&mut state.ended, true) {
+            return;
+        }
+        counters::subscription_ended(reason);
+        tracing::info!(
+            subscription = &*subscription.key.id,
+            reason,
+            "a webhook subscription ended"
+        );
+        (state.feed, state.quota) = (None, None);
+        self.subscriptions.lock().remove(&subscription.key.id);
+        self.mark_busy(subscription);
+        subscription.signal.notify_one();
+    }
+
+    /// Ends it, and tries for one round of attempts to tell the subscriber why.
+    fn terminate(
+        self: &Arc<Self>,
+        subscription: &Arc<Subscription>,
+        state: &mut State,
+        reason: &'static str,
+        error: Error,
+    ) {
+        self.end(subscription, state, reason);
+        let now = self.core.clock.now();
+        if state.grant.has_lapsed(now) || !state.grant.dialect.takes_envelopes() {
+            return;
+        }
+        let letter = Letter {
+            webhook_id: control_id("terminated"),
+            body: control_body(&Control::Terminated { error }),
+            secrets: state.grant.secrets(now),
+        };
+        let (webhooks, subscription) = (Arc::clone(self), Arc::clone(subscription));
+        let tell = async move { webhooks.tell_of_end(&subscription, letter).await };
+        self.runtime
+            .spawn(self.core.stop.clone().run_until_cancelled_owned(tell));
+    }
+
+    async fn tell_of_end(&self, subscription: &Subscription, letter: Letter) {
+        let (id, schedule) = (&subscription.key.id, Schedule(&self.core.settings.retry));
+        for failures in 1.. {
+            // The id may be in use again, and a late word would end the new subscription.
+            let write = || self.find(id).is_none().then(|| letter.clone());
+            let asked = match self.sender.attempt(&subscription.url, id, write).await {
+                Outcome::Accepted(_) | Outcome::Refused(_) => return,
+                _ if schedule.is_spent(failures) => return,
+                Outcome::Failed(_, asked) | Outcome::Throttled(asked) => asked,
+                Outcome::NotSent => None,
+            };
+            tokio::time::sleep(schedule.wait(failures, asked, fastrand::f64())).await;
+        }
+    }
+
+    /// Sends again the given-up events that the owner has asked for.
+    pub(crate) async fn replay_given_up(self: &Arc<Self>) -> Result<(), StorageError> {
+        let replays = self.core.journal.backend.replays().await?;
+        for (id, position) in &replays {
+            if let Some(subscription) = self.find(id) {
+                let (position, state) = (*position, &mut *subscription.state.lock());
+                state.window.admit(
+                    Unsettled {
+                        position,
+                        failures: 0,
+                    },
+                    None,
+                );
+                state.given_up.push(GivenUp::Remove { seq: position.seq });
+                self.wake(&subscription);
+            }
+        }
+        if !replays.is_empty() {
+            self.checkpoint().await?;
+        }
+        Ok(())
+    }
+
+    /// The `webhook-id` of one event on one subscription. It is derived, not stored, and yet the
+    /// same after a restart.
+    fn message_id(&self, subscription_id: &str, event: Position) -> String {
+        let message = format!("{subscription_id}.{}.{}", event.seq, event.nonce);
+        let tag = hmac::sign(&self.message_key, message.as_bytes());
+        format!("msg_{}", hex::encode(&tag.as_ref()[..16]))
+    }
+}
+
+fn control_id(kind: &str) -> String {
+    format!("msg_{kind}_{}", random::token())
+}
+
+fn control_body(control: &Control) -> Bytes {
+    serde_json::to_vec(control)
+        .expect("a control envelope is plain JSON")
+        .into()
+}

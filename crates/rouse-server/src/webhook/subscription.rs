@@ -1,0 +1,253 @@
+//! One webhook subscription. While it has nothing to deliver it is only this data, with no task.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rouse_protocol::wire::{DeliveryError, DeliveryStatus};
+use rouse_protocol::{DeliveryMode, SigningSecret};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::gap::GapNotice;
+use super::window::{Fate, Window};
+use crate::access::Permission;
+use crate::clock::WallTime;
+use crate::log::{
+    Batch, Feed, GivenUp, Grant, Position, Progress, Record, RowKey, SavedSubscription, Unsettled,
+};
+use crate::sender::{CallbackUrl, Outcome};
+use crate::slots::Slot;
+use crate::{Settings, counters};
+
+/// How long a replaced secret goes on signing.
+const ROTATION: Duration = Duration::from_secs(10 * 60);
+
+pub(super) struct Subscription {
+    pub(super) key: RowKey,
+    pub(super) url: CallbackUrl,
+    /// Taken before the journal's lock, so never while that is held.
+    pub(super) state: Mutex<State>,
+    pub(super) task: Mutex<Task>,
+    pub(super) signal: Notify,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Task {
+    Idle,
+    Running,
+    /// Running, and it has to look again before it may stop.
+    Woken,
+}
+
+pub(super) struct State {
+    pub(super) permission: Permission,
+    pub(super) grant: Grant,
+    /// `None` while delivery is withheld, and once it has ended.
+    pub(super) feed: Option<Feed>,
+    pub(super) window: Window<Arc<Record>>,
+    pub(super) gap: GapNotice,
+    pub(super) ended: bool,
+    /// Its task stopped with work left, because the grant had lapsed.
+    pub(super) stalled: bool,
+    pub(super) quota: Option<Slot>,
+    /// The event that it started after. The shared checkpoint cannot stand for it before that.
+    pub(super) since: u64,
+    /// Not yet saved.
+    pub(super) given_up: Vec<GivenUp>,
+    pub(super) saved: Option<super::checkpoint::Mark>,
+    suspended: bool,
+    last_delivery_at: Option<WallTime>,
+    failing: Option<(WallTime, DeliveryError)>,
+}
+
+impl Subscription {
+    /// `checkpoint` is where it stands if it has no progress of its own.
+    pub(super) fn new(saved: SavedSubscription, url: CallbackUrl, checkpoint: Position) -> Self {
+        let progress = saved.progress.as_ref();
+        let mut window = Window::new(progress.map_or(checkpoint, |progress| progress.scanned));
+        for unsettled in progress.iter().flat_map(|progress| &progress.unsettled) {
+            window.admit(*unsettled, None);
+        }
+        let mut gap = GapNotice::None;
+        if saved.gap {
+            gap.open(Instant::now());
+        }
+        let state = State {
+            permission: Permission::new(saved.principal, saved.name, saved.arguments),
+            grant: saved.grant,
+            feed: None,
+            since: window.scanned().passed(),
+            window,
+            gap,
+            ended: false,
+            stalled: false,
+            quota: None,
+            given_up: Vec::new(),
+            saved: (progress.is_none() && !saved.gap).then_some(super::checkpoint::Mark::CAUGHT_UP),
+            suspended: false,
+            last_delivery_at: None,
+            failing: progress.and_then(|progress| progress.failing),
+        };
+        Self {
+            key: saved.key,
+            url,
+            state: Mutex::new(state),
+            task: Mutex::new(Task::Idle),
+            signal: Notify::new(),
+        }
+    }
+}
+
+impl Grant {
+    pub(super) fn has_lapsed(&self, now: WallTime) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= now)
+    }
+
+    /// Takes on the terms of a refresh.
+    pub(super) fn renew(&mut self, mut next: Self, now: WallTime) {
+        next.retiring = match next.secret == self.secret {
+            true => self.retiring.take().filter(|(_, until)| now < *until),
+            false => Some((self.secret.clone(), now.plus(ROTATION))),
+        };
+        *self = next;
+    }
+
+    pub(super) fn secrets(&self, now: WallTime) -> Vec<SigningSecret> {
+        let retiring = self.retiring.iter().filter(|(_, until)| now < *until);
+        let secrets = std::iter::once(&self.secret).chain(retiring.map(|(secret, _)| secret));
+        secrets.cloned().collect()
+    }
+}
+
+impl State {
+    pub(super) fn may_send(&self, now: WallTime) -> bool {
+        self.feed.is_some() && !self.grant.has_lapsed(now)
+    }
+
+    /// Moves the window past the events that did not match, which nothing else tells it of.
+    pub(super) fn skip_unmatched(&mut self) {
+        if let Some(position) = self.feed.as_ref().and_then(Feed::idle_until) {
+            self.window.scanned_to(position);
+        }
+    }
+
+    /// Takes in a batch, and says whether to read again at once.
+    pub(super) fn admit(&mut self, batch: Batch, now: Instant) -> bool {
+        if batch.gap.is_some() {
+            counters::given_up("retention");
+            self.gap.open(now);
+        }
+        for record in batch.records {
+            let position = record.position;
+            self.window.admit(
+                Unsettled {
+                    position,
+                    failures: 0,
+                },
+                Some(record),
+            );
+        }
+        self.window.scanned_to(batch.reached);
+        batch.more
+    }
+
+    pub(super) fn lose(&mut self, seq: u64, now: Instant) {
+        counters::given_up("retention");
+        self.window.lose(seq);
+        self.gap.open(now);
+    }
+
+    pub(super) fn finish(
+        &mut self,
+        id: &str,
+        seq: u64,
+        outcome: &Outcome,
+        wall: WallTime,
+        settings: &Settings,
+    ) {
+        let now = Instant::now();
+        let fate = self
+            .window
+            .finish(seq, outcome, (now, fastrand::f64()), settings);
+        if let Some(error) = outcome.error() {
+            let throttled = matches!(outcome, Outcome::Throttled(_));
+            counters::attempt_failed(if throttled {
+                "throttled"
+            } else {
+                error.as_str()
+            });
+            self.failing = Some((self.failing.map_or(wall, |(since, _)| since), error));
+        }
+        match fate {
+            Fate::Delivered => {
+                counters::delivered(DeliveryMode::Webhook, 1);
+                (self.last_delivery_at, self.failing) = (Some(wall), None);
+                self.gap.retry(now);
+            }
+            Fate::Refused => self.give_up(seq, "refused"),
+            Fate::GivenUp => {
+                let reason = outcome.error().map_or("failed", DeliveryError::as_str);
+                tracing::warn!(
+                    subscription = id,
+                    reason,
+                    "gave up on an event that the callback keeps failing"
+                );
+                self.give_up(seq, reason);
+                self.gap.open(now);
+            }
+            Fate::Unsettled => {}
+        }
+
+        let suspended = self.window.is_suspended(settings);
+        if suspended && !self.suspended {
+            counters::suspended();
+            let reason = outcome.error().map(DeliveryError::as_str);
+            tracing::warn!(
+                subscription = id,
+                reason,
+                "suspended; its events are held until the callback answers"
+            );
+        }
+        self.suspended = suspended;
+    }
+
+    fn give_up(&mut self, seq: u64, reason: &'static str) {
+        counters::given_up(reason);
+        self.given_up.push(GivenUp::Add { seq, reason });
+    }
+
+    /// Since when events have been waiting with every attempt failing.
+    pub(super) fn suspended_since(&self) -> Option<WallTime> {
+        self.failing
+            .filter(|_| self.suspended)
+            .map(|(since, _)| since)
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        Progress {
+            scanned: self.window.scanned(),
+            unsettled: self.window.unsettled(),
+            failing: self.failing,
+        }
+    }
+
+    /// Lifts a suspension, and says how delivery had been going.
+    pub(super) fn resume(&mut self, now: Instant) -> DeliveryStatus {
+        let mut status = DeliveryStatus::default();
+        status.active = !std::mem::take(&mut self.suspended);
+        status.last_delivery_at = self.last_delivery_at.map(WallTime::iso_8601);
+        status.last_error = self.failing.map(|(_, error)| error);
+        status.failed_since = self.failing.map(|(since, _)| since.iso_8601());
+        if let Some(pause) = self
+            .window
+            .paused_for(now)
+            .filter(|_| self.failing.is_some())
+        {
+            status.throttled = Some(true);
+            status.retry_after_ms = Some(pause.as_millis() as u64);
+        }
+        self.window.resume();
+        status
+    }
+}
