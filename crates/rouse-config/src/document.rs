@@ -65,10 +65,7 @@ impl Document {
     }
 
     pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        T::deserialize(&self.root).map_err(|fault| {
-            let fault = fault.narrowed::<T>(&self.root);
-            self.locate(&Problem::new(fault.key, fault.message))
-        })
+        T::deserialize(&self.root).map_err(|fault| self.locate(&fault.explain::<T>(&self.root)))
     }
 
     /// Gives a problem its file and line. A key that is absent gets the line of its table.

@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::de::{self, DeserializeOwned, Expected, Unexpected};
 
-use crate::tree::{Node, Value};
+use crate::{
+    Problem,
+    tree::{Node, Value},
+};
 
 /// The key that says which other keys a table has.
 const TAG: &str = "kind";
@@ -12,10 +15,18 @@ const TAG: &str = "kind";
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Fault {
-    pub(crate) key: Vec<String>,
-    pub(crate) message: String,
+    key: Vec<String>,
+    message: String,
+    kind: Kind,
+}
+
+#[derive(Debug, PartialEq)]
+enum Kind {
     /// The table at `key` lacks something, so none of its entries is to blame.
-    lacking: bool,
+    Missing,
+    /// A key that is unknown, and no misspelling of a known one.
+    Stranger,
+    Other,
 }
 
 impl Fault {
@@ -23,7 +34,7 @@ impl Fault {
         Self {
             key: Vec::new(),
             message,
-            lacking: false,
+            kind: Kind::Other,
         }
     }
 
@@ -32,37 +43,51 @@ impl Fault {
         self
     }
 
+    /// Makes the fault as exact and as helpful as the whole of the file allows.
+    pub(crate) fn explain<T: DeserializeOwned>(mut self, root: &Node) -> Problem {
+        if self.kind != Kind::Missing {
+            self.key = self.culprit::<T>(root);
+        }
+        let node = root.nearest(&self.key);
+        self.unquote(node);
+        if self.kind == Kind::Stranger
+            && let Some(advice) = misplaced::<T>(&self.key, node)
+        {
+            self.message = format!("unknown key; {advice}");
+        }
+        Problem::new(self.key, self.message)
+    }
+
     /// Extends the key down to the entry that is to blame.
     ///
     /// Serde copies a `kind = ...` table before it reads it, so a fault inside one is reported for
     /// the whole table. Entries are read in order, so dropping them from the end changes nothing
     /// until the culprit goes.
-    pub(crate) fn narrowed<T: DeserializeOwned>(mut self, root: &Node) -> Self {
-        if self.lacking {
-            return self;
-        }
+    fn culprit<T: DeserializeOwned>(&self, root: &Node) -> Vec<String> {
         let mut trial = root.clone();
         let mut key = self.key.clone();
         while let Some(entries) = trial.table_mut(&key) {
-            let Some(last) = entries.iter().rposition(|(name, _)| name != TAG) else {
-                key.extend(entries.first().map(|(tag, _)| tag.clone()));
+            if entries.is_empty() {
                 break;
-            };
+            }
+            // The tag goes last, since nothing else can be read without it.
+            let last = entries
+                .iter()
+                .rposition(|(name, _)| name != TAG)
+                .unwrap_or(0);
             let (name, node) = entries.remove(last);
-            if T::deserialize(&trial).err().as_ref() != Some(&self) {
+            if T::deserialize(&trial).err().as_ref() != Some(self) {
                 if let Some(entries) = trial.table_mut(&key) {
                     entries.insert(last, (name.clone(), node));
                 }
                 key.push(name);
             }
         }
-        self.key = key;
-        self.without_quoted(root)
+        key
     }
 
     /// Some types, such as `Url`, quote the text that they refuse.
-    fn without_quoted(mut self, root: &Node) -> Self {
-        let node = root.nearest(&self.key);
+    fn unquote(&mut self, node: &Node) {
         let items = match &node.value {
             Value::List(items) => items.as_slice(),
             _ => std::slice::from_ref(node),
@@ -74,7 +99,25 @@ impl Fault {
                 self.message = message.to_owned();
             }
         }
-        self
+    }
+}
+
+/// Recognizes two slips that put a key in a table where its writer did not mean it to be.
+fn misplaced<T: DeserializeOwned>(key: &[String], node: &Node) -> Option<String> {
+    let is_table = matches!(node.value, Value::Table(_));
+    match key {
+        [section, name, rest] if is_table => Some(format!(
+            "a name with a dot in it needs quotes, like [{section}.\"{name}.{rest}\"]"
+        )),
+        [_, .., last] => {
+            let alone = Node {
+                line: 0,
+                value: Value::Table(vec![(last.clone(), node.clone())]),
+            };
+            let advice = "move it to the top of the file, above the first [table]";
+            T::deserialize(&alone).is_ok().then(|| advice.to_owned())
+        }
+        _ => None,
     }
 }
 
@@ -105,12 +148,15 @@ impl de::Error for Fault {
     }
 
     fn unknown_field(found: &str, known: &'static [&'static str]) -> Self {
-        Self::new(format!("unknown key; {}", suggest(found, known)))
+        Self {
+            kind: nearest(found, known).map_or(Kind::Stranger, |_| Kind::Other),
+            ..Self::new(format!("unknown key; {}", suggest(found, known)))
+        }
     }
 
     fn missing_field(key: &'static str) -> Self {
         Self {
-            lacking: true,
+            kind: Kind::Missing,
             ..Self::new(format!("`{key}` is missing"))
         }
     }
@@ -138,16 +184,20 @@ fn plain(expected: &dyn Expected) -> String {
 }
 
 fn suggest(found: &str, known: &[&str]) -> String {
+    match nearest(found, known) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None if known.is_empty() => "nothing more belongs here".to_owned(),
+        None => format!("expected one of `{}`", known.join("`, `")),
+    }
+}
+
+fn nearest<'a>(found: &str, known: &[&'a str]) -> Option<&'a str> {
     const ALIKE: f64 = 0.8;
 
     let found = found.to_lowercase();
-    let nearest = known
+    let (likeness, name) = known
         .iter()
-        .map(|name| (strsim::jaro_winkler(&found, name), name))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    match nearest {
-        Some((likeness, name)) if likeness >= ALIKE => format!("did you mean `{name}`?"),
-        Some(_) => format!("expected one of `{}`", known.join("`, `")),
-        None => "nothing more belongs here".to_owned(),
-    }
+        .map(|&name| (strsim::jaro_winkler(&found, name), name))
+        .max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (likeness >= ALIKE).then_some(name)
 }

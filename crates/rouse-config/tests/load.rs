@@ -135,6 +135,20 @@ fn an_error_inside_a_table_with_a_kind_has_its_own_line() {
 }
 
 #[test]
+fn a_key_in_the_wrong_table_is_told_how_it_got_there() {
+    let appended = error("[sources.a]\nkind = 'publish'\n\ntitle = 'x'");
+    assert!(
+        appended.contains("4: sources.a.title: unknown key; move it to the top"),
+        "{appended}"
+    );
+    let dotted = error("[sources.a]\nkind = 'publish'\n[sources.a.b]\nkind = 'publish'");
+    assert!(
+        dotted.ends_with(r#"needs quotes, like [sources."a.b"]"#),
+        "{dotted}"
+    );
+}
+
+#[test]
 fn no_error_shows_a_value() {
     for text in [
         "title = hunter2",
