@@ -188,3 +188,25 @@ async fn settings_reach_the_parts_that_they_are_for() {
         .await;
     assert_eq!(poll["nextPollMs"], 42_000);
 }
+
+#[tokio::test]
+async fn h5_a_failed_delivery_is_retried_as_often_as_configured() {
+    // With the default waits, six attempts would take far longer than the test's deadline.
+    let retry = "[delivery]\nretry = ['1ms', '1ms', '1ms', '1ms', '1ms']";
+    let rouse = Rouse::start(&format!("{PUBLISHER}{retry}")).await;
+    let receiver = Receiver::start().await;
+    let mut statuses = [500; 5].into_iter();
+    receiver.answer_with(move |_| statuses.next().unwrap_or(200));
+    let params = json!({ "name": "order.paid", "delivery": receiver.delivery() });
+    rouse.mcp(TOKEN).result("events/subscribe", params).await;
+
+    rouse
+        .publish(TOKEN, json!({ "name": "order.paid", "data": {} }))
+        .await;
+    let attempts = receiver.wait_for(6).await;
+    assert_eq!(attempts[5].status, 200);
+    assert_eq!(
+        attempts[5].header("webhook-id"),
+        attempts[0].header("webhook-id")
+    );
+}

@@ -178,20 +178,36 @@ async fn u8_a_signal_ends_open_streams_with_their_result_and_exits_0() {
     }
 }
 
-#[tokio::test]
-async fn a_stalled_upload_does_not_keep_it_from_stopping() {
-    let rouse = Rouse::start(&format!("{PUBLISHER}[limits]\nbody_timeout = '1h'")).await;
-    let mut stalled = connect(&rouse).await;
+/// A request to `/publish` whose handler is waiting for `body`.
+async fn begin_upload(rouse: &Rouse, body: &str) -> TcpStream {
+    let mut stream = connect(rouse).await;
     let head = format!(
         "POST /publish HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {TOKEN}\r\n\
-         expect: 100-continue\r\ncontent-length: 9\r\n\r\n"
+         content-type: application/json\r\nexpect: 100-continue\r\ncontent-length: {}\r\n\r\n",
+        body.len()
     );
-    stalled.write_all(head.as_bytes()).await.unwrap();
+    stream.write_all(head.as_bytes()).await.unwrap();
     let mut go_on = [0; 12];
-    stalled.read_exact(&mut go_on).await.unwrap();
+    within_deadline("100", stream.read_exact(&mut go_on))
+        .await
+        .unwrap();
     assert_eq!(&go_on, b"HTTP/1.1 100");
+    stream
+}
 
-    rouse.terminate().await.success();
+#[tokio::test]
+async fn a_stop_lets_a_request_finish_but_outwaits_no_stalled_one() {
+    let rouse = Rouse::start(&format!("{PUBLISHER}[limits]\nbody_timeout = '1h'")).await;
+    let body = order().to_string();
+    let mut slow = begin_upload(&rouse, &body).await;
+    let _stalled = begin_upload(&rouse, &body).await;
+
+    rouse.process.signal(Signal::TERM);
+    rouse.process.wait_for_stderr("stopping").await;
+    slow.write_all(body.as_bytes()).await.unwrap();
+    let reply = read_until_closed(slow).await;
+    assert!(reply.contains("HTTP/1.1 202"), "{reply}");
+    rouse.process.finish().await.success();
 }
 
 #[tokio::test]

@@ -21,13 +21,9 @@ pub(crate) fn skip(why: &str) {
         "would be skipped: {why}"
     );
     let test = thread::current();
+    let notice = format!("SKIPPED {}: {why}\n", test.name().unwrap_or("a test"));
     // The test runner would swallow `eprintln!`.
-    writeln!(
-        io::stderr(),
-        "SKIPPED {}: {why}",
-        test.name().unwrap_or("a test")
-    )
-    .unwrap();
+    io::stderr().write_all(notice.as_bytes()).unwrap();
 }
 
 fn present(path: PathBuf, otherwise: &str) -> Option<PathBuf> {

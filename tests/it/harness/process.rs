@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::Write,
     process::{Child, Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
@@ -57,24 +56,12 @@ impl Process {
         }
     }
 
-    pub(crate) fn id(&self) -> u32 {
-        self.child.lock().id()
-    }
-
     pub(crate) fn stdout(&self) -> String {
         read(&self.stdout)
     }
 
     pub(crate) fn stderr(&self) -> String {
         read(&self.stderr)
-    }
-
-    pub(crate) fn write_line(&self, text: &str) {
-        writeln!(self.child.lock().stdin.as_mut().unwrap(), "{text}").unwrap();
-    }
-
-    pub(crate) fn close_stdin(&self) {
-        self.child.lock().stdin = None;
     }
 
     /// Waits until the line at `index`, counted from 0, is whole.

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, OpenOptions},
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -44,8 +44,14 @@ pub(crate) fn run(Args { config: path }: Args) -> anyhow::Result<()> {
     let shown = safe(&path.display().to_string());
     errln!("Wrote {shown}.");
     if !added.is_empty() {
-        let (added, env_path) = (added.join(" and "), safe(&env_path.display().to_string()));
-        errln!("Put a new {added} in {env_path}. Keep that file out of version control.");
+        let (added, shown) = (added.join(" and "), safe(&env_path.display().to_string()));
+        errln!("Put a new {added} in {shown}. Keep that file out of version control.");
+        if env_path
+            .metadata()
+            .is_ok_and(|file| file.mode() & 0o077 != 0)
+        {
+            errln!("Other users can read it; `chmod 600` it.");
+        }
     }
     let flag = match path == Path::new(FILE_NAME) {
         true => String::new(),
@@ -55,7 +61,7 @@ pub(crate) fn run(Args { config: path }: Args) -> anyhow::Result<()> {
         r#"
 Next:
   1. Start Rouse:       rouse up{flag}
-  2. Send it an event:  rouse publish{flag} hello '{{"from": "me"}}'
+  2. In another shell:  rouse publish{flag} hello '{{"from": "me"}}'
   3. Read the answer in results.jsonl, beside the configuration.
   4. Edit {shown} to use your own agent and repository."#
     );

@@ -3,7 +3,6 @@
 use std::{
     io::{self, Write},
     net::SocketAddr,
-    sync::Arc,
     time::Duration,
 };
 
@@ -20,8 +19,8 @@ use tokio::{
     task::{JoinHandle, JoinSet},
     time::{sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
-use tower_service::Service;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tower_service::Service as _;
 
 use crate::config::ListenerLimits;
 
@@ -38,8 +37,18 @@ pub(super) struct Listener {
 
 pub(super) struct Serving {
     address: SocketAddr,
-    closing: CancellationToken,
+    service: Service,
     task: JoinHandle<()>,
+}
+
+/// What the connections of one port share.
+#[derive(Clone)]
+struct Service {
+    routes: Router,
+    limits: ListenerLimits,
+    /// Requests that have no reply yet. An open stream has begun its reply.
+    unanswered: TaskTracker,
+    closing: CancellationToken,
 }
 
 impl Listener {
@@ -71,21 +80,25 @@ impl Listener {
     }
 
     pub(super) fn serve(self, routes: Router, limits: ListenerLimits) -> Serving {
-        let closing = CancellationToken::new();
+        let service = Service {
+            routes,
+            limits,
+            unanswered: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        };
         Serving {
             address: self.address,
-            task: tokio::spawn(self.accept_all(routes, limits, closing.clone())),
-            closing,
+            task: tokio::spawn(self.accept_all(service.clone())),
+            service,
         }
     }
 
-    async fn accept_all(self, routes: Router, limits: ListenerLimits, closing: CancellationToken) {
+    async fn accept_all(self, service: Service) {
         let mut open = JoinSet::new();
-        while let Some(stream) = closing.run_until_cancelled(self.accept()).await {
+        while let Some(stream) = service.closing.run_until_cancelled(self.accept()).await {
             while open.try_join_next().is_some() {}
-            if open.len() < limits.connections {
-                let idle = limits.idle_connection;
-                open.spawn(converse(stream, routes.clone(), idle, closing.clone()));
+            if open.len() < service.limits.connections {
+                open.spawn(converse(stream, service.clone()));
             } else {
                 refuse(stream);
             }
@@ -114,23 +127,33 @@ impl Serving {
         self.address
     }
 
-    /// Takes no more requests, and gives those in progress up to `grace` to finish.
+    /// Takes no more requests, and gives those in progress up to `grace` to be answered.
+    pub(super) async fn drain(&self, grace: Duration) {
+        self.service.closing.cancel();
+        self.service.unanswered.close();
+        let _ = timeout(grace, self.service.unanswered.wait()).await;
+    }
+
+    /// Gives replies up to `grace` to go out, then drops every connection.
     pub(super) async fn close(mut self, grace: Duration) {
-        self.closing.cancel();
+        self.service.closing.cancel();
         if timeout(grace, &mut self.task).await.is_err() {
             self.task.abort();
         }
     }
 }
 
-async fn converse(stream: TcpStream, routes: Router, idle: Duration, closing: CancellationToken) {
+async fn converse(stream: TcpStream, service: Service) {
     // Otherwise a small event on a stream waits for the acknowledgement of the one before it.
     let _ = stream.set_nodelay(true);
 
-    let requested = Arc::new(Notify::new());
-    let service = service_fn(|request| {
+    let idle = service.limits.idle_connection;
+    let requested = Notify::new();
+    let answer = service_fn(|request| {
         requested.notify_one();
-        routes.clone().call(request)
+        service
+            .unanswered
+            .track_future(service.routes.clone().call(request))
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1()
@@ -141,13 +164,13 @@ async fn converse(stream: TcpStream, routes: Router, idle: Duration, closing: Ca
         .timer(TokioTimer::new())
         .keep_alive_interval(idle)
         .max_concurrent_streams(10_000);
-    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), answer));
 
     tokio::select! {
         _ = connection.as_mut() => {}
         // hyper's timers start only once the first bytes have told it the version of HTTP.
         Err(_) = timeout(idle, requested.notified()) => {}
-        () = closing.cancelled() => {
+        () = service.closing.cancelled() => {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }

@@ -22,8 +22,9 @@ use crate::{
     signals::Stop,
 };
 
-/// How long requests in progress get to finish when Rouse stops.
-const GRACE: Duration = Duration::from_secs(3);
+// When Rouse stops: how long requests in progress get for an answer, and answers to go out.
+const TO_ANSWER: Duration = Duration::from_secs(3);
+const TO_SEND: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -56,13 +57,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
     stop.requested().await;
     tracing::info!("stopping");
-    let stop_parts = async {
-        host.shutdown().await;
+    let wind_down = async {
+        // The gateway outlasts the requests in progress, since GitHub does not send one again.
+        tokio::join!(listen.drain(TO_ANSWER), host.shutdown());
         // This ends the open streams, which would keep their connections open.
         gateway.shutdown().await;
+        tokio::join!(listen.close(TO_SEND), console.close(TO_SEND));
     };
     tokio::select! {
-        _ = async { tokio::join!(listen.close(GRACE), console.close(GRACE), stop_parts) } => Ok(()),
+        () = wind_down => Ok(()),
         () = stop.requested() => bail!("stopped at once; unfinished work goes on at the next start"),
     }
 }
