@@ -217,11 +217,9 @@ impl State {
         self.given_up.push(GivenUp::Add { seq, reason });
     }
 
-    /// Since when events have been waiting with every attempt failing.
-    pub(super) fn suspended_since(&self) -> Option<WallTime> {
-        self.failing
-            .filter(|_| self.suspended)
-            .map(|(since, _)| since)
+    /// If it is suspended: since when every attempt has failed, and why the last one did.
+    pub(super) fn suspension(&self) -> Option<(WallTime, DeliveryError)> {
+        self.failing.filter(|_| self.suspended)
     }
 
     pub(super) fn progress(&self) -> Progress {
