@@ -16,6 +16,9 @@ use crate::{Principal, Settings, StorageError, counters, random};
 
 const MAX_ID_BYTES: usize = 255;
 
+/// What is wrong with one event, and the message for it.
+type Fault = (Refusal, String);
+
 /// An event to publish.
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -149,11 +152,7 @@ impl Publisher {
         Ok(receipts.collect())
     }
 
-    fn prepare(
-        &self,
-        publisher: Option<&Principal>,
-        event: Event,
-    ) -> Result<Entry, (Refusal, String)> {
+    fn prepare(&self, publisher: Option<&Principal>, event: Event) -> Result<Entry, Fault> {
         if publisher.is_some_and(|publisher| !publisher.may_publish(&event.name)) {
             let message = format!(
                 "this caller has no right to publish {}",
@@ -188,7 +187,7 @@ impl Publisher {
         })
     }
 
-    fn serialize(&self, data: &JsonObject) -> Result<String, (Refusal, String)> {
+    fn serialize(&self, data: &JsonObject) -> Result<String, Fault> {
         let (max_nesting, max_bytes) = (self.settings.max_nesting, self.settings.max_event_bytes);
         if data
             .values()
@@ -224,10 +223,7 @@ impl fmt::Debug for Publisher {
 }
 
 /// The id that goes out, and the key that tells a repeat.
-fn identify(
-    event: &Event,
-    pins: Option<&JsonObject>,
-) -> Result<(String, Option<[u8; 16]>), (Refusal, String)> {
+fn identify(event: &Event, pins: Option<&JsonObject>) -> Result<(String, Option<[u8; 16]>), Fault> {
     let Some(id) = &event.id else {
         return Ok((format!("evt_{}", random::token()), None));
     };

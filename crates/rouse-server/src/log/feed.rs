@@ -38,21 +38,18 @@ struct Queue {
 impl Mailbox {
     pub(super) fn offer(&self, record: &Arc<Record>) {
         let mut queue = self.queue.lock();
-        let awake = queue.live && !queue.records.is_empty();
         queue.live &= queue.bytes < MAILBOX_BYTES;
         if queue.live {
             queue.bytes += record.event.size();
             queue.records.push_back(Arc::clone(record));
         }
         drop(queue);
-        if !awake {
-            (self.wake)();
-        }
+        (self.wake)();
     }
 }
 
 impl Feed {
-    /// A feed of the events after `from`. `wake` is called when there is something new to take. It
+    /// A feed of the events after `from`. `wake` is called for each new match. It
     /// runs under the journal's lock, so it must be quick and must not use the journal.
     pub(crate) fn new(
         journal: &Arc<Journal>,

@@ -1,1 +1,40 @@
+//! The server from outside: requests go through rmcp's HTTP service, and deliveries through hyper
+//! to a network in memory. The clock is tokio's paused one, so days pass in milliseconds.
 
+mod network;
+mod world;
+
+/// Runs each named test, an `async fn(Kind)`, on every kind of log.
+macro_rules! on_every_log {
+    ($($test:ident),* $(,)?) => {
+        on_log!(memory, Memory, $($test),*);
+        on_durable_logs!($($test),*);
+    };
+}
+
+/// The same, on the logs that survive a restart. A new database is one more line here.
+macro_rules! on_durable_logs {
+    ($($test:ident),* $(,)?) => {
+        on_log!(sqlite, Sqlite, $($test),*);
+    };
+}
+
+macro_rules! on_log {
+    ($module:ident, $kind:ident, $($test:ident),*) => {
+        mod $module {$(
+            #[tokio::test(start_paused = true)]
+            async fn $test() {
+                super::$test($crate::tests::world::Kind::$kind).await;
+            }
+        )*}
+    };
+}
+
+mod delivery;
+mod durability;
+mod egress;
+mod log;
+mod push;
+mod requests;
+mod rights;
+mod subscribing;

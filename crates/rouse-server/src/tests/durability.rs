@@ -1,0 +1,411 @@
+//! Restarts, crashes, other processes and a failing store.
+
+use rmcp::model::object;
+use rouse_store::params;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::network::Answer;
+use super::world::*;
+use crate::{Dialect, Event, Principal, PublishError, admin};
+
+on_durable_logs!(
+    w7_events_cursors_and_subscriptions_survive_a_crash,
+    h3_a_retry_after_a_restart_has_the_same_webhook_id,
+    only_unsettled_events_are_repeated_after_a_restart,
+    caught_up_subscriptions_share_one_checkpoint,
+    matching_nothing_for_longer_than_retention_is_no_gap,
+    a_new_subscription_gets_no_older_event_after_a_crash,
+    the_dialect_and_an_untold_gap_survive_a_restart,
+    a_given_up_event_can_be_replayed_by_hand,
+    events_from_another_process_are_delivered,
+    o7_a_cursor_from_a_history_that_a_restore_undid_is_truncated,
+    w8_a_subscription_with_no_expiry_ends_after_long_failure,
+    a_clock_jump_that_is_put_right_ends_no_subscription,
+    downtime_does_not_prune_what_subscribers_have_yet_to_read,
+    a_failing_store_refuses_and_then_recovers,
+    u7_a_failed_read_is_a_passing_fault,
+    a_second_server_on_one_file_is_refused,
+);
+
+/// How many subscriptions have a position of their own.
+async fn behind(world: &World) -> u64 {
+    let sql = "SELECT COUNT(*) FROM subscriptions WHERE progress IS NOT NULL";
+    world
+        .store()
+        .read(|tx| tx.query_one(sql, params![], |row| row.get(0)))
+        .await
+        .unwrap()
+}
+
+async fn alter(world: &World, sql: &'static str) {
+    world
+        .store()
+        .write(|tx| tx.execute_batch(sql))
+        .await
+        .unwrap();
+}
+
+async fn w7_events_cursors_and_subscriptions_survive_a_crash(kind: Kind) {
+    for wait_for_checkpoint in [false, true] {
+        let mut world = World::new(kind).await;
+        let cursor = world.client().cursor().await;
+        let id = world.client().subscribe(json!({ "ttlMs": null })).await["id"].clone();
+        if wait_for_checkpoint {
+            sleep(2 * SECOND).await;
+        }
+        world.net.answer(|_| Answer::Hang);
+        world.publish(numbered(20)).await;
+        world.crash().await;
+
+        world.net.answer(|_| Answer::Ok);
+        world.start().await;
+        sleep(SECOND).await;
+        assert_eq!(world.net.delivered(), numbered(20));
+        assert_eq!(ids(&world.client().poll(&cursor).await), numbered(20));
+        assert_eq!(world.client().subscribe(json!({})).await["id"], id, "W2");
+        assert_eq!(world.net.envelopes("verification").len(), 1);
+    }
+}
+
+async fn h3_a_retry_after_a_restart_has_the_same_webhook_id(kind: Kind) {
+    let mut world = World::new(kind).await;
+    world.client().subscribe(json!({})).await;
+    world
+        .client()
+        .subscribe(json!({ "secret": NEW_SECRET }))
+        .await;
+    world.net.answer(|_| Answer::Status(500));
+    world.publish(["a"]).await;
+    sleep(2 * SECOND).await;
+    world.restart().await;
+    sleep(SECOND).await;
+    let [before, after] = world.net.attempts().try_into().unwrap();
+    assert_eq!(before.header("webhook-id"), after.header("webhook-id"));
+    assert!(
+        after.is_signed_with(SECRET) && after.is_signed_with(NEW_SECRET),
+        "W5"
+    );
+}
+
+async fn only_unsettled_events_are_repeated_after_a_restart(kind: Kind) {
+    let mut world = World::new(kind).await;
+    world.client().subscribe(json!({})).await;
+    world.net.answer(|post| {
+        if post.id() == "00003" {
+            Answer::Status(500)
+        } else {
+            Answer::Ok
+        }
+    });
+    world.publish(numbered(10)).await;
+    sleep(2 * SECOND).await;
+    world.crash().await;
+
+    world.net.answer(|_| Answer::Ok);
+    world.start().await;
+    sleep(SECOND).await;
+    assert_eq!(world.net.delivered(), numbered(10));
+}
+
+async fn caught_up_subscriptions_share_one_checkpoint(kind: Kind) {
+    let mut world = World::new(kind).await;
+    for path in ["a", "b", "dead"] {
+        world
+            .client()
+            .subscribe(json!({ "url": format!("https://hooks.example/{path}") }))
+            .await;
+    }
+    world.net.answer(|post| {
+        if post.uri.path() == "/dead" {
+            Answer::Status(500)
+        } else {
+            Answer::Ok
+        }
+    });
+    world.publish(["a"]).await;
+    sleep(2 * SECOND).await;
+    assert_eq!(behind(&world).await, 1);
+
+    world.net.answer(|_| Answer::Ok);
+    sleep(10 * SECOND).await;
+    assert_eq!(behind(&world).await, 0);
+    world.crash().await;
+    world.start().await;
+    sleep(SECOND).await;
+    assert_eq!(world.net.delivered(), ["a", "a", "a"]);
+}
+
+async fn matching_nothing_for_longer_than_retention_is_no_gap(kind: Kind) {
+    let mut world = World::with(kind, |settings| settings.retention = 10 * SECOND).await;
+    let rare = json!({ "arguments": { "shop": "rare" } });
+    world.client().subscribe(rare.clone()).await;
+    for id in numbered(10) {
+        world.publish([id]).await;
+        sleep(5 * SECOND).await;
+    }
+    world.crash().await;
+    let sql = "SELECT COUNT(*) FROM event_log WHERE checkpoint = head";
+    let at_head = world
+        .store()
+        .read(|tx| tx.query_one(sql, &[], |row| row.get::<bool>(0)))
+        .await;
+    assert!(
+        at_head.unwrap() && behind(&world).await == 0,
+        "there is nothing to scan"
+    );
+
+    world.start().await;
+    world
+        .publish_data("wanted", json!({ "shop": "rare" }))
+        .await;
+    sleep(SECOND).await;
+    assert_eq!(world.net.delivered(), ["wanted"]);
+    assert!(world.net.envelopes("gap").is_empty());
+    assert_eq!(world.client().subscribe(rare).await["truncated"], false);
+}
+
+async fn a_new_subscription_gets_no_older_event_after_a_crash(kind: Kind) {
+    let mut world = World::new(kind).await;
+    sleep(SECOND / 10).await;
+    world.publish(["before"]).await;
+    world.client().subscribe(json!({})).await;
+    world.publish(["after"]).await;
+    world.crash().await;
+    world.start().await;
+    sleep(SECOND).await;
+    assert_eq!(world.net.delivered(), ["after"]);
+}
+
+/// Has the callback fail one event until that is given up.
+async fn give_up_on_one(world: &World) {
+    world.net.answer(|post| {
+        if post.id() == "bad" {
+            Answer::Status(500)
+        } else {
+            Answer::Ok
+        }
+    });
+    for id in ["bad", "good"] {
+        world.publish([id]).await;
+        sleep(2 * SECOND).await;
+    }
+}
+
+async fn the_dialect_and_an_untold_gap_survive_a_restart(kind: Kind) {
+    let mut world = World::with(kind, |settings| settings.retry = vec![]).await;
+    let draft = Principal::new("old")
+        .subscribe(["*"])
+        .dialect(Dialect::Draft);
+    world.client_as(draft.clone()).subscribe(json!({})).await;
+    give_up_on_one(&world).await;
+    world.restart().await;
+
+    world.publish(["later"]).await;
+    sleep(2 * SECOND).await;
+    assert_eq!(
+        world.net.attempts().pop().unwrap().header("webhook-id"),
+        "later"
+    );
+    for truncated in [true, false] {
+        assert_eq!(
+            world.client_as(draft.clone()).subscribe(json!({})).await["truncated"],
+            truncated
+        );
+        world.restart().await;
+        sleep(SECOND).await;
+    }
+}
+
+async fn a_given_up_event_can_be_replayed_by_hand(kind: Kind) {
+    let world = World::with(kind, |settings| settings.retry = vec![]).await;
+    world.client().subscribe(json!({})).await;
+    give_up_on_one(&world).await;
+    let [listed] = admin::list_subscriptions(&world.store())
+        .await
+        .unwrap()
+        .try_into()
+        .unwrap();
+    assert_eq!(
+        (listed.given_up, listed.callback.as_str()),
+        (1, "https://hooks.example")
+    );
+
+    world.net.answer(|_| Answer::Ok);
+    assert_eq!(
+        admin::replay_given_up(&world.store(), "sub_0")
+            .await
+            .unwrap(),
+        None
+    );
+    assert_eq!(
+        admin::replay_given_up(&world.store(), &listed.id)
+            .await
+            .unwrap(),
+        Some(1)
+    );
+    sleep(2 * SECOND).await;
+    assert_eq!(world.net.delivered(), ["bad", "good"]);
+    assert_eq!(
+        admin::replay_given_up(&world.store(), &listed.id)
+            .await
+            .unwrap(),
+        Some(0)
+    );
+}
+
+async fn events_from_another_process_are_delivered(kind: Kind) {
+    let mut world = World::new(kind).await;
+    let cursor = world.client().cursor().await;
+    world.client().subscribe(json!({})).await;
+    let outsider = world.builder().publisher().await.unwrap();
+    let publish = async |id| {
+        outsider
+            .publish(Event::new(PAID, object(json!({}))).id(id))
+            .await
+            .unwrap()
+    };
+
+    publish("a").await;
+    world.publish(["b"]).await;
+    assert_eq!(ids(&world.client().poll(&cursor).await), ["a", "b"]);
+    publish("c").await;
+    sleep(2 * SECOND).await;
+    assert_eq!(world.net.delivered(), ["a", "b", "c"]);
+
+    world.crash().await;
+    assert!(publish("b").await.duplicate && !publish("d").await.duplicate);
+    world.start().await;
+    sleep(SECOND).await;
+    assert_eq!(world.net.delivered(), ["a", "b", "c", "d"]);
+}
+
+async fn o7_a_cursor_from_a_history_that_a_restore_undid_is_truncated(kind: Kind) {
+    let mut world = World::new(kind).await;
+    world.publish(["kept"]).await;
+    let early = world.client().cursor().await;
+    world.crash().await;
+    let backup = std::fs::read(world.file()).unwrap();
+    world.start().await;
+    world.publish(["undone"]).await;
+    let undone = world.client().cursor().await;
+    world.crash().await;
+
+    std::fs::write(world.file(), backup).unwrap();
+    world.start().await;
+    world.publish(["x", "y"]).await;
+    for (cursor, truncated) in [(early, false), (undone, true)] {
+        let page = world.client().poll(&cursor).await;
+        assert_eq!(
+            (ids(&page), &page["truncated"]),
+            (vec!["x", "y"], &Value::from(truncated))
+        );
+    }
+}
+
+async fn w8_a_subscription_with_no_expiry_ends_after_long_failure(kind: Kind) {
+    let world = World::with(kind, |settings| {
+        (settings.retention, settings.retry) = (MINUTE, vec![])
+    })
+    .await;
+    world.client().subscribe(json!({ "ttlMs": null })).await;
+    world.net.answer(|_| Answer::Status(500));
+    world.publish(["a"]).await;
+    sleep(50 * SECOND).await;
+    assert!(world.net.envelopes("terminated").is_empty());
+    sleep(20 * SECOND).await;
+    assert_eq!(
+        world.net.envelopes("terminated")[0].body["error"]["data"]["reason"],
+        "http_5xx"
+    );
+    assert!(
+        admin::list_subscriptions(&world.store())
+            .await
+            .unwrap()
+            .is_empty()
+    );
+}
+
+async fn a_clock_jump_that_is_put_right_ends_no_subscription(kind: Kind) {
+    let world = World::new(kind).await;
+    world.client().subscribe(json!({})).await;
+    world.jump_hours(24 * 30);
+    world.publish(["a"]).await;
+    sleep(MINUTE).await;
+    assert!(
+        world.net.attempts().is_empty(),
+        "the grant seems to have lapsed"
+    );
+    world.jump_hours(-24 * 30);
+    sleep(10 * SECOND).await;
+    assert_eq!(world.net.delivered(), ["a"]);
+}
+
+async fn downtime_does_not_prune_what_subscribers_have_yet_to_read(kind: Kind) {
+    let mut world = World::new(kind).await;
+    let cursor = world.client().cursor().await;
+    world.publish(["a"]).await;
+    world.crash().await;
+    world.jump_hours(24 * 14);
+    world.start().await;
+    sleep(MINUTE).await;
+    assert_eq!(ids(&world.client().poll(&cursor).await), ["a"]);
+}
+
+async fn a_failing_store_refuses_and_then_recovers(kind: Kind) {
+    let world = World::new(kind).await;
+    world.client().subscribe(json!({})).await;
+    let (mut stream, _) = world.client().stream(json!({})).await;
+    alter(
+        &world,
+        "ALTER TABLE event_log RENAME TO away; ALTER TABLE subscriptions RENAME TO gone",
+    )
+    .await;
+    let event = Event::new(PAID, object(json!({}))).id("a");
+    let refused = world.events().publisher().publish(event.clone()).await;
+    assert!(matches!(refused, Err(PublishError::Unavailable(_))));
+    let second = subscription(json!({ "url": "https://hooks.example/b" }));
+    assert_eq!(
+        world.client().error("events/subscribe", second).await["code"],
+        -32603
+    );
+    stream.expect("heartbeat").await;
+
+    alter(
+        &world,
+        "ALTER TABLE away RENAME TO event_log; ALTER TABLE gone RENAME TO subscriptions",
+    )
+    .await;
+    assert!(
+        !world
+            .events()
+            .publisher()
+            .publish(event)
+            .await
+            .unwrap()
+            .duplicate
+    );
+    sleep(2 * SECOND).await;
+    assert_eq!(
+        (world.net.delivered(), behind(&world).await),
+        (vec!["a".to_owned()], 0)
+    );
+}
+
+async fn u7_a_failed_read_is_a_passing_fault(kind: Kind) {
+    let mut world = World::new(kind).await;
+    let cursor = world.client().cursor().await;
+    world.publish(["a"]).await;
+    world.restart().await;
+    alter(&world, "ALTER TABLE events RENAME TO away").await;
+    let (mut stream, _) = world.client().stream(json!({ "cursor": cursor })).await;
+    assert_eq!(stream.expect("error").await["error"]["code"], -32603);
+    alter(&world, "ALTER TABLE away RENAME TO events").await;
+    assert_eq!(stream.expect("event").await["eventId"], "a");
+}
+
+async fn a_second_server_on_one_file_is_refused(kind: Kind) {
+    let world = World::new(kind).await;
+    let error = world.builder().start().await.unwrap_err();
+    assert!(error.to_string().contains("already serving"), "{error}");
+}
