@@ -22,14 +22,18 @@ if [ ! -e go ]; then sleep 120 & echo $$ $! >> pids.txt; wait; fi
 echo done"#;
 
 /// Waits until [`HANG`] has hung `count` times, and gives the processes of the last.
-async fn hung(site: &Site, count: usize) -> Vec<String> {
+async fn hung(site: &Site, count: usize) -> Vec<Pid> {
     let line = async || Some(site.read("pids.txt").lines().nth(count - 1)?.to_owned());
     let line = wait_for("the agent to hang", line).await;
-    line.split(' ').map(str::to_owned).collect()
+    let pid = |text: &str| Pid::from_raw(text.parse().unwrap()).unwrap();
+    line.split(' ').map(pid).collect()
 }
 
-fn is_alive(pid: &String) -> bool {
-    let state = Command::new("ps").args(["-o", "stat=", "-p", pid]).output();
+fn is_alive(pid: &Pid) -> bool {
+    let pid = pid.as_raw_nonzero().to_string();
+    let state = Command::new("ps")
+        .args(["-o", "stat=", "-p", &pid])
+        .output();
     !matches!(state.unwrap().stdout.trim_ascii(), [] | [b'Z', ..])
 }
 
@@ -159,8 +163,8 @@ async fn a_stop_ends_the_agent_and_costs_its_run_nothing() {
 
     // As systemd does it: the agent gets the signal too, and perhaps first.
     rouse.restart().await;
-    let agent = Pid::from_raw(hung(&rouse, 2).await[0].parse().unwrap());
-    kill_process(agent.unwrap(), Signal::TERM).unwrap();
+    let agent = hung(&rouse, 2).await[0];
+    kill_process(agent, Signal::TERM).unwrap();
     rouse.terminate().await.success();
 
     rouse.write("go", "");

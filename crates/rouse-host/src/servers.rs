@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rouse_client::{Connection, Http, Update};
+use rouse_client::{Connection, ErrorKind, Http, Update};
 use rouse_config::Problem;
 use rouse_protocol::{Cursor, DeliveryMode};
 
@@ -56,14 +56,27 @@ pub(crate) async fn local_cursor(
         match batch.updates() {
             [Update::Fault { error, .. }] => return Err(StartError::Local(error.to_string())),
             [Update::Ended(error)] => {
-                let key = match error.kind() {
-                    rouse_client::ErrorKind::InvalidParams => "arguments",
-                    _ => "event",
+                let (key, message) = match error.kind() {
+                    ErrorKind::UnknownEvent => {
+                        ("event", no_such_event(local, &trigger.event).await)
+                    }
+                    ErrorKind::InvalidParams => ("arguments", error.to_string()),
+                    _ => return Err(StartError::Local(error.to_string())),
                 };
-                return Err(Problem::new(["triggers", name, key], error.to_string()).into());
+                return Err(Problem::new(["triggers", name, key], message).into());
             }
             _ => batch.ack(),
         }
     }
     Err(StartError::Local("it gave no cursor".into()))
+}
+
+async fn no_such_event(local: &Connection, wanted: &str) -> String {
+    let offered = local.list().await.unwrap_or_default();
+    let likeness = |name: &str| strsim::sorensen_dice(wanted, name);
+    let names = offered.iter().map(|event| event.name.as_str());
+    match names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) => format!("there is no event type {wanted:?}; the nearest is {nearest:?}"),
+        None => format!("there is no event type {wanted:?}; add it to [sources] and [events]"),
+    }
 }

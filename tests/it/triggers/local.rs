@@ -85,7 +85,7 @@ async fn a_trigger_that_cannot_work_stops_the_start_and_names_the_cause() {
         (
             r#"event   = "order.paid""#,
             "event = 'order.payed'",
-            ["orders.event", "order.payed"],
+            ["orders.event", r#"the nearest is "order.paid""#],
         ),
         (
             "mode = 'webhook'",

@@ -61,7 +61,7 @@ async fn tour(sandbox: &Sandbox) -> anyhow::Result<()> {
     outln!("script with no model behind it. Nothing leaves this machine.")?;
 
     heading(&format!(
-        "1. `rouse up` is running at {} with this",
+        "1. `rouse up` is running at {}, with this configuration",
         sandbox.url
     ))?;
     quote(TRIGGER)?;
