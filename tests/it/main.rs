@@ -11,6 +11,7 @@ mod init;
 mod publish;
 mod publish_command;
 mod sdk;
+mod subscriptions;
 mod tokens;
 mod triggers;
 mod up;

@@ -4,6 +4,7 @@ mod demo;
 mod events;
 mod init;
 mod publish;
+mod subscription;
 mod token;
 mod up;
 mod watch;
@@ -24,6 +25,8 @@ pub(crate) enum Command {
     Watch(watch::Args),
     /// Make, list and revoke tokens
     Token(token::Args),
+    /// List webhook subscriptions, and replay what was given up
+    Subscription(subscription::Args),
 }
 
 impl Command {
@@ -36,6 +39,7 @@ impl Command {
             Self::Events(args) => events::run(args).await,
             Self::Watch(args) => watch::run(args).await,
             Self::Token(args) => token::run(args).await,
+            Self::Subscription(args) => subscription::run(args).await,
         }
     }
 }
