@@ -20,7 +20,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use url::Url;
 
 use crate::{
-    agents::{CommandAgent, RunFolders},
+    agents::{Agent, RunFolders},
     clock,
     config::{Config, LOG, Limits, Mode},
     counters,
@@ -136,7 +136,7 @@ impl Host {
             let runner = Arc::new(Runner {
                 shared: Arc::clone(&shared),
                 agreement: Arc::clone(&trigger.agreement),
-                agent: Arc::new(CommandAgent::new(
+                agent: Arc::new(Agent::new(
                     &terms.agent,
                     &config.agents[&terms.agent],
                     &context.base_dir,

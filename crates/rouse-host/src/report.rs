@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    agents::Outcome,
+    agents::Failure,
     clock::{Millis, timestamp},
     journal::Run,
 };
@@ -34,7 +34,7 @@ pub(crate) enum Status {
 }
 
 impl Report {
-    pub(crate) fn new(run: &Run, outcome: Outcome, finished_at: Millis) -> Self {
+    pub(crate) fn new(run: &Run, outcome: Result<String, Failure>, finished_at: Millis) -> Self {
         let (status, output, error) = match outcome {
             Ok(answer) => (Status::Succeeded, Some(answer), None),
             Err(failure) => (Status::Failed, None, Some(failure.to_string())),

@@ -9,7 +9,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    agents::{CommandAgent, Failure, Outcome, Running},
+    agents::{Agent, Failure, Job, Outcome, Unavailable},
     backoff::{Backoff, insist},
     counters,
     gate::Gate,
@@ -46,7 +46,7 @@ pub(crate) struct Shared {
 pub(crate) struct Runner {
     pub(crate) shared: Arc<Shared>,
     pub(crate) agreement: Arc<Agreement>,
-    pub(crate) agent: Arc<CommandAgent>,
+    pub(crate) agent: Arc<Agent>,
     pub(crate) signals: Arc<Signals>,
     /// Wakes the courier of each of the trigger's destinations.
     pub(crate) couriers: Vec<Arc<Notify>>,
@@ -96,20 +96,17 @@ impl Runner {
                 self.record(&run, Err(failure)).await;
                 continue;
             }
-            let prompt = prompt::build(&self.agreement.terms.instructions, &run.event);
-            let event = run.event.to_string();
-            match self.agent.start(&run.id, event, prompt).await {
-                Ok(running) => {
+            match self.agent.obstacle() {
+                None => {
                     backoff.reset();
                     hold.run_started();
-                    let watch = Arc::clone(&self).watch(run, running, slot);
-                    self.shared.tasks.spawn(watch);
+                    self.shared.tasks.spawn(Arc::clone(&self).watch(run, slot));
                 }
                 // No fault of the event's, so it keeps its place rather than be used up.
-                Err(error) => {
+                Some(obstacle) => {
                     drop(slot);
-                    let cause = format!("the agent cannot start: {error}");
-                    hold.begin(trigger, "cannot_start", cause);
+                    let cause = Unavailable::CannotStart(obstacle);
+                    hold.begin(trigger, cause.reason(), &cause);
                     self.release(&run).await;
                     stop.run_until_cancelled(backoff.pause()).await;
                 }
@@ -146,12 +143,29 @@ impl Runner {
         }
     }
 
-    async fn watch(self: Arc<Self>, run: Run, running: Running, _slot: OwnedSemaphorePermit) {
+    async fn watch(self: Arc<Self>, run: Run, _slot: OwnedSemaphorePermit) {
         let Shared { stop, abort, .. } = &*self.shared;
         let (trigger, event_id) = (&run.trigger, run.event_field("eventId"));
         counters::run_started();
         tracing::info!(%trigger, ?event_id, run = %run.id, "run started");
-        let outcome = running.finish(abort).await;
+        let job = Job {
+            run_id: run.id.clone(),
+            prompt: prompt::build(&self.agreement.terms.instructions, &run.event),
+            event: run.event.to_string(),
+            tools: None,
+            timeout: None,
+        };
+        let outcome = match self.agent.run(job, abort).await.outcome {
+            Outcome::Answer(answer) => Some(Ok(answer)),
+            Outcome::Failed(failure) => Some(Err(failure)),
+            Outcome::Aborted => None,
+            Outcome::Unavailable(cause) => {
+                tracing::warn!(%trigger, "events wait in the inbox: {cause}");
+                stop.run_until_cancelled(sleep(LONGEST_SLEEP)).await;
+                self.release(&run).await;
+                return self.signals.event_stored.notify_one();
+            }
+        };
         if matches!(&outcome, Some(Err(failure)) if failure.is_by_stop_signal()) {
             let _ = tokio::time::timeout(STOP_RACE, stop.cancelled()).await;
         }
@@ -165,7 +179,7 @@ impl Runner {
         self.release(&run).await;
     }
 
-    async fn record(&self, run: &Run, outcome: Outcome) {
+    async fn record(&self, run: &Run, outcome: Result<String, Failure>) {
         let journal = &self.shared.journal;
         let failure = outcome.as_ref().err().map(Failure::reason);
         let report = Report::new(run, outcome, journal.now());

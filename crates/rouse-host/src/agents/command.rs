@@ -26,7 +26,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Failure, Outcome, RunFolders,
+    Failure, Job, RunFolders,
     folder::RunFolder,
     process_tree::{self, Leader},
 };
@@ -57,6 +57,7 @@ pub(crate) struct Running {
     agent: Arc<CommandAgent>,
     child: Child,
     group: Option<Pid>,
+    timeout: Duration,
     folder: RunFolder,
 }
 
@@ -107,18 +108,13 @@ impl CommandAgent {
     }
 
     /// After an error, nothing of the agent has run.
-    pub(crate) async fn start(
-        self: &Arc<Self>,
-        run_id: &str,
-        event: String,
-        prompt: String,
-    ) -> io::Result<Running> {
-        let (agent, run_id) = (Arc::clone(self), run_id.to_owned());
+    pub(crate) async fn start(self: &Arc<Self>, job: Job) -> io::Result<Running> {
+        let agent = Arc::clone(self);
         spawn_blocking(move || {
-            let folder = agent.folders.of(&run_id);
+            let folder = agent.folders.of(&job.run_id);
             let child = folder
-                .create(&event, &prompt)
-                .and_then(|()| agent.spawn(&run_id, &folder))
+                .create(&job.event, &job.prompt)
+                .and_then(|()| agent.spawn(&job, &folder))
                 .inspect_err(|_| folder.remove())?;
             if let Some(leader) = child.id().and_then(Leader::identify) {
                 // Without this record, the run's id still finds its processes.
@@ -126,6 +122,7 @@ impl CommandAgent {
             }
             Ok(Running {
                 group: child.id().and_then(process_tree::to_pid),
+                timeout: agent.timeout.min(job.timeout.unwrap_or(Duration::MAX)),
                 agent,
                 child,
                 folder,
@@ -134,7 +131,7 @@ impl CommandAgent {
         .await?
     }
 
-    fn spawn(&self, run_id: &str, folder: &RunFolder) -> io::Result<Child> {
+    fn spawn(&self, job: &Job, folder: &RunFolder) -> io::Result<Child> {
         if let Some(obstacle) = self.obstacle() {
             return Err(io::Error::other(obstacle));
         }
@@ -143,13 +140,18 @@ impl CommandAgent {
         command
             .args(self.args.iter().map(|arg| self.locate(arg)))
             .current_dir(workdir)
-            .env(process_tree::RUN_ID, run_id)
+            .env(process_tree::RUN_ID, &job.run_id)
             .env("ROUSE_EVENT_FILE", folder.event_file())
             // A file, unlike a pipe, is whole whether or not anyone reads it, and if Rouse dies.
             .stdin(File::open(folder.prompt_file())?)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
+        if let Some(tools) = &job.tools {
+            command
+                .env("ROUSE_MCP_URL", &tools.url)
+                .env("ROUSE_MCP_TOKEN", &tools.token);
+        }
         let child = Command::from(command).kill_on_drop(true).spawn();
         child.map_err(|error| {
             let (name, path) = (&self.name, self.program.path().display());
@@ -180,7 +182,10 @@ impl CommandAgent {
 
 impl Running {
     /// Waits for the agent, and leaves none of its processes or files. `None` if `abort` came first.
-    pub(crate) async fn finish(mut self, abort: &CancellationToken) -> Option<Outcome> {
+    pub(crate) async fn finish(
+        mut self,
+        abort: &CancellationToken,
+    ) -> Option<Result<String, Failure>> {
         let agent = Arc::clone(&self.agent);
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let (out, err) = (self.child.stdout.take(), self.child.stderr.take());
@@ -227,7 +232,7 @@ impl Running {
             biased;
             status = self.child.wait() => End::Exited(status),
             () = overflow.cancelled() => End::Overflowed,
-            () = sleep(self.agent.timeout) => End::TimedOut,
+            () = sleep(self.timeout) => End::TimedOut,
             () = abort.cancelled() => End::Aborted,
         };
         let Self { folder, group, .. } = self;

@@ -2,62 +2,73 @@
 
 mod command;
 mod folder;
+mod outcome;
 mod process_tree;
 
-use std::{io, os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::{path::Path, sync::Arc, time::Duration};
 
-pub(crate) use command::{CommandAgent, Running};
+use command::CommandAgent;
 pub(crate) use folder::RunFolders;
-use nix::sys::signal::Signal;
-use rouse_config::{ByteSize, Duration};
+pub(crate) use outcome::{Cost, Ended, Failure, Outcome, Unavailable};
+use tokio_util::sync::CancellationToken;
 
-/// An agent's answer, or why there is none.
-pub(crate) type Outcome = Result<String, Failure>;
+use crate::config;
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error("the agent failed ({status}){}", quote(.last_words))]
-    Exit {
-        status: ExitStatus,
-        last_words: String,
-    },
-    #[error("the agent was stopped after {limit}; raise `agents.{agent}.timeout`{}", quote(.last_words))]
-    Timeout {
-        agent: String,
-        limit: Duration,
-        last_words: String,
-    },
-    #[error("the agent was stopped for writing more than {0}; raise `limits.run_output`")]
-    Output(ByteSize),
-    #[error("Rouse crashed during this run {0} times, which is `limits.run_attempts`")]
-    Attempts(u32),
-    #[error("lost contact with the agent: {0}")]
-    Io(#[from] io::Error),
+/// One attempt at a run.
+pub(crate) struct Job {
+    pub(crate) run_id: String,
+    pub(crate) prompt: String,
+    /// What `ROUSE_EVENT_FILE` holds.
+    pub(crate) event: String,
+    pub(crate) tools: Option<ToolAccess>,
+    /// The trigger's own limit. The shorter of this and the agent's applies.
+    pub(crate) timeout: Option<Duration>,
 }
 
-impl Failure {
-    /// Whether SIGTERM ended the agent, directly or as a shell reports it.
-    pub(crate) fn is_by_stop_signal(&self) -> bool {
-        const TERM: i32 = Signal::SIGTERM as i32;
-        matches!(self, Self::Exit { status, .. }
-            if status.signal() == Some(TERM) || status.code() == Some(128 + TERM))
+/// The run's MCP endpoint, and its bearer token.
+pub(crate) struct ToolAccess {
+    pub(crate) url: String,
+    pub(crate) token: String,
+}
+
+pub(crate) struct Agent(Arc<CommandAgent>);
+
+impl Agent {
+    pub(crate) fn new(
+        name: &str,
+        agent: &config::Agent,
+        base_dir: &Path,
+        folders: RunFolders,
+        max_output: u64,
+    ) -> Self {
+        let command = CommandAgent::new(name, agent, base_dir, folders, max_output);
+        Self(Arc::new(command))
     }
 
-    pub(crate) fn reason(&self) -> &'static str {
-        match self {
-            Self::Exit { .. } => "exit",
-            Self::Timeout { .. } => "timeout",
-            Self::Output(_) => "output",
-            Self::Attempts(_) => "attempts",
-            Self::Io(_) => "io",
+    /// What would keep the agent from starting, as far as can be seen without trying.
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        self.0.obstacle()
+    }
+
+    /// Whether `allow` lets it change things by calls that Rouse does not see.
+    pub(crate) fn acts_on_its_own(&self) -> bool {
+        false
+    }
+
+    /// Leaves none of the run's processes or files, however it ends.
+    pub(crate) async fn run(&self, job: Job, abort: &CancellationToken) -> Ended {
+        let outcome = match self.0.start(job).await {
+            Ok(running) => match running.finish(abort).await {
+                Some(Ok(answer)) => Outcome::Answer(answer),
+                Some(Err(failure)) => Outcome::Failed(failure),
+                None => Outcome::Aborted,
+            },
+            Err(error) => Outcome::Unavailable(Unavailable::CannotStart(error.to_string())),
+        };
+        Ended {
+            outcome,
+            cost: None,
         }
-    }
-}
-
-fn quote(last_words: &str) -> String {
-    match last_words {
-        "" => String::new(),
-        words => format!(". It said: {words}"),
     }
 }
 

@@ -1,5 +1,5 @@
 use std::{
-    fs,
+    fs, io,
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command},
@@ -11,7 +11,7 @@ use sysinfo::{ProcessStatus, ProcessesToUpdate, System};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use super::{process_tree::Leader, *};
+use super::{command::Running, process_tree::Leader, *};
 use crate::ids::new_run_id;
 
 const MAX_OUTPUT: u64 = 4096;
@@ -53,7 +53,14 @@ impl Script {
 
     async fn start(&self, prompt: &str) -> io::Result<Running> {
         let event = r#"{"eventId":"e1"}"#.into();
-        self.agent.start(&new_run_id(), event, prompt.into()).await
+        let job = Job {
+            run_id: new_run_id(),
+            prompt: prompt.into(),
+            event,
+            tools: None,
+            timeout: None,
+        };
+        self.agent.start(job).await
     }
 
     async fn run(&self, prompt: &str) -> Result<String, String> {
