@@ -41,10 +41,7 @@ pub(super) enum ConnectError {
     Io(#[from] io::Error),
 }
 
-pub(super) struct Stream {
-    io: TokioIo<Box<dyn Io>>,
-    http2: bool,
-}
+pub(super) struct Stream(TokioIo<Box<dyn Io>>);
 
 impl Connector {
     pub(super) fn new(guard: Arc<Guard>, network: Arc<dyn Network>, timeout: Duration) -> Self {
@@ -66,10 +63,7 @@ impl Connector {
         let port = uri.port_u16().unwrap_or(if encrypted { 443 } else { 80 });
         let io = self.dial(&addresses, port).await?;
         if !encrypted {
-            return Ok(Stream {
-                io: TokioIo::new(io),
-                http2: false,
-            });
+            return Ok(Stream(TokioIo::new(io)));
         }
 
         let handshake = async {
@@ -78,13 +72,14 @@ impl Connector {
                 None => ServerName::try_from(host.to_owned()).map_err(io::Error::other)?,
             };
             let config = self.network.tls().map_err(io::Error::other)?;
-            TlsConnector::from(config).connect(name, io).await
+            // No HTTP/2: all of a host's callbacks would share one connection, whose few streams
+            // some hanging ones can use up, and whose silent death no timeout would end.
+            let connector = TlsConnector::from(config);
+            let connector = connector.with_alpn(vec![b"http/1.1".to_vec()]);
+            connector.connect(name, io).await
         };
         let tls = handshake.await.map_err(ConnectError::Tls)?;
-        Ok(Stream {
-            http2: tls.get_ref().1.alpn_protocol() == Some(b"h2"),
-            io: TokioIo::new(Box::new(tls)),
-        })
+        Ok(Stream(TokioIo::new(Box::new(tls))))
     }
 
     async fn dial(&self, addresses: &[IpAddr], port: u16) -> Result<Box<dyn Io>, ConnectError> {
@@ -120,10 +115,7 @@ impl tower_service::Service<Uri> for Connector {
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {
-        match self.http2 {
-            true => Connected::new().negotiated_h2(),
-            false => Connected::new(),
-        }
+        Connected::new()
     }
 }
 
@@ -133,7 +125,7 @@ impl Read for Stream {
         context: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(context, buffer)
+        Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }
 
@@ -143,14 +135,14 @@ impl Write for Stream {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(context, bytes)
+        Pin::new(&mut self.0).poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(context)
+        Pin::new(&mut self.0).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(context)
+        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }

@@ -67,14 +67,13 @@ impl Network for SystemNetwork {
     fn tls(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
         let load = || {
             let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-            let mut config = ClientConfig::builder_with_provider(provider)
+            let config = ClientConfig::builder_with_provider(provider)
                 .with_safe_default_protocol_versions()?
                 .with_platform_verifier()
                 .inspect_err(|cause| {
                     tracing::error!("cannot load the system's certificates: {cause}")
                 })?
                 .with_no_client_auth();
-            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
             Ok(Arc::new(config))
         };
         self.tls.get_or_init(load).clone()

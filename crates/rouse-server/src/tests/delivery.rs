@@ -374,8 +374,10 @@ async fn a_draft_subscriber_gets_event_ids_and_no_envelopes(kind: Kind) {
 }
 
 async fn a_hanging_callback_delays_no_other_on_its_host(kind: Kind) {
-    let world = subscribed(kind).await;
-    for task in 0..20 {
+    let world = World::new(kind).await;
+    // More attempts hang than the streams that one HTTP/2 connection would be allowed.
+    world.client().subscribe(json!({})).await;
+    for task in 0..60 {
         world
             .client()
             .subscribe(json!({ "url": format!("https://hooks.example/dead/{task}") }))

@@ -192,14 +192,15 @@ async fn h11_w11_the_certificate_must_be_for_the_original_name() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn deliveries_share_one_connection_over_http2() {
+async fn a_connection_is_used_again() {
     let world = World::new(Kind::Memory).await;
-    world.net.0.lock().http2 = true;
     world.client().subscribe(json!({})).await;
-    world.publish(numbered(50)).await;
-    sleep(SECOND).await;
+    for id in numbered(10) {
+        world.publish([id]).await;
+        sleep(SECOND).await;
+    }
     assert_eq!(
         (world.net.delivered(), dialled(&world).len()),
-        (numbered(50), 1)
+        (numbered(10), 1)
     );
 }

@@ -74,7 +74,6 @@ pub(super) struct State {
     pub(super) lookups: VecDeque<Vec<IpAddr>>,
     pub(super) dialled: Vec<SocketAddr>,
     pub(super) refuse_connections: bool,
-    pub(super) http2: bool,
     pub(super) posts: Vec<Post>,
     script: Option<Script>,
 }
@@ -144,13 +143,12 @@ impl FakeNetwork {
     }
 
     async fn accept(self, io: Box<dyn Io>, encrypted: bool) -> io::Result<()> {
-        let http2 = self.0.lock().http2;
-        let io: Box<dyn Io> = if encrypted {
-            let mut config = TLS.1.clone();
-            config.alpn_protocols = vec![if http2 { "h2" } else { "http/1.1" }.into()];
-            Box::new(TlsAcceptor::from(Arc::new(config)).accept(io).await?)
+        let (io, http2): (Box<dyn Io>, _) = if encrypted {
+            let tls = TlsAcceptor::from(Arc::clone(&TLS.1)).accept(io).await?;
+            let http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+            (Box::new(tls), http2)
         } else {
-            io
+            (io, false)
         };
         let (io, service) = (
             TokioIo::new(io),
@@ -170,7 +168,7 @@ impl FakeNetwork {
 }
 
 /// Both sides of a certificate for `hooks.example` alone.
-static TLS: LazyLock<(Arc<ClientConfig>, ServerConfig)> = LazyLock::new(|| {
+static TLS: LazyLock<(Arc<ClientConfig>, Arc<ServerConfig>)> = LazyLock::new(|| {
     let made = rcgen::generate_simple_self_signed(["hooks.example".to_owned()]).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
@@ -181,13 +179,14 @@ static TLS: LazyLock<(Arc<ClientConfig>, ServerConfig)> = LazyLock::new(|| {
         .with_no_client_auth();
     client.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
     let key = made.signing_key.serialize_der().try_into().unwrap();
-    let server = ServerConfig::builder_with_provider(default_provider().into())
+    let mut server = ServerConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
         .with_single_cert(vec![made.cert.der().clone()], key)
         .unwrap();
-    (Arc::new(client), server)
+    server.alpn_protocols.clone_from(&client.alpn_protocols);
+    (Arc::new(client), Arc::new(server))
 });
 
 #[async_trait]
