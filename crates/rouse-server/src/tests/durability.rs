@@ -21,6 +21,7 @@ on_durable_logs!(
     events_from_another_process_are_delivered,
     o7_a_cursor_from_a_history_that_a_restore_undid_is_truncated,
     w8_a_subscription_with_no_expiry_ends_after_long_failure,
+    w8_an_old_refusal_does_not_make_a_short_outage_a_long_one,
     a_clock_jump_that_is_put_right_ends_no_subscription,
     downtime_does_not_prune_what_subscribers_have_yet_to_read,
     a_failing_store_refuses_and_then_recovers,
@@ -324,6 +325,39 @@ async fn w8_a_subscription_with_no_expiry_ends_after_long_failure(kind: Kind) {
             .unwrap()
             .is_empty()
     );
+}
+
+async fn w8_an_old_refusal_does_not_make_a_short_outage_a_long_one(kind: Kind) {
+    for status in [410, 500] {
+        let world = World::with(kind, |settings| {
+            (settings.retention, settings.retry) = (MINUTE, vec![]);
+            settings.probe_interval = 10 * SECOND;
+        })
+        .await;
+        world.client().subscribe(json!({ "ttlMs": null })).await;
+        world.net.answer(move |post| match post.id() {
+            "bad" => Answer::Status(status),
+            _ => Answer::Ok,
+        });
+        let ids: &[_] = if status == 410 {
+            &["bad"]
+        } else {
+            &["bad", "good"]
+        };
+        for id in ids {
+            world.publish([*id]).await;
+            sleep(SECOND).await;
+        }
+        sleep(2 * MINUTE).await;
+
+        world.net.answer(|_| Answer::Status(503));
+        world.publish(["held"]).await;
+        sleep(20 * SECOND).await;
+        world.net.answer(|_| Answer::Ok);
+        sleep(20 * SECOND).await;
+        assert!(world.net.envelopes("terminated").is_empty(), "{status}");
+        assert!(world.net.delivered().contains(&"held".to_owned()));
+    }
 }
 
 async fn a_clock_jump_that_is_put_right_ends_no_subscription(kind: Kind) {

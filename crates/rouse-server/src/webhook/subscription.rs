@@ -58,6 +58,8 @@ pub(super) struct State {
     pub(super) saved: Option<super::checkpoint::Mark>,
     suspended: bool,
     last_delivery_at: Option<WallTime>,
+    last_error: Option<DeliveryError>,
+    /// Since when the callback has seemed to be down, and why.
     failing: Option<(WallTime, DeliveryError)>,
 }
 
@@ -73,6 +75,7 @@ impl Subscription {
         if saved.gap {
             gap.open(Instant::now());
         }
+        let failing = progress.and_then(|progress| progress.failing);
         let state = State {
             permission: Permission::new(saved.principal, saved.name, saved.arguments),
             grant: saved.grant,
@@ -87,7 +90,8 @@ impl Subscription {
             saved: (progress.is_none() && !saved.gap).then_some(super::checkpoint::Mark::CAUGHT_UP),
             suspended: false,
             last_delivery_at: None,
-            failing: progress.and_then(|progress| progress.failing),
+            last_error: failing.map(|(_, error)| error),
+            failing,
         };
         Self {
             key: saved.key,
@@ -178,11 +182,16 @@ impl State {
                 error.as_str()
             });
             self.failing = Some((self.failing.map_or(wall, |(since, _)| since), error));
+            self.last_error = Some(error);
+        }
+        // However an attempt settles an event, it shows that the callback is there.
+        if fate != Fate::Unsettled {
+            self.failing = None;
         }
         match fate {
             Fate::Delivered => {
                 counters::delivered(DeliveryMode::Webhook, 1);
-                (self.last_delivery_at, self.failing) = (Some(wall), None);
+                (self.last_delivery_at, self.last_error) = (Some(wall), None);
                 self.gap.retry(now);
             }
             Fate::Refused => self.give_up(seq, "refused"),
@@ -235,7 +244,7 @@ impl State {
         let mut status = DeliveryStatus::default();
         status.active = !std::mem::take(&mut self.suspended);
         status.last_delivery_at = self.last_delivery_at.map(WallTime::iso_8601);
-        status.last_error = self.failing.map(|(_, error)| error);
+        status.last_error = self.last_error;
         status.failed_since = self.failing.map(|(since, _)| since.iso_8601());
         if let Some(pause) = self
             .window
