@@ -1,5 +1,6 @@
 //! Subscribing, refreshing and unsubscribing, and the challenge.
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -15,6 +16,7 @@ on_every_log!(
     h9_w11_nothing_is_delivered_without_the_echo,
     h10_proof_is_kept_for_one_principal_and_url,
     h10_failed_challenges_are_limited_without_holding_up_a_shared_host,
+    h10_challenges_that_are_asked_for_at_once_are_limited_too,
     subscriptions_are_limited_for_each_principal,
     concurrent_requests_for_one_key_make_one_subscription,
 );
@@ -267,6 +269,21 @@ async fn h10_failed_challenges_are_limited_without_holding_up_a_shared_host(kind
         .client()
         .subscribe(json!({ "url": "https://hooks.example/b" }))
         .await;
+}
+
+async fn h10_challenges_that_are_asked_for_at_once_are_limited_too(kind: Kind) {
+    let world = World::new(kind).await;
+    let client = world.client();
+    let burst = |folder: &'static str| {
+        let params = move |task| json!({ "url": format!("https://hooks.example/{folder}/{task}") });
+        (0..200).map(move |task| subscription(params(task)))
+    };
+    join_all(burst("well").map(|params| client.result("events/subscribe", params))).await;
+
+    world.net.answer(|_| Answer::Hang);
+    join_all(burst("dead").map(|params| client.error("events/subscribe", params))).await;
+    let failed = world.net.envelopes("verification").len() - 200;
+    assert!((30..60).contains(&failed), "{failed}");
 }
 
 async fn subscriptions_are_limited_for_each_principal(kind: Kind) {

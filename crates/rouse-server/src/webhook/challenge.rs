@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::random;
 use crate::sender::{CallbackUrl, Letter, Outcome, Sender};
+use crate::slots::Slots;
 
 const PROOF_LASTS: Duration = Duration::from_secs(60 * 60);
 const MAX_PROOFS: usize = 100_000;
@@ -22,12 +23,13 @@ const FAILURE_PERIOD: Duration = Duration::from_secs(60);
 const MAX_FAILURES_PER_CALLER: usize = 30;
 const MAX_FAILURES_PER_HOST: usize = 600;
 
-#[derive(Default)]
 pub(super) struct Challenges {
     /// When each pair of caller and URL, hashed, passed.
     proofs: Mutex<HashMap<Vec<u8>, Instant>>,
     /// By host, and by host and caller: since when, and how many.
     failures: Mutex<HashMap<Scope, (Instant, usize)>>,
+    /// By host and caller. Failures count only once they are known, so a burst has to queue.
+    under_way: Slots,
 }
 
 type Scope = (String, Option<String>);
@@ -40,6 +42,14 @@ pub(super) struct Candidate<'a> {
 }
 
 impl Challenges {
+    pub(super) fn new() -> Self {
+        Self {
+            proofs: Mutex::default(),
+            failures: Mutex::default(),
+            under_way: Slots::new(MAX_FAILURES_PER_CALLER),
+        }
+    }
+
     pub(super) async fn verify(
         &self,
         sender: &Sender,
@@ -54,6 +64,7 @@ impl Challenges {
             return Ok(());
         }
         let host = url.uri().host().unwrap_or_default();
+        let _slot = self.under_way.take(&format!("{host}\n{identity}")).await;
         let scopes = [
             (
                 (host.to_owned(), Some(identity.to_owned())),

@@ -55,7 +55,7 @@ impl Webhooks {
     ) -> Result<Arc<Self>, StorageError> {
         let webhooks = Arc::new(Self {
             sender,
-            challenges: Challenges::default(),
+            challenges: Challenges::new(),
             message_key: hmac::Key::new(hmac::HMAC_SHA256, &inherited.message_key),
             subscriptions: Mutex::default(),
             busy: Mutex::default(),
