@@ -41,7 +41,11 @@ pub(crate) fn parse<T: DeserializeOwned>(params: Value) -> Result<T, Error> {
             )));
         }
     }
-    serde_json::from_value(params).map_err(|cause| Error::invalid_params(cause.to_string()))
+    // By way of text: from a `Value`, a flattened struct cannot take an integer of 65 to 128 bits.
+    serde_json::from_str(&params.to_string()).map_err(|cause| {
+        let place = format!(" at line {} column {}", cause.line(), cause.column());
+        Error::invalid_params(cause.to_string().trim_end_matches(&place))
+    })
 }
 
 pub(crate) fn parse_subscribe(params: Value) -> Result<SubscribeParams, Error> {

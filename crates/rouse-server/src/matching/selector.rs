@@ -144,7 +144,8 @@ fn condition(
         )));
     }
     if values.len() > max_values {
-        let message = format!("`{argument}` lists more than {max_values} values (`filter_values`)");
+        let message =
+            format!("`{argument}` lists more than {max_values} values (limits.filter_values)");
         return Err(Error::resource_exhausted(
             "filter_values",
             max_values,

@@ -219,3 +219,17 @@ async fn a_wrong_declaration_stops_the_start() {
         assert!(error.to_string().contains(problem), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_integer_beyond_64_bits_is_a_number_like_any_other() {
+    let world = World::new(Kind::Memory).await;
+    let cursor = world.client().cursor().await;
+    for text in ["123456789012345678901234567890", "-99999999999999999999"] {
+        let number: serde_json::Value = serde_json::from_str(text).unwrap();
+        let fields = json!({ "shop": number });
+        world.publish_data(text, fields.clone()).await;
+        let params = json!({ "name": PAID, "arguments": fields, "cursor": cursor });
+        let page = world.client().result("events/poll", params).await;
+        assert_eq!(ids(&page), [text]);
+    }
+}
