@@ -139,10 +139,16 @@ impl Store {
     /// Fails if the disk is nearly full. Ask before taking on new work, so that the results of old
     /// work, and pruning, still fit.
     pub fn ensure_room(&self) -> Result<()> {
-        let reserve = self.0.disk_reserve.load(Ordering::Relaxed);
         let disk = rustix::fs::statvfs(&self.0.path).map_err(Error::database)?;
-        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-        if free < reserve {
+        self.ensure_room_with(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    fn ensure_room_with(&self, free: u64) -> Result<()> {
+        let reserve = self.0.disk_reserve.load(Ordering::Relaxed);
+        // Pruning makes room inside the file and gives the disk none back, so that has to count.
+        // The write-ahead log cannot use it, so half of the reserve stays on the disk itself.
+        let reusable = self.0.writer.reusable.load(Ordering::Relaxed);
+        if free.saturating_add(reusable.min(reserve / 2)) < reserve {
             return Err(Error::LowDisk { free, reserve });
         }
         Ok(())
@@ -165,5 +171,28 @@ fn cannot_open(path: &Path, cause: impl fmt::Display) -> Error {
     Error::Open {
         path: path.to_owned(),
         cause: cause.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn deleting_rows_makes_room_again_while_half_the_reserve_is_free() {
+        const MIB: u64 = 1 << 20;
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path().join("test.db")).unwrap();
+        store.set_disk_reserve(4 * MIB);
+        let run = |sql| store.write(move |tx| tx.execute_batch(sql));
+        let fill = "INSERT INTO blobs VALUES (zeroblob(5000000))";
+        run("CREATE TABLE blobs (bytes BLOB)").await.unwrap();
+        for _ in 0..2 {
+            run(fill).await.unwrap();
+            assert!(store.ensure_room_with(3 * MIB).is_err());
+            run("DELETE FROM blobs").await.unwrap();
+            assert!(store.ensure_room_with(3 * MIB).is_ok());
+            assert!(store.ensure_room_with(MIB).is_err());
+        }
     }
 }

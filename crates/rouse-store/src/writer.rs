@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -17,6 +18,8 @@ pub(crate) struct Writer {
     queue: Mutex<Queue>,
     /// Notified after a commit that announced a change.
     pub(crate) announced: Arc<Notify>,
+    /// Bytes inside the file that deleted rows have left free, as of the last commit.
+    pub(crate) reusable: AtomicU64,
 }
 
 #[derive(Default)]
@@ -64,6 +67,7 @@ impl Writer {
             connection: Mutex::new(connection),
             queue: Mutex::default(),
             announced: Arc::default(),
+            reusable: AtomicU64::new(0),
         }
     }
 
@@ -99,6 +103,9 @@ impl Writer {
             if commit.is_ok() && tx.announced() {
                 self.announced.notify_one();
             }
+            if let Ok(bytes) = reusable_bytes(&tx) {
+                self.reusable.store(bytes, Ordering::Relaxed);
+            }
             for job in jobs {
                 job.finish(commit.clone());
             }
@@ -111,6 +118,11 @@ impl Writer {
         queue.draining = count > 0;
         queue.draining.then(|| queue.jobs.drain(..count).collect())
     }
+}
+
+fn reusable_bytes(tx: &Tx<'_>) -> Result<u64> {
+    let read = |pragma| tx.query_one(pragma, &[], |row| row.get::<u64>(0));
+    Ok(read("PRAGMA freelist_count")? * read("PRAGMA page_size")?)
 }
 
 fn commit(tx: &Tx<'_>, jobs: &mut [Box<dyn Job>]) -> Result<()> {
