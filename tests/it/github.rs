@@ -320,6 +320,31 @@ async fn the_owner_can_declare_more_of_github_and_add_to_what_is_built_in() {
 }
 
 #[tokio::test]
+async fn a_field_that_nests_too_deeply_is_cut_and_the_event_kept() {
+    let (rouse, _) = start(
+        r#"
+        [limits]
+        nesting = 3
+
+        [events."github.repository_dispatch"]
+        source  = "github"
+        payload = { given = "$.client_payload" }
+        "#,
+    )
+    .await;
+    let mut feed = Feed::open(&rouse, TOKEN, "github.repository_dispatch", json!({})).await;
+    let body = json!({ "client_payload": { "a": [1, [2], { "b": 3 }], "c": 4 } }).to_string();
+    let reply = rouse.github("github", SECRET, "repository_dispatch", "1", body);
+    assert_eq!(reply.await.status, 202);
+    assert_eq!(
+        feed.data().await,
+        [json!({ "given": { "a": [1], "c": 4 } })]
+    );
+    let trimmed = rouse.counter("rouse_intake_trimmed_total", &[("reason", "too_deep")]);
+    assert_eq!(trimmed.await, 1);
+}
+
+#[tokio::test]
 async fn no_publisher_can_forge_a_github_event() {
     let (rouse, mut feed) = start("").await;
     let reply = rouse

@@ -52,6 +52,7 @@ impl Gateway {
         let tokens = TokenStore::open(store.clone()).await?;
         let keyring = Arc::new(Keyring::load(&config.tokens, tokens).await?);
         let access = Arc::clone(&keyring);
+        let max_nesting = settings.max_nesting;
         let events = Events::builder()
             .event_types(types)
             .log(Log::in_store(store))
@@ -69,6 +70,7 @@ impl Gateway {
             mcp: Endpoint::new(Server(events.clone()), public_url),
             buffers: Buffers::new(&limits),
             limits,
+            max_nesting,
         };
         Ok(Self {
             shared: Arc::new(shared),

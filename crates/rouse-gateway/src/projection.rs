@@ -140,6 +140,27 @@ pub(crate) fn shrink(data: &mut Map<String, Value>) -> bool {
     true
 }
 
+/// Leaves out each array or object that would nest more than `levels` deep, counting `data` as one.
+/// Says whether there was any.
+pub(crate) fn limit_depth(data: &mut Map<String, Value>, levels: usize) -> bool {
+    fn keep(value: &mut Value, levels: usize, dropped: &mut bool) -> bool {
+        match value {
+            Value::Array(_) | Value::Object(_) if levels <= 1 => {
+                *dropped = true;
+                return false;
+            }
+            Value::Array(items) => items.retain_mut(|item| keep(item, levels - 1, dropped)),
+            Value::Object(members) => members.retain(|_, item| keep(item, levels - 1, dropped)),
+            _ => {}
+        }
+        true
+    }
+
+    let mut dropped = false;
+    data.retain(|_, value| keep(value, levels, &mut dropped));
+    dropped
+}
+
 /// The schema of everything that [`project`] can return for `fields`.
 pub(crate) fn schema(fields: &Fields) -> Value {
     let describe = |(name, field): (&String, &Field)| {

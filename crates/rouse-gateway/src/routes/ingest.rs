@@ -17,7 +17,7 @@ use super::{Shared, describe, require_post};
 use crate::body::Upload;
 use crate::config::Source;
 use crate::counters;
-use crate::projection::{cut, shrink};
+use crate::projection::{cut, limit_depth, shrink};
 use crate::rejection::{Cause, Rejection};
 use crate::sources::{Delivery, github};
 
@@ -87,6 +87,7 @@ async fn store(
     id: Option<String>,
     mut data: Map<String, Value>,
 ) -> Result<Receipt, Rejection> {
+    let too_deep = limit_depth(&mut data, shared.max_nesting);
     let mut shrunk = false;
     loop {
         let mut event = Event::new(name, data.clone()).source(source);
@@ -103,6 +104,10 @@ async fn store(
             }
             Err(error) => return Err(Rejection::from(error).at(None)),
             Ok(receipt) => {
+                if too_deep {
+                    counters::trimmed(source, "too_deep");
+                    tracing::warn!(event = name, "cut to fit limits.nesting");
+                }
                 if shrunk {
                     counters::trimmed(source, "too_large");
                     tracing::warn!(event = name, "shortened to fit limits.event_size");

@@ -31,6 +31,7 @@ pub(crate) struct Shared {
     pub mcp: Endpoint,
     pub buffers: Buffers,
     pub limits: Limits,
+    pub max_nesting: usize,
 }
 
 pub(crate) fn router(shared: Arc<Shared>) -> Router {
