@@ -19,6 +19,17 @@ CREATE TABLE host_agreements (
 CREATE TABLE host_triggers (
     name         TEXT PRIMARY KEY,
     agreement_id TEXT NOT NULL REFERENCES host_agreements (id),
+    origin       TEXT NOT NULL,              -- configuration, command or request
+    state        TEXT NOT NULL DEFAULT 'on', -- on, paused or ended
+    reason       TEXT,                       -- a JSON string: why it is not on
+    since        BIGINT NOT NULL,            -- when it came into that state
+    removed      BIGINT NOT NULL DEFAULT 0,
+    revision     BIGINT NOT NULL DEFAULT 0,  -- rises with each change to the columns above
+    mode         TEXT,                       -- how its events last travelled
+    fault        TEXT,                       -- a JSON string: why no events come for now
+    fault_told   BIGINT NOT NULL DEFAULT 0,
+    caught_up_at BIGINT,
+    gap_told_at  BIGINT,
     accepted     BIGINT NOT NULL DEFAULT 0,
     finished     BIGINT NOT NULL DEFAULT 0,
     key_clock    BIGINT NOT NULL DEFAULT 0, -- milliseconds spent caught up
@@ -32,6 +43,15 @@ CREATE TABLE host_subscriptions (
     cursor       TEXT, -- a JSON string
     secret       TEXT NOT NULL,
     PRIMARY KEY (trigger_name, history)
+);
+
+-- Webhook subscriptions that servers may hold for a trigger. A row comes before the request that
+-- makes one, and goes after the request that ends it.
+CREATE TABLE host_grants (
+    trigger_name TEXT NOT NULL REFERENCES host_triggers (name),
+    selection    TEXT NOT NULL, -- canonical JSON: the server, event, arguments and callback
+    release_at   BIGINT,        -- when to unsubscribe; null while it is in use
+    PRIMARY KEY (trigger_name, selection)
 );
 
 CREATE TABLE host_keys (

@@ -33,3 +33,4 @@ mod upkeep;
 
 pub use config::{Agent, Config, Destination, EnvValue, Limits, Mode, Rate, Server, Trigger};
 pub use host::{Context, Host, StartError};
+pub use journal::{migrate, registry};

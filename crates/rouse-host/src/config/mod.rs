@@ -2,6 +2,7 @@
 
 mod agent;
 mod limits;
+mod offer;
 mod rate;
 mod server;
 mod trigger;

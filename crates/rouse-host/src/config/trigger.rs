@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rouse_config::{OneOrMany, Problem};
+use rouse_protocol::DeliveryMode;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
@@ -11,7 +12,7 @@ const LONGEST_NAME: usize = 100;
 /// `[triggers.NAME]`: which events start which agent, and where its answers go.
 ///
 /// As JSON, this is also the stored form of the trigger's agreement.
-#[derive(Debug, Clone, Deserialize, Serialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Trigger {
     #[serde(default = "default_server")]
@@ -42,6 +43,18 @@ pub enum Mode {
     Webhook,
 }
 
+impl Mode {
+    /// The one mode that it insists on, if any.
+    pub(crate) fn required(self) -> Option<DeliveryMode> {
+        match self {
+            Self::Auto => None,
+            Self::Poll => Some(DeliveryMode::Poll),
+            Self::Push => Some(DeliveryMode::Push),
+            Self::Webhook => Some(DeliveryMode::Webhook),
+        }
+    }
+}
+
 fn default_server() -> String {
     LOCAL.into()
 }
@@ -60,11 +73,12 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<St
 }
 
 impl Trigger {
-    pub(crate) fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         self.server == LOCAL
     }
 
-    pub(super) fn check(&self, name: &str, config: &Config) -> Result<(), Problem> {
+    /// Finds the first fault that shows without asking the server.
+    pub fn check(&self, name: &str, config: &Config) -> Result<(), Problem> {
         let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
         if name.len() > LONGEST_NAME
             || !name.starts_with(|c: char| c.is_ascii_alphanumeric())

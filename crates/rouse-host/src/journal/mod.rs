@@ -3,6 +3,7 @@
 mod deliveries;
 mod inbox;
 mod pruning;
+pub mod registry;
 mod runs;
 mod triggers;
 
@@ -17,6 +18,11 @@ use crate::clock::{Clock, Millis};
 
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/0001_inbox.sql")];
 
+/// Brings the host's tables up to date, for a process that uses them with no [`Host`](crate::Host).
+pub async fn migrate(store: &Store) -> Result<()> {
+    store.migrate("host", MIGRATIONS).await
+}
+
 #[derive(Clone)]
 pub(crate) struct Journal {
     store: Store,
@@ -28,7 +34,7 @@ impl Journal {
         store: Store,
         wall: impl Fn() -> Millis + Send + Sync + 'static,
     ) -> Result<Self> {
-        store.migrate("host", MIGRATIONS).await?;
+        migrate(&store).await?;
         let latest = store
             .read(|tx| tx.query_one("SELECT latest FROM host_clock", &[], |row| row.get(0)))
             .await?;

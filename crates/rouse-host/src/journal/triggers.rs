@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rouse_protocol::{Cursor, SigningSecret, key::canonical_json};
-use rouse_store::{Error, Result, params};
+use rouse_store::{Error, Result, Tx, params};
 use serde_json::json;
 
-use super::Journal;
+use super::{Journal, registry::Origin};
 use crate::{
     config::{LOCAL, Trigger},
     ids::digest,
@@ -56,36 +56,24 @@ impl Journal {
     ) -> Result<Place> {
         let agreement = Arc::clone(agreement);
         self.write(move |tx, now| {
-            let Agreement {
-                id, name, history, ..
-            } = &*agreement;
-            tx.execute(
-                "INSERT INTO host_agreements (id, trigger_name, terms, created_at)
-                 VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
-                params![id, name, json!(agreement.terms).to_string(), now],
-            )?;
-            tx.execute(
-                "INSERT INTO host_triggers (name, agreement_id) VALUES (?1, ?2)
-                 ON CONFLICT (name) DO UPDATE SET agreement_id = excluded.agreement_id",
-                params![name, id],
-            )?;
-            let start = start.map(|cursor| json!(cursor).to_string());
-            tx.query_one(
-                "INSERT INTO host_subscriptions (trigger_name, history, cursor, secret)
-                 VALUES (?1, ?2, ?3, ?4)
-                 ON CONFLICT (trigger_name, history)
-                 DO UPDATE SET cursor = COALESCE(host_subscriptions.cursor, excluded.cursor)
-                 RETURNING COALESCE(cursor, 'null'), secret",
-                params![name, history, start, SigningSecret::generate().expose()],
-                |row| {
-                    let (cursor, secret): (String, String) = (row.get(0)?, row.get(1)?);
-                    Ok(Place {
-                        cursor: serde_json::from_str(&cursor).map_err(Error::corrupt)?,
-                        secret: secret.parse().map_err(Error::corrupt)?,
-                    })
-                },
-            )
+            super::registry::adopt(tx, now, &agreement, Origin::Configuration, start)?;
+            place(tx, &agreement)
         })
         .await
     }
+}
+
+pub(super) fn place(tx: &Tx<'_>, agreement: &Agreement) -> Result<Place> {
+    tx.query_one(
+        "SELECT COALESCE(cursor, 'null'), secret FROM host_subscriptions
+         WHERE trigger_name = ?1 AND history = ?2",
+        params![agreement.name, agreement.history],
+        |row| {
+            let (cursor, secret): (String, String) = (row.get(0)?, row.get(1)?);
+            Ok(Place {
+                cursor: serde_json::from_str(&cursor).map_err(Error::corrupt)?,
+                secret: secret.parse().map_err(Error::corrupt)?,
+            })
+        },
+    )
 }

@@ -4,13 +4,15 @@
 
 use std::collections::HashMap;
 
-use rouse_protocol::JsonObject;
 use rouse_protocol::wire::DeliveryError;
+use rouse_protocol::{Cursor, JsonObject};
 use rouse_store::{Result, Store, params};
 use serde::Serialize;
 
-use super::{COMPONENT, MIGRATIONS, subscriptions};
-use crate::clock::WallTime;
+use super::{COMPONENT, Durable, MIGRATIONS, json_at, subscriptions};
+use crate::StorageError;
+use crate::clock::{Clock, WallTime};
+use crate::log::Position;
 
 /// A webhook subscription, as of the last checkpoint. It holds no secret.
 #[derive(Debug, Serialize)]
@@ -27,6 +29,17 @@ pub struct SubscriptionSummary {
     pub failed_since: Option<String>,
     pub last_error: Option<DeliveryError>,
     pub given_up: u64,
+}
+
+/// The cursor from which a reader gets every event that is stored after this call.
+pub async fn head_cursor(store: &Store) -> Result<Cursor, StorageError> {
+    Durable::open(store.clone(), Clock::system().now()).await?;
+    let head = store.read(|tx| {
+        tx.query_one("SELECT head FROM event_log", &[], |row| {
+            json_at::<Position>(row, 0)
+        })
+    });
+    Ok(head.await?.cursor())
 }
 
 pub async fn list_subscriptions(store: &Store) -> Result<Vec<SubscriptionSummary>> {

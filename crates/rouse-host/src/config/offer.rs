@@ -1,0 +1,144 @@
+//! Checking a trigger against what its server offers.
+
+use rouse_config::Problem;
+use rouse_protocol::{DeliveryMode, EventDescriptor};
+use serde_json::Value;
+
+use super::Trigger;
+
+impl Trigger {
+    /// Checks that the server lists the event, that the arguments fit it, and that its events have
+    /// a way to get here.
+    pub fn check_offer(
+        &self,
+        name: &str,
+        offered: &[EventDescriptor],
+        has_public_url: bool,
+    ) -> Result<(), Problem> {
+        let at = |key| move |message: String| Problem::new(["triggers", name, key], message);
+        let event = offered.iter().find(|event| event.name == self.event);
+        let event = event.ok_or_else(|| at("event")(self.no_such_event(offered)))?;
+        self.check_arguments(event).map_err(at("arguments"))?;
+        self.check_mode(&event.delivery, has_public_url)
+            .map_err(at("mode"))
+    }
+
+    fn no_such_event(&self, offered: &[EventDescriptor]) -> String {
+        let likeness = |name: &str| strsim::sorensen_dice(&self.event, name);
+        let names = offered.iter().map(|event| event.name.as_str());
+        let fix = match names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+            Some(nearest) => format!("the nearest is {nearest:?}"),
+            None if self.is_local() => "add it to [sources] and [events]".into(),
+            None => format!("the server {:?} offers none", self.server),
+        };
+        format!("there is no event type {:?}; {fix}", self.event)
+    }
+
+    fn check_arguments(&self, event: &EventDescriptor) -> Result<(), String> {
+        let schema = Value::from(event.input_schema.clone());
+        // A schema that cannot be used here is the server's fault, and the server has the last word.
+        let Ok(validator) = jsonschema::validator_for(&schema) else {
+            return Ok(());
+        };
+        let arguments = Value::from(self.arguments.clone());
+        let Err(error) = validator.validate(&arguments) else {
+            return Ok(());
+        };
+        let fault = match error.instance_path().as_str().strip_prefix('/') {
+            Some(path) => format!("`{path}`: {error}"),
+            None => error.to_string(),
+        };
+        let known = schema["properties"].as_object().into_iter().flatten();
+        let known = Vec::from_iter(known.map(|(name, _)| format!("`{name}`")));
+        Err(match known.is_empty() {
+            true => fault,
+            false => format!("{fault}; {:?} takes {}", event.name, known.join(", ")),
+        })
+    }
+
+    /// A server that names no mode is taken to allow any.
+    pub(crate) fn check_mode(
+        &self,
+        offered: &[DeliveryMode],
+        has_public_url: bool,
+    ) -> Result<(), String> {
+        let needs_url = match self.mode.required() {
+            Some(mode) if !offered.is_empty() && !offered.contains(&mode) => {
+                let offered = Vec::from_iter(offered.iter().map(ToString::to_string));
+                return Err(format!(
+                    "the server delivers this event only by {}; use that, or remove `mode`",
+                    offered.join(" or ")
+                ));
+            }
+            Some(DeliveryMode::Webhook) => {
+                "webhook mode needs `public_url`; set that, or remove `mode`"
+            }
+            None if offered == [DeliveryMode::Webhook] => {
+                "the server delivers this event only by webhook, which needs `public_url`; set that"
+            }
+            _ => return Ok(()),
+        };
+        match has_public_url {
+            true => Ok(()),
+            false => Err(needs_url.into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn check(changes: Value, delivery: &[&str], has_public_url: bool) -> Result<(), String> {
+        let mut terms = json!({"server": "far", "event": "order.paid", "agent": "a"});
+        for (key, value) in changes.as_object().unwrap() {
+            terms[key] = value.clone();
+        }
+        let offered = json!([{
+            "name": "order.paid",
+            "delivery": delivery,
+            "inputSchema": {"properties": {"shop": {"type": "string"}}, "additionalProperties": false},
+        }]);
+        let offered: Vec<_> = serde_json::from_value(offered).unwrap();
+        let terms: Trigger = serde_json::from_value(terms).unwrap();
+        let checked = terms.check_offer("t", &offered, has_public_url);
+        checked.map_err(|problem| problem.to_string())
+    }
+
+    #[test]
+    fn terms_that_the_server_cannot_meet_are_told_the_fix() {
+        for (changes, delivery, expected) in [
+            (
+                json!({"event": "order.payed"}),
+                "poll",
+                r#"the nearest is "order.paid""#,
+            ),
+            (json!({"arguments": {"shoe": "x"}}), "poll", "takes `shop`"),
+            (
+                json!({"arguments": {"shop": 1}}),
+                "poll",
+                "t.arguments: `shop`: 1 is not",
+            ),
+            (
+                json!({"mode": "push"}),
+                "poll",
+                "t.mode: the server delivers this event only by poll",
+            ),
+            (json!({"mode": "webhook"}), "webhook", "`public_url`"),
+            (json!({}), "webhook", "`public_url`"),
+        ] {
+            let error = check(changes, &[delivery], false).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn one_possible_mode_is_enough() {
+        let narrow = json!({"arguments": {"shop": "acme"}});
+        assert_eq!(check(narrow, &["webhook", "poll"], false), Ok(()));
+        assert_eq!(check(json!({}), &["webhook"], true), Ok(()));
+        assert_eq!(check(json!({"mode": "push"}), &[], false), Ok(()));
+    }
+}

@@ -1,0 +1,316 @@
+//! Which triggers there are, and whether each is on.
+//!
+//! Any process may call these functions, inside a transaction of its own. Each change is announced,
+//! and a running [`Host`](crate::Host) follows it.
+
+use jiff::Timestamp;
+use rouse_protocol::{Cursor, SigningSecret};
+use rouse_store::{Error, Result, Row, Tx, params};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use super::Agreement;
+use crate::{
+    clock::{self, Millis, timestamp},
+    config::Trigger,
+};
+
+/// A trigger as the store knows it. It holds no secret.
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub name: String,
+    pub origin: Origin,
+    pub state: State,
+    /// Why it is not on.
+    pub reason: Option<String>,
+    /// When it came into its state.
+    pub since: Timestamp,
+    /// Why no events come for now, although it is on.
+    pub fault: Option<String>,
+    /// How its events last travelled.
+    pub connected_by: Option<String>,
+    pub caught_up_at: Option<Timestamp>,
+    pub last_gap_at: Option<Timestamp>,
+    /// Events that it has taken in.
+    pub accepted: u64,
+    /// Those that are not done with.
+    pub waiting: u64,
+    pub terms: Trigger,
+    /// Rises whenever the terms or the state change.
+    #[serde(skip)]
+    pub revision: u64,
+}
+
+/// How the owner agreed to a trigger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Configuration,
+    /// `rouse trigger add`.
+    Command,
+    /// An agent asked, and the owner approved.
+    Request,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    On,
+    /// It takes in no events and starts no runs.
+    Paused,
+    /// Its server refused it. The events in its inbox still run.
+    Ended,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Put {
+    Added,
+    Replaced,
+    Unchanged,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("there is no trigger {0:?}; see `rouse trigger list`")]
+    Unknown(String),
+    #[error("the trigger {0:?} is in the configuration, and only an edit there can change it")]
+    Configured(String),
+}
+
+impl Origin {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Configuration => "configuration",
+            Self::Command => "command",
+            Self::Request => "request",
+        }
+    }
+}
+
+impl State {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::On => "on",
+            Self::Paused => "paused",
+            Self::Ended => "ended",
+        }
+    }
+}
+
+const ENTRIES: &str = "SELECT name, origin, state, reason, since, fault, mode, caught_up_at,
+                              last_gap_at, accepted, accepted - finished, terms, revision
+                       FROM host_triggers JOIN host_agreements ON id = agreement_id
+                       WHERE removed = 0";
+
+/// Every trigger, by name. One that cannot be read is left out, so that it stops no other.
+pub fn list(tx: &Tx<'_>) -> Result<Vec<Entry>> {
+    let entries = tx.query(&format!("{ENTRIES} ORDER BY name"), &[], |row| {
+        let trigger: String = row.get(0)?;
+        let unreadable = |error: &Error| tracing::warn!(%trigger, "left out: {error}");
+        Ok(entry(row).inspect_err(unreadable).ok())
+    })?;
+    Ok(entries.into_iter().flatten().collect())
+}
+
+pub fn get(tx: &Tx<'_>, name: &str) -> Result<Option<Entry>> {
+    tx.query_opt(&format!("{ENTRIES} AND name = ?1"), params![name], entry)
+}
+
+/// Adds a trigger, or gives one new terms. One that is paused or has ended stays so.
+///
+/// `terms` must have been checked. A new trigger on `local` gets every event after `start`.
+pub fn put(
+    tx: &Tx<'_>,
+    name: &str,
+    terms: &Trigger,
+    origin: Origin,
+    start: Option<Cursor>,
+) -> Result<Result<Put, Refusal>> {
+    let now = now(tx)?;
+    if origin != Origin::Configuration {
+        match standing(tx, name)? {
+            Some(old) if old.removed => erase(tx, now, name)?,
+            Some(old) if old.origin == Origin::Configuration => {
+                return Ok(Err(Refusal::Configured(name.into())));
+            }
+            _ => {}
+        }
+    }
+    adopt(tx, now, &Agreement::new(name, terms), origin, start).map(Ok)
+}
+
+/// Removes a trigger for good, with its cursor. Its server is told as soon as it can be.
+///
+/// This also takes what was kept of a trigger that has left the configuration.
+pub fn remove(tx: &Tx<'_>, name: &str) -> Result<Result<(), Refusal>> {
+    let old = standing(tx, name)?;
+    match old.map(|old| (old.origin == Origin::Configuration, old.removed)) {
+        None | Some((false, true)) => Ok(Err(Refusal::Unknown(name.into()))),
+        Some((true, false)) => Ok(Err(Refusal::Configured(name.into()))),
+        Some(_) => erase(tx, now(tx)?, name).map(Ok),
+    }
+}
+
+/// Stops a trigger until the owner resumes it. Runs in progress go on.
+pub fn pause(tx: &Tx<'_>, name: &str, reason: &str) -> Result<Result<(), Refusal>> {
+    set_state(tx, name, State::Paused, Some(reason))
+}
+
+/// Turns a paused or ended trigger back on, from its cursor. Only the owner may call for this.
+pub fn resume(tx: &Tx<'_>, name: &str) -> Result<Result<(), Refusal>> {
+    set_state(tx, name, State::On, None)
+}
+
+pub(super) fn set_state(
+    tx: &Tx<'_>,
+    name: &str,
+    state: State,
+    reason: Option<&str>,
+) -> Result<Result<(), Refusal>> {
+    if standing(tx, name)?.is_none_or(|old| old.removed) {
+        return Ok(Err(Refusal::Unknown(name.into())));
+    }
+    let (now, reason) = (now(tx)?, reason.map(|text| json!(text).to_string()));
+    let sql = "UPDATE host_triggers SET state = ?2, reason = ?3, since = ?4
+               WHERE name = ?1 AND state <> ?2";
+    if tx.execute(sql, params![name, state.as_str(), reason, now])? > 0 {
+        revise(tx, name)?;
+        if state != State::On {
+            release_grants(tx, name, now)?;
+        }
+    }
+    Ok(Ok(()))
+}
+
+/// Puts an agreement in force, whatever had its name.
+pub(super) fn adopt(
+    tx: &Tx<'_>,
+    now: Millis,
+    agreement: &Agreement,
+    origin: Origin,
+    start: Option<Cursor>,
+) -> Result<Put> {
+    let Agreement {
+        id, name, terms, ..
+    } = agreement;
+    let put = match standing(tx, name)?.filter(|old| !old.removed) {
+        None => Put::Added,
+        Some(old) if old.agreement_id == *id && old.origin == origin => return Ok(Put::Unchanged),
+        Some(_) => Put::Replaced,
+    };
+    tx.execute(
+        "INSERT INTO host_agreements (id, trigger_name, terms, created_at)
+         VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
+        params![id, name, json!(terms).to_string(), now],
+    )?;
+    tx.execute(
+        "INSERT INTO host_triggers (name, agreement_id, origin, since) VALUES (?1, ?2, ?3, ?4)
+         ON CONFLICT (name) DO UPDATE SET agreement_id = ?2, origin = ?3, removed = 0",
+        params![name, id, origin.as_str(), now],
+    )?;
+    let start = start.filter(|_| terms.is_local());
+    let start = start.map(|cursor| json!(cursor).to_string());
+    tx.execute(
+        "INSERT INTO host_subscriptions (trigger_name, history, cursor, secret)
+         VALUES (?1, ?2, ?3, ?4)
+         ON CONFLICT (trigger_name, history)
+         DO UPDATE SET cursor = COALESCE(host_subscriptions.cursor, excluded.cursor)",
+        params![
+            name,
+            agreement.history,
+            start,
+            SigningSecret::generate().expose()
+        ],
+    )?;
+    revise(tx, name)?;
+    Ok(put)
+}
+
+/// Leaves nothing that a later trigger of the same name would take for its own.
+fn erase(tx: &Tx<'_>, now: Millis, name: &str) -> Result<()> {
+    tx.execute(
+        "UPDATE host_triggers
+         SET removed = 1, origin = 'command', state = 'on', reason = NULL, since = ?2, mode = NULL,
+             caught_up_at = NULL, last_gap_at = NULL, gap_told_at = NULL
+         WHERE name = ?1",
+        params![name, now],
+    )?;
+    for sql in [
+        "DELETE FROM host_subscriptions WHERE trigger_name = ?1",
+        "DELETE FROM host_keys WHERE trigger_name = ?1",
+    ] {
+        tx.execute(sql, params![name])?;
+    }
+    release_grants(tx, name, now)?;
+    revise(tx, name)
+}
+
+/// Makes the tasks that serve the trigger as it was give way to new ones.
+pub(super) fn revise(tx: &Tx<'_>, name: &str) -> Result<()> {
+    let sql = "UPDATE host_triggers SET revision = revision + 1, fault = NULL, fault_told = 0
+               WHERE name = ?1";
+    tx.execute(sql, params![name])?;
+    tx.announce_change()
+}
+
+/// Has the trigger's webhook subscriptions ended at `time`, or sooner if that was already planned.
+pub(super) fn release_grants(tx: &Tx<'_>, name: &str, time: Millis) -> Result<()> {
+    let sql = "UPDATE host_grants SET release_at = ?2
+               WHERE trigger_name = ?1 AND (release_at IS NULL OR release_at > ?2)";
+    tx.execute(sql, params![name, time]).map(drop)
+}
+
+pub(super) struct Standing {
+    pub(super) agreement_id: String,
+    pub(super) origin: Origin,
+    pub(super) state: State,
+    pub(super) removed: bool,
+}
+
+pub(super) fn standing(tx: &Tx<'_>, name: &str) -> Result<Option<Standing>> {
+    let sql = "SELECT agreement_id, origin, state, removed FROM host_triggers WHERE name = ?1";
+    tx.query_opt(sql, params![name], |row| {
+        Ok(Standing {
+            agreement_id: row.get(0)?,
+            origin: word(row, 1)?,
+            state: word(row, 2)?,
+            removed: row.get(3)?,
+        })
+    })
+}
+
+/// The host's own time is `latest` while it writes, and never behind the wall clock.
+fn now(tx: &Tx<'_>) -> Result<Millis> {
+    let latest: Millis = tx.query_one("SELECT latest FROM host_clock", &[], |row| row.get(0))?;
+    Ok(latest.max(clock::wall()))
+}
+
+fn entry(row: &Row<'_>) -> Result<Entry> {
+    let time = |column| Ok(row.get::<Option<Millis>>(column)?.map(timestamp));
+    Ok(Entry {
+        name: row.get(0)?,
+        origin: word(row, 1)?,
+        state: word(row, 2)?,
+        reason: json_at(row, 3)?,
+        since: timestamp(row.get(4)?),
+        fault: json_at(row, 5)?,
+        connected_by: row.get(6)?,
+        caught_up_at: time(7)?,
+        last_gap_at: time(8)?,
+        accepted: row.get(9)?,
+        waiting: row.get(10)?,
+        terms: json_at(row, 11)?,
+        revision: row.get(12)?,
+    })
+}
+
+fn word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+    serde_json::from_value(row.get::<String>(column)?.into()).map_err(Error::corrupt)
+}
+
+/// SQL's null reads as JSON's.
+pub(super) fn json_at<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+    let text: Option<String> = row.get(column)?;
+    serde_json::from_str(text.as_deref().unwrap_or("null")).map_err(Error::corrupt)
+}
