@@ -4,6 +4,7 @@ mod config;
 mod crash;
 mod demo;
 mod examples;
+mod gateway_tools;
 mod github;
 mod github_examples;
 mod harness;

@@ -237,6 +237,7 @@ fn compile_filter(
     let is_text = filter.ignore_case || !filter.choices.is_empty();
     let mut compiled = Filter::new(&filter.name).path(path.iter().copied());
     compiled = match filter.kind.or(declared) {
+        None if filter.header.is_some() => compiled.kind(FilterKind::String),
         None | Some(Kind::Array) => compiled,
         Some(Kind::String) => compiled.kind(FilterKind::String),
         Some(Kind::Object) => return Err("an object cannot be compared: name a field inside it"),
@@ -248,6 +249,9 @@ fn compile_filter(
     let inherited = field.and_then(|field| field.description.as_ref());
     if let Some(description) = filter.description.as_ref().or(inherited) {
         compiled = compiled.description(description);
+    }
+    if let Some(header) = &filter.header {
+        compiled = compiled.header(header);
     }
     if filter.ignore_case {
         compiled = compiled.ignore_case();

@@ -126,6 +126,8 @@ pub(crate) struct Filter {
     pub choices: Vec<String>,
     #[serde(default)]
     pub ignore_case: bool,
+    /// Clients repeat the argument in `Mcp-Param-<header>`.
+    pub header: Option<String>,
 }
 
 impl FromStr for Filter {

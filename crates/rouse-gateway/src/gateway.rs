@@ -1,9 +1,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use axum::Router;
 use rouse_config::Problem;
-use rouse_server::{Events, Log, Settings};
+use rouse_server::{EventType, Events, Log, Settings};
 use rouse_store::Store;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -12,7 +13,7 @@ use url::Url;
 use crate::body::Buffers;
 use crate::catalog::Catalog;
 use crate::config::{Config, Limits};
-use crate::routes::{self, Endpoint, Server, Shared};
+use crate::routes::{self, Endpoint, Intake, Server, Shared};
 use crate::tokens::{Keyring, TokenStore};
 
 #[derive(Debug, thiserror::Error)]
@@ -40,14 +41,7 @@ impl Gateway {
         limits: Limits,
         public_url: Option<&Url>,
     ) -> Result<Self, StartError> {
-        config.check_tokens()?;
-        let (catalog, types) = Catalog::new(config)?;
-        for (token, entry) in &config.tokens {
-            for doubt in catalog.doubts(&entry.rights()) {
-                tracing::warn!(token, "{doubt}");
-            }
-        }
-
+        let (intake, types) = prepare(config)?;
         let changes = store.changes();
         let tokens = TokenStore::open(store.clone()).await?;
         let keyring = Arc::new(Keyring::load(&config.tokens, tokens).await?);
@@ -63,11 +57,16 @@ impl Gateway {
         let follower = tokio::spawn(follow_tokens(changes, Arc::clone(&keyring), events.clone()));
 
         let shared = Shared {
-            sources: config.sources.clone(),
-            catalog,
+            intake: ArcSwap::from_pointee(intake),
             keyring,
             publisher: events.publisher().clone(),
-            mcp: Endpoint::new(Server(events.clone()), public_url),
+            mcp: Endpoint::new(
+                Server {
+                    events: events.clone(),
+                    on_http: true,
+                },
+                public_url,
+            ),
             buffers: Buffers::new(&limits),
             limits,
             max_nesting,
@@ -79,6 +78,17 @@ impl Gateway {
         })
     }
 
+    /// Takes on new sources, event types and tokens. After an error, nothing has changed.
+    pub fn reload(&self, config: &Config) -> Result<(), Problem> {
+        let (intake, types) = prepare(config)?;
+        let replaced = self.events.set_event_types(types);
+        replaced.map_err(|invalid| Problem::new(["events"], invalid.to_string()))?;
+        self.shared.intake.store(Arc::new(intake));
+        self.shared.keyring.configure(&config.tokens);
+        self.events.recheck_access();
+        Ok(())
+    }
+
     /// `/mcp`, `/publish` and `/ingest/{source}`.
     pub fn router(&self) -> Router {
         routes::router(Arc::clone(&self.shared))
@@ -86,7 +96,10 @@ impl Gateway {
 
     /// The same events for a client in this process, which needs no token.
     pub fn local_server(&self) -> Server {
-        Server(self.events.clone())
+        Server {
+            events: self.events.clone(),
+            on_http: false,
+        }
     }
 
     /// Ends streams and deliveries. Subscriptions go on at the next start.
@@ -94,6 +107,18 @@ impl Gateway {
         self.follower.abort();
         self.events.shutdown().await;
     }
+}
+
+fn prepare(config: &Config) -> Result<(Intake, Vec<EventType>), Problem> {
+    config.check_tokens()?;
+    let (catalog, types) = Catalog::new(config)?;
+    for (token, entry) in &config.tokens {
+        for doubt in catalog.doubts(&entry.rights()) {
+            tracing::warn!(token, "{doubt}");
+        }
+    }
+    let sources = config.sources.clone();
+    Ok((Intake { sources, catalog }, types))
 }
 
 /// Ends what a token holds as soon as a command revokes it.

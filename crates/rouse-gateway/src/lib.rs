@@ -23,6 +23,7 @@ mod routes;
 mod signatures;
 mod sources;
 mod tokens;
+mod tools;
 
 pub use config::{Config, Limits, Source, Token};
 pub use declaration::Declaration;

@@ -104,6 +104,12 @@ impl Error {
         Self::of(ErrorKind::Unsupported, message, Some(data))
     }
 
+    /// [`ErrorKind::Unsupported`]: `inputSchema` or `payloadSchema` no longer suits a subscription.
+    pub fn schema_changed(feature: &str, message: impl Into<String>) -> Self {
+        let data = json!({ "feature": feature, "reason": "schema_changed" });
+        Self::of(ErrorKind::Unsupported, message, Some(data))
+    }
+
     /// See [`ErrorKind::CallbackEndpoint`].
     pub fn callback_endpoint(reason: DeliveryError, message: impl Into<String>) -> Self {
         let data = json!({ "reason": reason });

@@ -20,6 +20,7 @@ mod dialect;
 mod error;
 pub mod header;
 pub mod key;
+pub mod mirror;
 pub mod signing;
 pub mod wire;
 
@@ -46,6 +47,7 @@ pub mod method {
     pub const SUBSCRIBE: &str = "events/subscribe";
     pub const UNSUBSCRIBE: &str = "events/unsubscribe";
 
+    pub const LIST_CHANGED: &str = "notifications/events/list_changed";
     pub const ACTIVE: &str = "notifications/events/active";
     pub const EVENT: &str = "notifications/events/event";
     pub const HEARTBEAT: &str = "notifications/events/heartbeat";

@@ -13,6 +13,7 @@ CREATE TABLE events (
 );
 
 CREATE INDEX events_by_name ON events (name, seq);
+CREATE INDEX events_by_id ON events (event_id);
 CREATE UNIQUE INDEX events_by_dedupe_key ON events (dedupe_key) WHERE dedupe_key IS NOT NULL;
 
 CREATE TABLE event_log (
@@ -24,12 +25,19 @@ CREATE TABLE event_log (
     message_key BLOB NOT NULL       -- derives webhook ids
 );
 
+-- What subscribers were told to expect, once for all who were told the same.
+CREATE TABLE payload_schemas (
+    digest TEXT PRIMARY KEY,
+    body   TEXT NOT NULL            -- JSON
+);
+
 CREATE TABLE subscriptions (
     id          TEXT PRIMARY KEY,
     incarnation BIGINT NOT NULL,
     principal   TEXT NOT NULL,      -- JSON
     name        TEXT NOT NULL,
     arguments   TEXT NOT NULL,      -- JSON
+    payload     TEXT NOT NULL REFERENCES payload_schemas (digest),
     url         TEXT NOT NULL,
     terms       TEXT NOT NULL,      -- JSON: expiry, dialect and secrets
     progress    TEXT,               -- JSON; null while it is caught up

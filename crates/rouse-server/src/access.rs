@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rouse_protocol::{Error, JsonObject};
+use rouse_protocol::{Error, ErrorKind, JsonObject};
+use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::Principal;
-use crate::event_type::Catalog;
+use crate::event_type::SharedCatalog;
 use crate::matching::Selector;
 use crate::principal::Origin;
+use crate::{EventType, Principal, evolution};
 
 /// How long a subscription outlives its right or its type, in case the removal was a mistake.
 pub(crate) const GRACE: Duration = Duration::from_secs(60);
@@ -31,7 +32,7 @@ pub(crate) type StandingCheck = Box<dyn Fn(&Principal) -> Standing + Send + Sync
 
 /// All that decides who may have which events.
 pub(crate) struct Access {
-    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) catalog: SharedCatalog,
     pub(crate) check: Option<StandingCheck>,
     pub(crate) max_filter_values: usize,
 }
@@ -41,12 +42,15 @@ pub(crate) struct Permission {
     pub(crate) principal: Principal,
     pub(crate) name: String,
     pub(crate) arguments: JsonObject,
+    /// What the subscriber was told to expect.
+    pub(crate) payload_schema: Arc<Value>,
     state: State,
 }
 
 enum State {
     Unchecked,
-    Granted,
+    /// Against this version of its type.
+    Granted(Arc<EventType>),
     WithheldSince(Instant),
 }
 
@@ -67,10 +71,11 @@ impl Access {
         arguments: &JsonObject,
     ) -> Result<Arc<Selector>, Error> {
         let max_values = self.max_filter_values;
-        Selector::authorize(&self.catalog, principal, name, arguments, max_values).map(Arc::new)
+        Selector::authorize(&self.catalog.load(), principal, name, arguments, max_values)
+            .map(Arc::new)
     }
 
-    fn standing(&self, principal: &Principal) -> Standing {
+    pub(crate) fn standing(&self, principal: &Principal) -> Standing {
         match &self.check {
             Some(check) if principal.0.origin == Origin::Authenticated => check(principal),
             _ => Standing::Current(principal.clone()),
@@ -80,19 +85,29 @@ impl Access {
 
 impl Permission {
     /// One that allows nothing until it has been reviewed.
-    pub(crate) fn new(principal: Principal, name: String, arguments: JsonObject) -> Self {
+    pub(crate) fn new(
+        principal: Principal,
+        name: String,
+        arguments: JsonObject,
+        payload_schema: Arc<Value>,
+    ) -> Self {
         Self {
             principal,
             name,
             arguments,
+            payload_schema,
             state: State::Unchecked,
         }
     }
 
-    /// Takes the rights that the caller has just shown. The next review starts afresh from them.
-    pub(crate) fn renew(&mut self, principal: Principal) {
+    /// Takes the rights that the caller has just shown, and the fields that its type has gained.
+    /// A refresh says nothing of having seen any other change, so that still ends it.
+    pub(crate) fn renew(&mut self, principal: Principal, event_type: &EventType) {
         self.principal = principal;
-        self.state = State::Unchecked;
+        if self.is_kept_by(event_type) {
+            self.payload_schema = Arc::clone(&event_type.payload_schema);
+            self.state = State::Unchecked;
+        }
     }
 
     pub(crate) fn review(&mut self, access: &Access, now: Instant) -> Review {
@@ -100,29 +115,66 @@ impl Permission {
         let verdict = match access.standing(&self.principal) {
             Standing::Revoked => return Review::Ended(withdrawn()),
             Standing::Current(current)
-                if matches!(self.state, State::Granted) && current == self.principal =>
+                if current == self.principal && self.has_same_type(access) =>
             {
                 return Review::Unchanged;
             }
             Standing::Current(current) if current.identity() == self.principal.identity() => {
                 self.principal = current;
-                access.select(&self.principal, &self.name, &self.arguments)
+                self.select(access)
             }
             Standing::Current(_) | Standing::Missing => Err(withdrawn()),
         };
         match (verdict, &self.state) {
             (Ok(selector), _) => {
-                self.state = State::Granted;
+                self.state = State::Granted(Arc::clone(&selector.event_type));
                 Review::Granted(selector)
             }
             (Err(error), State::WithheldSince(since)) if now - *since >= GRACE => {
                 Review::Ended(error)
             }
             (Err(_), State::WithheldSince(_)) => Review::Unchanged,
-            (Err(_), State::Unchecked | State::Granted) => {
+            (Err(_), State::Unchecked | State::Granted(_)) => {
                 self.state = State::WithheldSince(now);
                 Review::Withheld
             }
+        }
+    }
+
+    fn has_same_type(&self, access: &Access) -> bool {
+        let State::Granted(granted) = &self.state else {
+            return false;
+        };
+        let catalog = access.catalog.load();
+        catalog
+            .get(&granted.name)
+            .is_some_and(|current| Arc::ptr_eq(current, granted))
+    }
+
+    fn is_kept_by(&self, event_type: &EventType) -> bool {
+        let (told, current) = (&self.payload_schema, &event_type.payload_schema);
+        Arc::ptr_eq(told, current) || evolution::is_additive(told, current)
+    }
+
+    fn select(&self, access: &Access) -> Result<Arc<Selector>, Error> {
+        let changed = |feature, cause: &str| {
+            let message = format!(
+                "{} has changed ({cause}); list and subscribe again",
+                self.name
+            );
+            Error::schema_changed(feature, message)
+        };
+        match access.select(&self.principal, &self.name, &self.arguments) {
+            Ok(selector) if self.is_kept_by(&selector.event_type) => Ok(selector),
+            Ok(_) => Err(changed(
+                "payloadSchema",
+                "a field is gone, or has another type",
+            )),
+            // They fitted once.
+            Err(error) if error.kind() == ErrorKind::InvalidParams => {
+                Err(changed("inputSchema", &error.message))
+            }
+            Err(error) => Err(error),
         }
     }
 }

@@ -1,12 +1,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::{Access, StandingCheck};
 use crate::clock::Clock;
+use crate::event_type::{Catalog, SharedCatalog};
 use crate::events::Core;
 use crate::log::{Appender, Journal};
 use crate::sender::{Network, Sender, SystemNetwork};
@@ -87,7 +89,7 @@ impl Builder {
 
     /// Opens the log, and resumes delivery to the webhook subscriptions in it.
     pub async fn start(self) -> Result<Events, StartError> {
-        let catalog = Arc::new(event_type::catalog(self.event_types)?);
+        let catalog = first_catalog(self.event_types)?;
         let (settings, clock) = (Arc::new(self.settings), self.clock);
         let backend = self.log.open(clock.now()).await?;
         let inherited = backend.take_over().await?;
@@ -142,7 +144,7 @@ impl Builder {
     /// Opens the log only to publish. The server that uses the same file delivers these events:
     /// at once if it is running, or else when it starts.
     pub async fn publisher(self) -> Result<Publisher, StartError> {
-        let catalog = Arc::new(event_type::catalog(self.event_types)?);
+        let catalog = first_catalog(self.event_types)?;
         let backend = self.log.open(self.clock.now()).await?;
         Ok(Publisher {
             catalog,
@@ -151,6 +153,11 @@ impl Builder {
             clock: self.clock,
         })
     }
+}
+
+fn first_catalog(event_types: Vec<EventType>) -> Result<SharedCatalog, InvalidEventType> {
+    let catalog = event_type::catalog(event_types, &Catalog::new())?;
+    Ok(Arc::new(ArcSwap::from_pointee(catalog)))
 }
 
 impl fmt::Debug for Builder {

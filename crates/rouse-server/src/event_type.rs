@@ -1,6 +1,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+use rmcp::model::object;
+use rouse_protocol::mirror::Mark;
 use rouse_protocol::{DeliveryMode, EventDescriptor, JsonObject};
 use serde_json::{Value, json};
 
@@ -9,12 +12,14 @@ use crate::Filter;
 const MAX_NAME_BYTES: usize = 128;
 
 /// A kind of event that can be published and subscribed to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EventType {
     pub(crate) name: Arc<str>,
     description: String,
     pub(crate) filters: Vec<Filter>,
-    payload_schema: Value,
+    pub(crate) payload_schema: Arc<Value>,
+    /// Worked out when it enters a catalog.
+    pub(crate) marks: Vec<Mark>,
 }
 
 /// Why an [`EventType`] cannot be offered.
@@ -32,7 +37,8 @@ impl EventType {
             name: name.into().into(),
             description: description.into(),
             filters: Vec::new(),
-            payload_schema: json!({ "type": "object" }),
+            payload_schema: json!({ "type": "object" }).into(),
+            marks: Vec::new(),
         }
     }
 
@@ -46,7 +52,7 @@ impl EventType {
     /// Sets the JSON Schema that clients are shown for the data. Publishing does not check it.
     #[must_use]
     pub fn payload_schema(mut self, schema: impl Into<Value>) -> Self {
-        self.payload_schema = schema.into();
+        self.payload_schema = Arc::new(schema.into());
         self
     }
 
@@ -71,7 +77,11 @@ impl EventType {
                 return Err(self.invalid(format!("it has two filters named {:?}", filter.name)));
             }
         }
-        Ok(())
+        self.find_marks().map(drop)
+    }
+
+    fn find_marks(&self) -> Result<Vec<Mark>, InvalidEventType> {
+        Mark::all_in(&self.input_schema()).map_err(|illegal| self.invalid(illegal.to_string()))
     }
 
     fn invalid(&self, problem: impl Into<String>) -> InvalidEventType {
@@ -85,15 +95,17 @@ impl EventType {
         self.filters.iter().position(|filter| filter.name == name)
     }
 
-    pub(crate) fn descriptor(&self, delivery: Vec<DeliveryMode>) -> EventDescriptor {
+    fn input_schema(&self) -> JsonObject {
         let filters = self.filters.iter();
         let properties: JsonObject = filters.map(|f| (f.name.clone(), f.schema())).collect();
+        object(json!({ "type": "object", "properties": properties, "additionalProperties": false }))
+    }
+
+    pub(crate) fn descriptor(&self, delivery: Vec<DeliveryMode>) -> EventDescriptor {
         let mut descriptor = EventDescriptor::new(&*self.name, delivery);
         descriptor.description.clone_from(&self.description);
-        descriptor.input_schema = rmcp::model::object(
-            json!({ "type": "object", "properties": properties, "additionalProperties": false }),
-        );
-        descriptor.payload_schema = rmcp::model::object(self.payload_schema.clone());
+        descriptor.input_schema = self.input_schema();
+        descriptor.payload_schema = object(Value::clone(&self.payload_schema));
         descriptor
     }
 }
@@ -101,11 +113,22 @@ impl EventType {
 /// The event types on offer, by name.
 pub(crate) type Catalog = BTreeMap<Arc<str>, Arc<EventType>>;
 
-pub(crate) fn catalog(types: Vec<EventType>) -> Result<Catalog, InvalidEventType> {
+pub(crate) type SharedCatalog = Arc<ArcSwap<Catalog>>;
+
+/// A type that is the same in `previous` keeps its address, which is how a change is told.
+pub(crate) fn catalog(
+    types: impl IntoIterator<Item = EventType>,
+    previous: &Catalog,
+) -> Result<Catalog, InvalidEventType> {
     let mut catalog = Catalog::new();
-    for event_type in types {
+    for mut event_type in types {
         event_type.check()?;
-        if let Some(first) = catalog.insert(Arc::clone(&event_type.name), Arc::new(event_type)) {
+        event_type.marks = event_type.find_marks()?;
+        let unchanged = previous
+            .get(&event_type.name)
+            .filter(|old| ***old == event_type);
+        let event_type = unchanged.cloned().unwrap_or_else(|| Arc::new(event_type));
+        if let Some(first) = catalog.insert(Arc::clone(&event_type.name), event_type) {
             return Err(first.invalid("it is declared twice"));
         }
     }

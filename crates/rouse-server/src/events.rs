@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use rouse_protocol::Dialect;
+use rouse_protocol::{Dialect, Error};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -9,9 +9,9 @@ use tokio_util::task::TaskTracker;
 use crate::access::Access;
 use crate::clock::Clock;
 use crate::log::Journal;
-use crate::slots::Slots;
+use crate::slots::{Slot, Slots};
 use crate::webhook::Webhooks;
-use crate::{Builder, Principal, Publisher, Settings};
+use crate::{Builder, EventType, InvalidEventType, Principal, Publisher, Settings, event_type};
 
 /// A running Events server. Clones share it, and it stops when the last is dropped.
 #[derive(Clone)]
@@ -35,6 +35,16 @@ pub(crate) struct Core {
     pub(crate) tasks: TaskTracker,
 }
 
+impl Core {
+    pub(crate) fn stream_slot(&self, principal: &Principal) -> Result<Slot, Error> {
+        self.streams.try_take(&principal.identity()).ok_or_else(|| {
+            let max = self.settings.max_streams;
+            let message = format!("this caller has {max} streams open (limits.streams); close one");
+            Error::resource_exhausted("streams", max, message)
+        })
+    }
+}
+
 pub(crate) struct Caller {
     pub(crate) principal: Principal,
     pub(crate) dialect: Dialect,
@@ -49,6 +59,19 @@ impl Events {
     /// What to publish events with.
     pub fn publisher(&self) -> &Publisher {
         &self.publisher
+    }
+
+    /// Offers these event types from now on. A subscription whose type is gone, or no longer suits
+    /// it, gets nothing more and ends after a minute unless that is undone. Adding types, filters
+    /// or fields ends none.
+    pub fn set_event_types(
+        &self,
+        event_types: impl IntoIterator<Item = EventType>,
+    ) -> Result<(), InvalidEventType> {
+        let catalog = &self.core.access.catalog;
+        catalog.store(Arc::new(event_type::catalog(event_types, &catalog.load())?));
+        self.recheck_access();
+        Ok(())
     }
 
     /// Puts every stream and webhook subscription to the [`Builder::access`] check now. That

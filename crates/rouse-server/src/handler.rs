@@ -9,15 +9,15 @@ use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::StreamableHttpServerConfig;
 use rmcp::{ErrorData, RoleServer};
 use rouse_protocol::{
-    DRAFT_CAPABILITY, Dialect, EXTENSION_ID, Error, JsonObject, SUBSCRIPTION_ID_META, header,
-    method,
+    DRAFT_CAPABILITY, Dialect, EXTENSION_ID, Error, JsonObject, SUBSCRIPTION_ID_META, method,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::events::Caller;
+use crate::listen::{self, Rerouted};
 use crate::push::{Closed, Outlet};
-use crate::{Events, Principal, counters, list, params, poll, push};
+use crate::{Events, Principal, counters, list, mirrored, params, poll, push};
 
 const METHODS: [&str; 5] = [
     method::LIST,
@@ -57,7 +57,9 @@ impl Events {
         request: CustomRequest,
         context: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
-        if !METHODS.contains(&request.method.as_str()) {
+        let http = context.extensions.get::<Parts>();
+        let rerouted = http.is_some_and(|http| http.extensions.get::<Rerouted>().is_some());
+        if !METHODS.contains(&request.method.as_str()) && !rerouted {
             return Err(ErrorData::new(
                 ErrorCode::METHOD_NOT_FOUND,
                 request.method,
@@ -94,19 +96,34 @@ impl Events {
         if core.settings.strict {
             check_revision(context)?;
         }
-        if request.method != method::LIST {
-            check_name_header(context, &params, core.settings.strict)?;
+        let catalog = || core.access.catalog.load_full();
+        if let Some(http) = context.extensions.get::<Parts>()
+            && request.method != method::LIST
+        {
+            let may_see = |name: &str| caller.principal.may_subscribe(name);
+            mirrored::check(
+                &http.headers,
+                &params,
+                &catalog(),
+                may_see,
+                core.settings.strict,
+            )?;
         }
         match request.method.as_str() {
             method::LIST => {
                 let params = params::parse(params)?;
-                to_json(list::list(&core.access.catalog, &caller.principal, &params))
+                to_json(list::list(&catalog(), &caller.principal, &params))
             }
             method::POLL => {
                 to_json(poll::poll(core, &caller.principal, params::parse(params)?).await?)
             }
             method::STREAM => {
                 let stream = push::stream(core, caller, params::parse(params)?, context);
+                context.ct.run_until_cancelled(stream).await.transpose()?;
+                Ok(json!({ "_meta": { SUBSCRIPTION_ID_META: context.id } }))
+            }
+            listen::PRIVATE_METHOD => {
+                let stream = listen::listen(core, caller.principal, context);
                 context.ct.run_until_cancelled(stream).await.transpose()?;
                 Ok(json!({ "_meta": { SUBSCRIPTION_ID_META: context.id } }))
             }
@@ -135,7 +152,7 @@ impl Outlet for RequestContext<RoleServer> {
     }
 }
 
-fn identify(context: &RequestContext<RoleServer>) -> Caller {
+pub(crate) fn identify(context: &RequestContext<RoleServer>) -> Caller {
     let http = context.extensions.get::<Parts>();
     let given = context.extensions.get::<Principal>();
     let principal = match given.or_else(|| http?.extensions.get()) {
@@ -164,34 +181,6 @@ fn check_revision(context: &RequestContext<RoleServer>) -> Result<(), Error> {
             Err(Error::new(ErrorCode::METHOD_NOT_FOUND.0, message, None))
         }
     }
-}
-
-fn check_name_header(
-    context: &RequestContext<RoleServer>,
-    params: &Value,
-    required: bool,
-) -> Result<(), Error> {
-    // Without a name in the body there is nothing to agree with, and parsing says so.
-    let (Some(http), Some(name)) = (context.extensions.get::<Parts>(), params["name"].as_str())
-    else {
-        return Ok(());
-    };
-    let headers = http.headers.get_all(header::MCP_NAME);
-    if required && headers.iter().next().is_none() {
-        return Err(Error::header_mismatch(
-            "the Mcp-Name header is missing; set it to `name`",
-        ));
-    }
-    let agrees = |sent: &http::HeaderValue| {
-        let decoded = sent.to_str().ok().and_then(header::decode);
-        decoded.is_some_and(|decoded| decoded == name)
-    };
-    if !headers.iter().all(agrees) {
-        return Err(Error::header_mismatch(
-            "the Mcp-Name header differs from `name`",
-        ));
-    }
-    Ok(())
 }
 
 fn to_json(result: impl Serialize) -> Result<Value, Error> {

@@ -48,11 +48,17 @@ mod clock;
 mod counters;
 mod event_type;
 mod events;
+mod evolution;
 mod handler;
+#[doc(hidden)]
+pub mod history;
 mod housekeeping;
 mod list;
+#[doc(hidden)]
+pub mod listen;
 mod log;
 mod matching;
+mod mirrored;
 mod params;
 mod poll;
 mod principal;

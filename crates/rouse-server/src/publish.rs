@@ -8,8 +8,8 @@ use rouse_protocol::JsonObject;
 use rouse_protocol::key::canonical_json;
 use serde_json::{Value, json};
 
-use crate::clock::Clock;
-use crate::event_type::Catalog;
+use crate::clock::{Clock, WallTime};
+use crate::event_type::SharedCatalog;
 use crate::log::{Appender, Entry};
 use crate::matching::{self, Facets, quoted};
 use crate::{Principal, Settings, StorageError, counters, random};
@@ -110,7 +110,7 @@ pub enum Refusal {
 /// Adds events to the log. Clones share it.
 #[derive(Clone)]
 pub struct Publisher {
-    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) catalog: SharedCatalog,
     pub(crate) settings: Arc<Settings>,
     pub(crate) clock: Clock,
     pub(crate) appender: Appender,
@@ -160,22 +160,24 @@ impl Publisher {
             );
             return Err((Refusal::Forbidden, message));
         }
-        let event_type = self.catalog.get(event.name.as_str()).ok_or_else(|| {
+        let catalog = self.catalog.load();
+        let event_type = catalog.get(event.name.as_str()).ok_or_else(|| {
             let message = format!("there is no event type {}; declare it", quoted(&event.name));
             (Refusal::UnknownType, message)
         })?;
         let data = self.serialize(&event.data)?;
-        let facets = Facets::of(&event_type.filters, &event.data);
+        let facets = Facets::of(event_type, &event.data);
         if let Some(publisher) = publisher {
             matching::check_publish(event_type, publisher, &facets)
                 .map_err(|message| (Refusal::Forbidden, message))?;
         }
 
+        let now = self.clock.now();
         let pins = publisher.map(|publisher| &publisher.0.pins);
-        let (event_id, dedupe_key) = identify(&event, pins.filter(|pins| !pins.is_empty()))?;
+        let (event_id, dedupe_key) = identify(&event, now, pins.filter(|pins| !pins.is_empty()))?;
         let timestamp = match event.timestamp {
             Some(timestamp) => timestamp.to_string(),
-            None => self.clock.now().iso_8601(),
+            None => now.iso_8601(),
         };
         Ok(Entry {
             name: Arc::clone(&event_type.name),
@@ -223,9 +225,15 @@ impl fmt::Debug for Publisher {
 }
 
 /// The id that goes out, and the key that tells a repeat.
-fn identify(event: &Event, pins: Option<&JsonObject>) -> Result<(String, Option<[u8; 16]>), Fault> {
+fn identify(
+    event: &Event,
+    now: WallTime,
+    pins: Option<&JsonObject>,
+) -> Result<(String, Option<[u8; 16]>), Fault> {
     let Some(id) = &event.id else {
-        return Ok((format!("evt_{}", random::token()), None));
+        // The time comes first, so that the index of ids grows at its end.
+        let random = hex::encode(random::bytes::<10>());
+        return Ok((format!("evt_{:012x}{random}", now.0), None));
     };
     if id.trim().is_empty() || id.len() > MAX_ID_BYTES || id.contains(char::is_control) {
         let message = format!(

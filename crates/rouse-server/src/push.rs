@@ -40,16 +40,11 @@ pub(crate) async fn stream(
     outlet: &impl Outlet,
 ) -> Result<(), Error> {
     let (principal, selection) = (caller.principal, params.selection);
-    core.access
+    let selector = core
+        .access
         .select(&principal, &selection.name, &selection.arguments)?;
-    let _slot = core
-        .streams
-        .try_take(&principal.identity())
-        .ok_or_else(|| {
-            let max = core.settings.max_streams;
-            let message = format!("this caller has {max} streams open (limits.streams); close one");
-            Error::resource_exhausted("streams", max, message)
-        })?;
+    let payload_schema = Arc::clone(&selector.event_type.payload_schema);
+    let _slot = core.stream_slot(&principal)?;
     let (position, truncated) = core.journal.start(&selection, core.clock.now()).await?;
 
     let suggested = params.heartbeat_ms.map(Duration::from_millis);
@@ -57,7 +52,12 @@ pub(crate) async fn stream(
         core,
         outlet,
         dialect: caller.dialect,
-        permission: Permission::new(principal, selection.name, selection.arguments),
+        permission: Permission::new(
+            principal,
+            selection.name,
+            selection.arguments,
+            payload_schema,
+        ),
         rechecks: core.rechecks.subscribe(),
         feed: None,
         wake: Arc::default(),

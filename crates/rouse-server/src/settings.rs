@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use ipnet::IpNet;
+use url::Url;
 
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -9,7 +10,8 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Refuse requests with no `Mcp-Name` header, and protocol revisions before 2026-07-28.
+    /// Refuse requests that lack an `Mcp-Name` or `Mcp-Param-*` header, and protocol revisions before
+    /// 2026-07-28.
     pub strict: bool,
     /// How long events are kept. Default: 7 days.
     pub retention: Duration,
@@ -29,6 +31,8 @@ pub struct Settings {
     pub allow_loopback: bool,
     /// Networks that callbacks may be in although they are not public.
     pub allow_networks: Vec<IpNet>,
+    /// Callbacks under these URLs need no challenge. The rules on addresses still apply to them.
+    pub trusted_callbacks: Vec<Url>,
     /// The waits between one event's attempts. Default: 5 s, 30 s, 2 min, 8 min.
     pub retry: Vec<Duration>,
     /// The limit on one attempt, with its wait for a free slot. Default: 5 s.
@@ -62,6 +66,7 @@ impl Default for Settings {
             max_filter_values: 1_000,
             allow_loopback: false,
             allow_networks: Vec::new(),
+            trusted_callbacks: Vec::new(),
             retry: vec![MINUTE / 12, MINUTE / 2, 2 * MINUTE, 8 * MINUTE],
             timeout: Duration::from_secs(5),
             probe_interval: 5 * MINUTE,

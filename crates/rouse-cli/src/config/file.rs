@@ -42,6 +42,7 @@ pub(super) struct File {
 struct Egress {
     allow_loopback: bool,
     allow_networks: Vec<Network>,
+    trusted_callbacks: Vec<PublicUrl>,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,6 +104,11 @@ impl File {
         set(&mut settings.retention, self.retention);
         settings.allow_loopback = egress.allow_loopback;
         settings.allow_networks = egress.allow_networks.iter().map(|net| net.0).collect();
+        settings.trusted_callbacks = egress
+            .trusted_callbacks
+            .iter()
+            .map(|url| url.0.clone())
+            .collect();
         if let Some(waits) = &delivery.retry {
             settings.retry = waits.iter().map(|wait| wait.get()).collect();
         }

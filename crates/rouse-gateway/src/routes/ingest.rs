@@ -34,7 +34,8 @@ pub(super) async fn handle(
 async fn take(shared: &Arc<Shared>, source: &str, request: Request) -> Result<Response, Rejection> {
     let (request, upload) = Upload::split(request);
     require_post(&request)?;
-    let Some(Source::Github { secret }) = shared.sources.get(source) else {
+    let intake = shared.intake.load_full();
+    let Some(Source::Github { secret }) = intake.sources.get(source) else {
         return Err(Cause::UnknownSource.because(format!(
             "[sources] has no {:?} that takes a provider's webhooks; your own events go to /publish",
             cut(source, 64)
@@ -45,8 +46,8 @@ async fn take(shared: &Arc<Shared>, source: &str, request: Request) -> Result<Re
     let body = shared.buffers.read(upload, limit, "ingest_body").await?;
 
     let open = {
-        let (shared, source, secrets) = (Arc::clone(shared), source.to_owned(), secret.clone());
-        move |body: &[u8]| claim.open(body, &source, secrets.as_slice(), &shared.catalog)
+        let (intake, source, secrets) = (Arc::clone(&intake), source.to_owned(), secret.clone());
+        move |body: &[u8]| claim.open(body, &source, secrets.as_slice(), &intake.catalog)
     };
     let (delivery, _share) = body.examine(open).await?;
     match delivery {

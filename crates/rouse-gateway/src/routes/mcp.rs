@@ -6,26 +6,57 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use rmcp::model::{CustomRequest, CustomResult, Implementation, ServerCapabilities, ServerConfig};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
 use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::StreamableHttpService;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use rouse_server::{Events, Principal};
+use rouse_server::{Events, Principal, listen};
 use url::Url;
 
 use super::{Shared, require_post};
 use crate::body::Upload;
 use crate::rejection::{Cause, Rejection};
+use crate::tools;
 
 /// The gateway as an MCP server.
 #[derive(Clone)]
-pub struct Server(pub(crate) Events);
+pub struct Server {
+    pub(crate) events: Events,
+    /// Its requests come through [`serve`], without which it cannot tell of changed types.
+    pub(crate) on_http: bool,
+}
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(Events::advertise(ServerCapabilities::default()))
+        let tools = ServerCapabilities::builder().enable_tools().build();
+        let capabilities = match self.on_http {
+            true => listen::advertise(tools),
+            false => Events::advertise(tools),
+        };
+        ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("rouse", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(tools::list()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        tools::call(&self.events, request, &context)
+            .await
+            .map(Into::into)
     }
 
     async fn on_custom_request(
@@ -33,7 +64,7 @@ impl ServerHandler for Server {
         request: CustomRequest,
         context: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
-        self.0.handle(request, context).await
+        self.events.handle(request, context).await
     }
 }
 
@@ -73,6 +104,7 @@ async fn serve(shared: &Shared, request: Request) -> Result<Response, Rejection>
     let mut body = shared.buffers.read(upload, limit, "mcp_body").await?;
 
     request.extensions.insert(Principal::clone(&principal));
+    listen::reroute(&mut request, &mut body.bytes);
     let request = Request::from_parts(request, Body::from(std::mem::take(&mut body.bytes)));
     let response = shared.mcp.0.handle(request).await;
     // rmcp answers 403 for these two headers alone, and cannot know which setting allows them.

@@ -7,6 +7,7 @@ mod publish;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use axum::Router;
 use axum::routing::any;
 use http::request::Parts;
@@ -22,10 +23,15 @@ use crate::config::{Limits, Source};
 use crate::rejection::{Cause, Rejection};
 use crate::tokens::Keyring;
 
-/// What the routes share.
-pub(crate) struct Shared {
+/// The sources and their event types. A reload replaces them together.
+pub(crate) struct Intake {
     pub sources: BTreeMap<String, Source>,
     pub catalog: Catalog,
+}
+
+/// What the routes share.
+pub(crate) struct Shared {
+    pub intake: ArcSwap<Intake>,
     pub keyring: Arc<Keyring>,
     pub publisher: Publisher,
     pub mcp: Endpoint,

@@ -28,14 +28,16 @@ async fn take(shared: Arc<Shared>, request: Request) -> Result<Value, Rejection>
     let limit = shared.limits.publish_body;
     let body = shared.buffers.read(upload, limit, "publish_body").await?;
 
+    let intake = shared.intake.load_full();
     let prepare = {
-        let (shared, principal) = (Arc::clone(&shared), Arc::clone(&principal));
+        let (intake, principal) = (Arc::clone(&intake), Arc::clone(&principal));
+        let max_batch = shared.limits.publish_batch;
         move |body: &[u8]| {
-            let (submissions, is_array) = publish::parse(body, shared.limits.publish_batch)?;
+            let (submissions, is_array) = publish::parse(body, max_batch)?;
             let (mut names, mut events) = (Vec::new(), Vec::new());
             for (index, submission) in submissions.into_iter().enumerate() {
                 names.push(submission.name.clone());
-                let event = submission.admit(&shared.catalog, Some(&principal));
+                let event = submission.admit(&intake.catalog, Some(&principal));
                 events.push(event.map_err(|fault| fault.at(is_array.then_some(index)))?);
             }
             Ok((names, events, is_array))
@@ -49,7 +51,7 @@ async fn take(shared: Arc<Shared>, request: Request) -> Result<Value, Rejection>
         rejection => rejection.at(None),
     })?;
     for (name, receipt) in names.iter().zip(&receipts) {
-        if let Some(entry) = shared.catalog.get(name) {
+        if let Some(entry) = intake.catalog.get(name) {
             counters::accepted(&entry.source, receipt);
         }
     }

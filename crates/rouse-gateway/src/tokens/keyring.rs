@@ -19,8 +19,7 @@ const STORED: &str = "token";
 pub(crate) struct Keyring {
     store: TokenStore,
     salt: hmac::Key,
-    configured: Table,
-    configured_names: HashSet<String>,
+    configured: ArcSwap<Table>,
     stored: ArcSwap<Table>,
     reading: Mutex<Reading>,
     /// Signalled when the stored tokens have changed.
@@ -38,6 +37,7 @@ struct Table {
     /// A lookup's timing can only tell about the hash of a guess, which does not help the next one.
     by_hash: HashMap<String, Arc<Principal>>,
     by_id: HashMap<String, Arc<Principal>>,
+    names: HashSet<String>,
 }
 
 impl Table {
@@ -48,6 +48,7 @@ impl Table {
         let principal = Arc::new(rights.principal(&id));
         self.by_hash.insert(hash, Arc::clone(&principal));
         self.by_id.insert(id, principal);
+        self.names.insert(name.to_owned());
     }
 }
 
@@ -57,16 +58,10 @@ impl Keyring {
         store: TokenStore,
     ) -> Result<Self, Error> {
         let salt = hmac::Key::new(hmac::HMAC_SHA256, store.salt().await?.as_bytes());
-        let mut configured = Table::default();
-        for (name, token) in tokens {
-            let hash = hash(token.secret().expose());
-            configured.add(&salt, CONFIGURED, name, hash, &token.rights());
-        }
         let keyring = Self {
             store,
             salt,
-            configured,
-            configured_names: tokens.keys().cloned().collect(),
+            configured: ArcSwap::default(),
             stored: ArcSwap::default(),
             reading: Mutex::new(Reading {
                 version: None,
@@ -74,14 +69,25 @@ impl Keyring {
             }),
             changed: Notify::new(),
         };
+        keyring.configure(tokens);
         keyring.refresh(Instant::now()).await?;
         Ok(keyring)
+    }
+
+    /// Replaces the tokens of the configuration.
+    pub(crate) fn configure(&self, tokens: &BTreeMap<String, Token>) {
+        let mut configured = Table::default();
+        for (name, token) in tokens {
+            let hash = hash(token.secret().expose());
+            configured.add(&self.salt, CONFIGURED, name, hash, &token.rights());
+        }
+        self.configured.store(Arc::new(configured));
     }
 
     /// Whose secret this is, if anybody's.
     pub(crate) async fn authenticate(&self, secret: &str) -> Result<Option<Arc<Principal>>, Error> {
         let hash = hash(secret);
-        if let Some(principal) = self.configured.by_hash.get(&hash) {
+        if let Some(principal) = self.configured.load().by_hash.get(&hash) {
             return Ok(Some(Arc::clone(principal)));
         }
         if !secret.starts_with(PREFIX) {
@@ -98,21 +104,14 @@ impl Keyring {
     /// Whether the owner of a stream or subscription may still have it.
     pub(crate) fn standing(&self, principal: &Principal) -> Standing {
         let id = principal.id();
-        let stored = self.stored.load();
-        if let Some(current) = self
-            .configured
-            .by_id
-            .get(id)
-            .or_else(|| stored.by_id.get(id))
-        {
+        let (configured, stored) = (self.configured.load(), self.stored.load());
+        if let Some(current) = configured.by_id.get(id).or_else(|| stored.by_id.get(id)) {
             return Standing::Current(Principal::clone(current));
         }
         let mut parts = id.split(':');
         match (parts.next(), parts.next()) {
             // The file may be only half saved. A token that is there with a new secret is not that.
-            (Some(CONFIGURED), Some(name)) if !self.configured_names.contains(name) => {
-                Standing::Missing
-            }
+            (Some(CONFIGURED), Some(name)) if !configured.names.contains(name) => Standing::Missing,
             _ => Standing::Revoked,
         }
     }

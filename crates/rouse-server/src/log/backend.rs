@@ -28,6 +28,12 @@ pub(crate) trait Backend: Send + Sync {
     /// Reads from one snapshot, so that a reader whom pruning overtakes can tell.
     async fn scan(&self, scan: Scan) -> Result<Page>;
 
+    /// The same, newest first, from event `last` down. It needs a selector, and ignores `until`.
+    async fn scan_back(&self, scan: Scan, last: u64) -> Result<Page>;
+
+    /// The newest events with this id, up to [`MAX_FOUND`].
+    async fn find(&self, event_id: String) -> Result<Vec<Arc<Record>>>;
+
     /// The position after event `seq`, if that is in the log or is the floor.
     async fn locate(&self, seq: u64) -> Result<Option<Position>>;
 
@@ -72,7 +78,12 @@ pub(crate) struct Scan {
     /// `None` takes every event.
     pub(crate) selector: Option<Arc<Selector>>,
     pub(crate) max_events: usize,
+    /// How many events to look at, matching or not.
+    pub(crate) max_rows: usize,
 }
+
+pub(super) const MAX_ROWS: usize = 4096;
+pub(super) const MAX_FOUND: usize = 100;
 
 pub(crate) struct Page {
     pub(crate) floor: Position,
@@ -95,7 +106,6 @@ pub(super) struct PageBuilder<'a> {
 }
 
 impl<'a> PageBuilder<'a> {
-    pub(super) const MAX_ROWS: usize = 4096;
     const MAX_BYTES_READ: usize = 16 << 20;
     /// With one more event of the largest size, a page still fits any client's limit on a reply.
     const MAX_BYTES_KEPT: usize = 1 << 20;
@@ -115,7 +125,8 @@ impl<'a> PageBuilder<'a> {
     /// Looks at the next record, and says whether to go on.
     pub(super) fn offer(&mut self, record: &Arc<Record>) -> bool {
         let selector = self.scan.selector.as_ref();
-        self.stopped = self.rows >= Self::MAX_ROWS || self.bytes_read >= Self::MAX_BYTES_READ;
+        self.stopped =
+            self.rows >= self.scan.max_rows.max(1) || self.bytes_read >= Self::MAX_BYTES_READ;
         if !self.stopped && selector.is_none_or(|selector| selector.matches(record)) {
             // A full page goes on to the next match, so that "more" is true only if there is more.
             self.stopped = self.records.len() >= self.scan.max_events.max(1)

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rouse_protocol::Error;
 use rouse_protocol::wire::Selection;
 
-use super::backend::{Page, Result, Scan};
+use super::backend::{MAX_ROWS, Page, Result, Scan};
 use super::feed::Mailbox;
 use super::memory::Segment;
 use super::{Backend, Position, Prune, Record};
@@ -70,6 +70,7 @@ fn scan(selector: &Arc<Selector>, from: Position, until: Option<Position>, max: 
         until,
         selector: Some(Arc::clone(selector)),
         max_events: max,
+        max_rows: MAX_ROWS,
     }
 }
 
@@ -108,6 +109,7 @@ impl Journal {
                 until: None,
                 selector: None,
                 max_events: usize::MAX,
+                max_rows: MAX_ROWS,
             });
             let page = page.await?;
             self.advance(page.records);
@@ -195,6 +197,7 @@ impl Journal {
             until: Some(position),
             selector: None,
             max_events: 1,
+            max_rows: 1,
         });
         Ok(page.await?.records.pop())
     }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::backend::{Appended, Inheritance, Page, PageBuilder, Result, Scan};
+use super::backend::{Appended, Inheritance, MAX_FOUND, Page, PageBuilder, Result, Scan};
 use super::{Backend, Checkpoint, Entry, Position, Prune, Record, RowKey, SavedSubscription};
 use crate::clock::WallTime;
 use crate::random;
@@ -127,6 +127,25 @@ impl Backend for Memory {
 
     async fn scan(&self, scan: Scan) -> Result<Page> {
         Ok(self.log.lock().0.scan(&scan))
+    }
+
+    async fn scan_back(&self, scan: Scan, last: u64) -> Result<Page> {
+        let segment = &self.log.lock().0;
+        let mut page = PageBuilder::new(&scan);
+        let seqs = (scan.after + 1..=last.min(segment.head().seq)).rev();
+        seqs.map_while(|seq| segment.get(seq))
+            .all(|record| page.offer(record));
+        Ok(page.finish(segment.floor, segment.floor))
+    }
+
+    async fn find(&self, event_id: String) -> Result<Vec<Arc<Record>>> {
+        let segment = &self.log.lock().0;
+        let found = segment
+            .records
+            .iter()
+            .rev()
+            .filter(|record| record.event.event_id == event_id);
+        Ok(found.take(MAX_FOUND).cloned().collect())
     }
 
     async fn locate(&self, seq: u64) -> Result<Option<Position>> {

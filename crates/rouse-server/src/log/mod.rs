@@ -17,7 +17,7 @@ mod saved;
 use std::sync::Arc;
 
 pub(crate) use appender::Appender;
-pub(crate) use backend::{Backend, Inheritance, Prune};
+pub(crate) use backend::{Backend, Inheritance, Prune, Scan};
 pub(crate) use feed::Feed;
 pub(crate) use journal::{Batch, Journal};
 pub(crate) use position::Position;

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -32,16 +33,17 @@ impl Entry {
     /// About what it takes up, with its row and indexes.
     pub(crate) fn size(&self) -> usize {
         const OVERHEAD: usize = 128;
-        OVERHEAD + 2 * self.name.len() + self.event_id.len() + self.data.len()
+        OVERHEAD + 2 * (self.name.len() + self.event_id.len()) + self.data.len()
     }
 }
 
 impl Record {
-    pub(crate) fn facets(&self, event_type: &EventType) -> &Facets {
-        self.event.facets.get_or_init(|| {
-            let data = self.data().unwrap_or_default();
-            Facets::of(&event_type.filters, &data)
-        })
+    pub(crate) fn facets(&self, event_type: &Arc<EventType>) -> Cow<'_, Facets> {
+        let work_out = || Facets::of(event_type, &self.data().unwrap_or_default());
+        match self.event.facets.get_or_init(work_out) {
+            kept if kept.are_for(event_type) => Cow::Borrowed(kept),
+            _ => Cow::Owned(work_out()),
+        }
     }
 
     fn data(&self) -> Result<JsonObject, StorageError> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rouse_protocol::wire::DeliveryError;
 use rouse_protocol::{Dialect, JsonObject, SigningSecret};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Position;
 use crate::Principal;
@@ -23,6 +24,7 @@ pub(crate) struct SavedSubscription {
     pub(crate) principal: Principal,
     pub(crate) name: String,
     pub(crate) arguments: JsonObject,
+    pub(crate) payload_schema: Arc<Value>,
     pub(crate) url: String,
     pub(crate) grant: Grant,
     /// `None` if it is caught up, and so stands at the shared checkpoint.

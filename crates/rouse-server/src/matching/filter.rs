@@ -1,6 +1,10 @@
+use std::sync::Arc;
+
 use rouse_protocol::JsonObject;
 use rouse_protocol::key::canonical_json;
 use serde_json::{Value, json};
+
+use crate::EventType;
 
 /// Longer values cannot be asked for, so events do not keep them for matching either.
 const MAX_KEY_BYTES: usize = 1024;
@@ -9,7 +13,7 @@ const MAX_KEY_BYTES: usize = 1024;
 ///
 /// A subscriber gives one value or a list. An event matches if its field, or any element of it,
 /// equals one of them. An event that lacks the field matches nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Filter {
     pub(crate) name: String,
     path: Vec<String>,
@@ -17,6 +21,7 @@ pub struct Filter {
     kind: Option<FilterKind>,
     ignore_case: bool,
     choices: Vec<String>,
+    pub(super) header: Option<String>,
 }
 
 /// The JSON type of a [`Filter`]'s values.
@@ -33,17 +38,28 @@ pub enum FilterKind {
     Boolean,
 }
 
-/// An event's keys for each filter of its type, in the type's order.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Facets(Vec<Vec<String>>);
+/// An event's keys for each filter of one version of its type.
+#[derive(Clone, Debug)]
+pub(crate) struct Facets {
+    event_type: Arc<EventType>,
+    keys: Vec<Vec<String>>,
+}
 
 impl Facets {
-    pub(crate) fn of(filters: &[Filter], data: &JsonObject) -> Self {
-        Self(filters.iter().map(|filter| filter.keys_in(data)).collect())
+    pub(crate) fn of(event_type: &Arc<EventType>, data: &JsonObject) -> Self {
+        let keys = event_type.filters.iter().map(|filter| filter.keys_in(data));
+        Self {
+            event_type: Arc::clone(event_type),
+            keys: keys.collect(),
+        }
+    }
+
+    pub(crate) fn are_for(&self, event_type: &Arc<EventType>) -> bool {
+        Arc::ptr_eq(&self.event_type, event_type)
     }
 
     pub(crate) fn keys(&self, filter: usize) -> &[String] {
-        self.0.get(filter).map_or(&[], Vec::as_slice)
+        &self.keys[filter]
     }
 }
 
@@ -58,6 +74,7 @@ impl Filter {
             kind: None,
             ignore_case: false,
             choices: Vec::new(),
+            header: None,
         }
     }
 
@@ -97,14 +114,28 @@ impl Filter {
         self
     }
 
+    /// Has clients repeat it in the header `Mcp-Param-{name}`, for a proxy to route by. It then takes
+    /// one value and no list, and needs a [`kind`](Self::kind) other than `Number`.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>) -> Self {
+        self.header = Some(name.into());
+        self
+    }
+
     pub(crate) fn schema(&self) -> Value {
         let one = match self.kind {
             _ if !self.choices.is_empty() => json!({ "type": "string", "enum": self.choices }),
             Some(kind) => json!({ "type": kind.json_type() }),
             None => json!({ "type": ["string", "number", "boolean"] }),
         };
-        let mut schema =
-            json!({ "anyOf": [one, { "type": "array", "items": one, "minItems": 1 }] });
+        let mut schema = match &self.header {
+            Some(header) => {
+                let mut marked = one;
+                marked["x-mcp-header"] = header.as_str().into();
+                marked
+            }
+            None => json!({ "anyOf": [one, { "type": "array", "items": one, "minItems": 1 }] }),
+        };
         if let Some(description) = &self.description {
             schema["description"] = description.as_str().into();
         }

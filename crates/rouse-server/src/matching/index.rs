@@ -9,7 +9,8 @@ use crate::log::Record;
 
 /// Each entry is filed under its event type and the values of one of its conditions.
 pub(crate) struct Index<T> {
-    types: HashMap<Arc<str>, Shelf<T>>,
+    /// Just after a type has changed, there is a shelf for each version of it.
+    types: HashMap<Arc<str>, Vec<Shelf<T>>>,
     next_id: u64,
 }
 
@@ -39,12 +40,13 @@ impl<T: Clone> Index<T> {
 
     pub(crate) fn insert(&mut self, selector: Arc<Selector>, item: T) -> Ticket {
         let event_type = &selector.event_type;
-        let shelf = self.types.entry(Arc::clone(&event_type.name));
-        let shelf = shelf.or_insert_with(|| Shelf {
-            event_type: Arc::clone(event_type),
-            unconditional: Bucket::new(),
-            by_filter: vec![HashMap::new(); event_type.filters.len()],
+        let shelves = self.types.entry(Arc::clone(&event_type.name)).or_default();
+        let found = shelves.iter().position(|shelf| shelf.is_for(event_type));
+        let index = found.unwrap_or_else(|| {
+            shelves.push(Shelf::new(event_type));
+            shelves.len() - 1
         });
+        let shelf = &mut shelves[index];
         // The least crowded condition is the most telling: the repository, say, not the outcome.
         let condition = (0..selector.conditions.len()).min_by_key(|&index| {
             let condition = &selector.conditions[index];
@@ -72,22 +74,9 @@ impl<T: Clone> Index<T> {
     }
 
     pub(crate) fn remove(&mut self, ticket: &Ticket) {
-        let Some(shelf) = self.types.get_mut(&ticket.selector.event_type.name) else {
-            return;
-        };
-        let Some(index) = ticket.condition else {
-            shelf.unconditional.remove(&ticket.id);
-            return;
-        };
-        let condition = &ticket.selector.conditions[index];
-        let buckets = &mut shelf.by_filter[condition.filter];
-        for key in &condition.keys {
-            if let Some(bucket) = buckets.get_mut(key) {
-                bucket.remove(&ticket.id);
-                if bucket.is_empty() {
-                    buckets.remove(key);
-                }
-            }
+        let event_type = &ticket.selector.event_type;
+        if let Some(shelves) = self.types.get_mut(&event_type.name) {
+            shelves.retain_mut(|shelf| !shelf.is_for(event_type) || shelf.remove(ticket));
         }
     }
 
@@ -105,17 +94,50 @@ impl<T: Clone> Index<T> {
     }
 
     fn candidates(&self, record: &Record) -> Vec<(&u64, &(Arc<Selector>, T))> {
-        let Some(shelf) = self.types.get(&record.event.name) else {
-            return Vec::new();
-        };
-        let mut candidates: Vec<_> = shelf.unconditional.iter().collect();
-        for (filter, buckets) in shelf.by_filter.iter().enumerate() {
-            if !buckets.is_empty() {
-                let keys = record.facets(&shelf.event_type).keys(filter);
-                candidates.extend(keys.iter().filter_map(|key| buckets.get(key)).flatten());
+        let mut candidates = Vec::new();
+        for shelf in self.types.get(&record.event.name).into_iter().flatten() {
+            candidates.extend(&shelf.unconditional);
+            if shelf.by_filter.iter().any(|buckets| !buckets.is_empty()) {
+                let facets = record.facets(&shelf.event_type);
+                for (filter, buckets) in shelf.by_filter.iter().enumerate() {
+                    let keys = facets.keys(filter).iter();
+                    candidates.extend(keys.filter_map(|key| buckets.get(key)).flatten());
+                }
             }
         }
         candidates
+    }
+}
+
+impl<T: Clone> Shelf<T> {
+    fn new(event_type: &Arc<EventType>) -> Self {
+        Self {
+            event_type: Arc::clone(event_type),
+            unconditional: Bucket::new(),
+            by_filter: vec![HashMap::new(); event_type.filters.len()],
+        }
+    }
+
+    fn is_for(&self, event_type: &Arc<EventType>) -> bool {
+        Arc::ptr_eq(&self.event_type, event_type)
+    }
+
+    /// Says whether any entry is left.
+    fn remove(&mut self, ticket: &Ticket) -> bool {
+        self.unconditional.remove(&ticket.id);
+        if let Some(index) = ticket.condition {
+            let condition = &ticket.selector.conditions[index];
+            let buckets = &mut self.by_filter[condition.filter];
+            for key in &condition.keys {
+                if let Some(bucket) = buckets.get_mut(key) {
+                    bucket.remove(&ticket.id);
+                    if bucket.is_empty() {
+                        buckets.remove(key);
+                    }
+                }
+            }
+        }
+        !self.unconditional.is_empty() || self.by_filter.iter().any(|buckets| !buckets.is_empty())
     }
 }
 
@@ -133,7 +155,7 @@ mod tests {
         let build = filters
             .into_iter()
             .fold(EventType::new("build", ""), EventType::filter);
-        catalog(vec![build]).unwrap()
+        catalog([build], &Catalog::new()).unwrap()
     }
 
     fn selector(catalog: &Catalog, arguments: Value) -> Arc<Selector> {

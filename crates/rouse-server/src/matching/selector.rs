@@ -73,11 +73,14 @@ impl Selector {
     }
 
     pub(crate) fn matches(&self, record: &Record) -> bool {
-        record.event.name == self.event_type.name
-            && self.conditions.iter().all(|condition| {
-                let keys = record.facets(&self.event_type).keys(condition.filter);
-                keys.iter().any(|key| condition.allows(key))
-            })
+        if record.event.name != self.event_type.name || self.conditions.is_empty() {
+            return record.event.name == self.event_type.name;
+        }
+        let facets = record.facets(&self.event_type);
+        self.conditions.iter().all(|condition| {
+            let keys = facets.keys(condition.filter);
+            keys.iter().any(|key| condition.allows(key))
+        })
     }
 }
 
@@ -153,6 +156,11 @@ fn condition(
         ));
     }
     let filter = &event_type.filters[index];
+    if filter.header.is_some() && value.is_array() {
+        return Err(Error::invalid_params(format!(
+            "`{argument}` takes one value, not a list"
+        )));
+    }
     let keys: Result<_, _> = values
         .iter()
         .map(|value| filter.argument_key(value))

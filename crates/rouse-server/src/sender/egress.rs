@@ -56,6 +56,24 @@ impl CallbackUrl {
         &self.uri
     }
 
+    /// Whether it has the origin of one of `prefixes`, and starts with the same whole path segments.
+    pub(crate) fn is_under_any(&self, prefixes: &[Url]) -> bool {
+        let Ok(url) = Url::parse(&self.text) else {
+            return false;
+        };
+        // A server may decode these into a way out of the prefix.
+        let path = url.path().to_ascii_lowercase();
+        let plain = !["%2f", "%5c", "%2e", ".."]
+            .iter()
+            .any(|trick| path.contains(trick));
+        plain
+            && prefixes.iter().any(|prefix| {
+                let rest = url.path().strip_prefix(prefix.path().trim_end_matches('/'));
+                url.origin() == prefix.origin()
+                    && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            })
+    }
+
     /// The host, with the port if that is not the usual one.
     pub(crate) fn host(&self) -> &str {
         self.uri

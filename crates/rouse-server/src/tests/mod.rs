@@ -33,6 +33,7 @@ macro_rules! on_log {
 mod delivery;
 mod durability;
 mod egress;
+mod evolution;
 mod log;
 mod push;
 mod requests;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::world::*;
-use crate::{EventType, Events, Filter};
+use crate::{EventType, Events, Filter, FilterKind};
 
 #[tokio::test(start_paused = true)]
 async fn d1_both_capability_forms_are_advertised() {
@@ -231,5 +231,54 @@ async fn an_integer_beyond_64_bits_is_a_number_like_any_other() {
         let params = json!({ "name": PAID, "arguments": fields, "cursor": cursor });
         let page = world.client().result("events/poll", params).await;
         assert_eq!(ids(&page), [text]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn b5_a_marked_argument_must_agree_with_its_header() {
+    for strict in [false, true] {
+        let world = World::with(Kind::Memory, |settings| settings.strict = strict).await;
+        let marked = |filter: Filter| [EventType::new(PAID, "").filter(filter.header("Shop"))];
+        assert!(
+            world
+                .events()
+                .set_event_types(marked(Filter::new("shop")))
+                .is_err()
+        );
+        world
+            .events()
+            .set_event_types(marked(Filter::new("shop").kind(FilterKind::String)))
+            .unwrap();
+        let listed = world.client().result("events/list", json!({})).await;
+        let expected = json!({ "type": "string", "x-mcp-header": "Shop" });
+        assert_eq!(
+            listed["events"][0]["inputSchema"]["properties"]["shop"],
+            expected
+        );
+
+        for method in ["poll", "stream", "subscribe", "unsubscribe"] {
+            for (arguments, header, refused) in [
+                (json!({ "shop": "acme" }), Some("acme"), false),
+                (json!({ "shop": "é" }), Some("=?base64?w6k=?="), false),
+                (json!({ "shop": "acme" }), Some("rival"), true),
+                (json!({ "shop": "acme" }), None, strict),
+                (json!({}), Some("acme"), true),
+                (json!({}), None, false),
+            ] {
+                let client = world.client().header("mcp-param-shop", header);
+                let params = subscription(json!({ "arguments": arguments }));
+                let reply = client.send(&format!("events/{method}"), params).await;
+                assert_eq!(
+                    reply.status,
+                    if refused { 400 } else { 200 },
+                    "{method} {header:?}"
+                );
+            }
+        }
+        let list = json!({ "name": PAID, "arguments": { "shop": ["acme"] } });
+        assert_eq!(
+            world.client().error("events/poll", list).await["code"],
+            -32602
+        );
     }
 }

@@ -309,3 +309,28 @@ async fn concurrent_requests_for_one_key_make_one_subscription(kind: Kind) {
     sleep(SECOND).await;
     assert_eq!(world.net.delivered(), ["a"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn h9_a_trusted_callback_needs_no_challenge() {
+    let trusted = vec!["https://hooks.example/mcp/".parse().unwrap()];
+    let world = World::with(Kind::Memory, |settings| {
+        settings.trusted_callbacks = trusted
+    })
+    .await;
+    world.net.answer(|_| Answer::Status(404));
+    for (url, trusted) in [
+        ("https://HOOKS.example:443/mcp/a?b", true),
+        ("https://hooks.example/mcp", true),
+        ("https://hooks.example/mcpx", false),
+        ("https://hooks.example/mcp/../other", false),
+        ("https://hooks.example/mcp/..%2fother", false),
+        ("https://hooks.example:8443/mcp/a", false),
+        ("https://hooks.example.other.example/mcp/a", false),
+    ] {
+        let reply = world
+            .client()
+            .send("events/subscribe", subscription(json!({ "url": url })))
+            .await;
+        assert_eq!(reply.json().await["result"].is_object(), trusted, "{url}");
+    }
+}

@@ -10,12 +10,13 @@ use tokio::time::Instant;
 use super::Webhooks;
 use super::challenge::Candidate;
 use super::subscription::Subscription;
+use crate::access::Permission;
 use crate::clock::WallTime;
 use crate::events::Caller;
 use crate::log::{Grant, Progress, RowKey, SavedSubscription};
 use crate::principal::Origin;
 use crate::sender::CallbackUrl;
-use crate::{Principal, StorageError, random};
+use crate::{EventType, Principal, StorageError, random};
 
 const MIN_TTL: Duration = Duration::from_secs(1);
 /// What a restart would forget is granted only briefly, so that the client soon asks again.
@@ -31,9 +32,11 @@ impl Webhooks {
     ) -> Result<SubscribeResult, Error> {
         let (selection, url) = (&params.selection, &params.delivery.url);
         let identity = authenticated(&caller.principal)?;
-        self.core
-            .access
-            .select(&caller.principal, &selection.name, &selection.arguments)?;
+        let selector =
+            self.core
+                .access
+                .select(&caller.principal, &selection.name, &selection.arguments)?;
+        let event_type = &selector.event_type;
         let url = CallbackUrl::parse(url)
             .and_then(|url| self.sender.guard.check(&url).map(|()| url))
             .map_err(|cause| {
@@ -48,11 +51,13 @@ impl Webhooks {
         );
         let _turn = self.turns.take(&id).await;
         if let Some(existing) = self.find(&id)
-            && let Some(result) = self.refresh(&existing, &caller, &params).await?
+            && let Some(result) = self
+                .refresh(&existing, &caller, &params, event_type)
+                .await?
         {
             return Ok(result);
         }
-        self.create(id, url, caller, params).await
+        self.create(id, url, caller, params, event_type).await
     }
 
     /// `None` if the subscription turns out to be over.
@@ -61,6 +66,7 @@ impl Webhooks {
         subscription: &Arc<Subscription>,
         caller: &Caller,
         params: &SubscribeParams,
+        event_type: &EventType,
     ) -> Result<Option<SubscribeResult>, Error> {
         let now = self.core.clock.now();
         let saved = {
@@ -70,14 +76,9 @@ impl Webhooks {
                 return Ok(None);
             }
             state.grant.renew(self.grant(caller, params), now);
-            let progress = state.progress();
-            to_save(
-                subscription.key.clone(),
-                caller,
-                params,
-                state.grant.clone(),
-                progress,
-            )
+            state.permission.renew(caller.principal.clone(), event_type);
+            let (key, grant) = (subscription.key.clone(), state.grant.clone());
+            to_save(key, &state.permission, params, grant, state.progress())
         };
         let backend = &self.core.journal.backend;
         backend
@@ -89,7 +90,7 @@ impl Webhooks {
         if state.ended {
             return Ok(None);
         }
-        state.permission.renew(caller.principal.clone());
+
         state.skip_unmatched();
         let mut result = granted(&subscription.key, &state.grant);
         result.cursor = Some(state.window.watermark().cursor());
@@ -105,6 +106,7 @@ impl Webhooks {
         url: CallbackUrl,
         caller: Caller,
         params: SubscribeParams,
+        event_type: &EventType,
     ) -> Result<SubscribeResult, Error> {
         let identity = caller.principal.identity();
         let quota = self.quotas.try_take(&identity).ok_or_else(|| {
@@ -124,7 +126,9 @@ impl Webhooks {
             subscription_id: &id,
             secret: &params.delivery.secret,
         };
-        self.challenges.verify(&self.sender, candidate).await?;
+        if !url.is_under_any(&self.core.settings.trusted_callbacks) {
+            self.challenges.verify(&self.sender, candidate).await?;
+        }
 
         let key = RowKey {
             id: id.into(),
@@ -138,7 +142,13 @@ impl Webhooks {
             unsettled: Vec::new(),
             failing: None,
         };
-        let saved = to_save(key, &caller, &params, grant, progress);
+        let (name, arguments) = (
+            params.selection.name.clone(),
+            params.selection.arguments.clone(),
+        );
+        let payload_schema = Arc::clone(&event_type.payload_schema);
+        let permission = Permission::new(caller.principal, name, arguments, payload_schema);
+        let saved = to_save(key, &permission, &params, grant, progress);
         journal
             .backend
             .save_subscription(saved.clone())
@@ -227,16 +237,17 @@ fn granted(key: &RowKey, grant: &Grant) -> SubscribeResult {
 
 fn to_save(
     key: RowKey,
-    caller: &Caller,
+    permission: &Permission,
     params: &SubscribeParams,
     grant: Grant,
     progress: Progress,
 ) -> SavedSubscription {
     SavedSubscription {
         key,
-        principal: caller.principal.clone(),
-        name: params.selection.name.clone(),
-        arguments: params.selection.arguments.clone(),
+        principal: permission.principal.clone(),
+        name: permission.name.clone(),
+        arguments: permission.arguments.clone(),
+        payload_schema: Arc::clone(&permission.payload_schema),
         url: params.delivery.url.clone(),
         grant,
         progress: Some(progress),

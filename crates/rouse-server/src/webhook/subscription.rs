@@ -77,7 +77,12 @@ impl Subscription {
         }
         let failing = progress.and_then(|progress| progress.failing);
         let state = State {
-            permission: Permission::new(saved.principal, saved.name, saved.arguments),
+            permission: Permission::new(
+                saved.principal,
+                saved.name,
+                saved.arguments,
+                saved.payload_schema,
+            ),
             grant: saved.grant,
             feed: None,
             since: window.scanned().passed(),

@@ -7,7 +7,7 @@ use rouse_store::{Error, Result, Row, Tx, params};
 
 use super::{json_at, position, to_json};
 use crate::clock::WallTime;
-use crate::log::backend::{Appended, Page, PageBuilder, Scan};
+use crate::log::backend::{Appended, MAX_FOUND, Page, PageBuilder, Scan};
 use crate::log::{Entry, Position, Prune, Record};
 
 struct Bounds {
@@ -66,12 +66,9 @@ pub(super) fn scan(tx: &Tx<'_>, scan: &Scan) -> Result<Page> {
     let log = bounds(tx)?;
     let end = scan.until.unwrap_or(log.head);
     let mut page = PageBuilder::new(scan);
-    let visit = |row: &Row<'_>| match page.offer(&Arc::new(record(row)?)) {
-        true => Ok(ControlFlow::Continue(())),
-        false => Ok(ControlFlow::Break(())),
-    };
+    let visit = |row: &Row<'_>| offer(&mut page, row);
     // One row beyond the budget tells the page that there is more.
-    let rows = PageBuilder::MAX_ROWS + 1;
+    let rows = scan.max_rows + 1;
     match &scan.selector {
         Some(selector) => tx.for_each(
             "SELECT seq, nonce, stored_at, name, event_id, timestamp, data FROM events
@@ -87,6 +84,38 @@ pub(super) fn scan(tx: &Tx<'_>, scan: &Scan) -> Result<Page> {
         )?,
     }
     Ok(page.finish(log.floor, end))
+}
+
+pub(super) fn scan_back(tx: &Tx<'_>, scan: &Scan, last: u64) -> Result<Page> {
+    let name = scan
+        .selector
+        .as_ref()
+        .map(|selector| &selector.event_type.name);
+    let mut page = PageBuilder::new(scan);
+    tx.for_each(
+        "SELECT seq, nonce, stored_at, name, event_id, timestamp, data FROM events
+         WHERE name = ?4 AND seq > ?1 AND seq <= ?2 ORDER BY seq DESC LIMIT ?3",
+        params![scan.after, last, scan.max_rows + 1, name],
+        |row| offer(&mut page, row),
+    )?;
+    let floor = bounds(tx)?.floor;
+    Ok(page.finish(floor, floor))
+}
+
+pub(super) fn find(tx: &Tx<'_>, event_id: &str) -> Result<Vec<Arc<Record>>> {
+    tx.query(
+        "SELECT seq, nonce, stored_at, name, event_id, timestamp, data FROM events
+         WHERE event_id = ?1 ORDER BY seq DESC LIMIT ?2",
+        params![event_id, MAX_FOUND],
+        |row| record(row).map(Arc::new),
+    )
+}
+
+fn offer(page: &mut PageBuilder<'_>, row: &Row<'_>) -> Result<ControlFlow<()>> {
+    match page.offer(&Arc::new(record(row)?)) {
+        true => Ok(ControlFlow::Continue(())),
+        false => Ok(ControlFlow::Break(())),
+    }
 }
 
 fn record(row: &Row<'_>) -> Result<Record> {

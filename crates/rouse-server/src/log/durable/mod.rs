@@ -4,6 +4,8 @@ pub mod admin;
 mod events;
 mod subscriptions;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use rouse_store::{Error, Row, Store, params};
 use serde::Serialize;
@@ -11,7 +13,9 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::backend::{Appended, Inheritance, Page, Result, Scan};
-use super::{Backend, Checkpoint, Entry, Position, Prune, RowKey, SavedSubscription, StorageError};
+use super::{
+    Backend, Checkpoint, Entry, Position, Prune, Record, RowKey, SavedSubscription, StorageError,
+};
 use crate::clock::WallTime;
 use crate::random;
 
@@ -70,6 +74,17 @@ impl Backend for Durable {
 
     async fn scan(&self, scan: Scan) -> Result<Page> {
         Ok(self.0.read(move |tx| events::scan(tx, &scan)).await?)
+    }
+
+    async fn scan_back(&self, scan: Scan, last: u64) -> Result<Page> {
+        Ok(self
+            .0
+            .read(move |tx| events::scan_back(tx, &scan, last))
+            .await?)
+    }
+
+    async fn find(&self, event_id: String) -> Result<Vec<Arc<Record>>> {
+        Ok(self.0.read(move |tx| events::find(tx, &event_id)).await?)
     }
 
     async fn locate(&self, seq: u64) -> Result<Option<Position>> {

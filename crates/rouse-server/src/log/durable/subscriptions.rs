@@ -1,13 +1,22 @@
 //! The queries on webhook subscriptions.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use aws_lc_rs::digest;
 use rouse_store::{Result, Tx, params};
+use serde_json::Value;
 
 use super::{json_at, position, to_json};
 use crate::Principal;
 use crate::log::{Checkpoint, GivenUp, Position, RowKey, SavedSubscription};
 
 pub(super) fn load(tx: &Tx<'_>) -> Result<Vec<SavedSubscription>> {
-    let sql = "SELECT id, incarnation, principal, name, arguments, url, terms, progress, gap
+    let sql = "SELECT digest, body FROM payload_schemas";
+    let schemas = tx.query(sql, &[], |row| Ok((row.get(0)?, json_at(row, 1)?)))?;
+    let schemas: HashMap<String, Arc<Value>> = schemas.into_iter().collect();
+    let sql =
+        "SELECT id, incarnation, principal, name, arguments, url, terms, progress, gap, payload
                FROM subscriptions ORDER BY name, id";
     tx.query(sql, &[], |row| {
         Ok(SavedSubscription {
@@ -18,6 +27,10 @@ pub(super) fn load(tx: &Tx<'_>) -> Result<Vec<SavedSubscription>> {
             principal: Principal(json_at(row, 2)?),
             name: row.get(3)?,
             arguments: json_at(row, 4)?,
+            payload_schema: schemas
+                .get(&row.get::<String>(9)?)
+                .cloned()
+                .unwrap_or_default(),
             url: row.get(5)?,
             grant: json_at(row, 6)?,
             progress: json_at(row, 7)?,
@@ -30,11 +43,16 @@ pub(super) fn save(tx: &Tx<'_>, subscription: &SavedSubscription) -> Result<()> 
     let RowKey { id, incarnation } = &subscription.key;
     let sql = "DELETE FROM subscriptions WHERE id = ?1 AND incarnation <> ?2";
     tx.execute(sql, params![id, incarnation])?;
+    let schema = to_json(&subscription.payload_schema)?;
+    let payload = hex::encode(digest::digest(&digest::SHA256, schema.as_bytes()));
+    let sql = "INSERT INTO payload_schemas (digest, body) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+    tx.execute(sql, params![payload, schema])?;
     tx.execute(
         "INSERT INTO subscriptions
-             (id, incarnation, principal, name, arguments, url, terms, progress, gap)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-         ON CONFLICT (id) DO UPDATE SET principal = excluded.principal, terms = excluded.terms",
+             (id, incarnation, principal, name, arguments, url, terms, progress, gap, payload)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
+         ON CONFLICT (id) DO UPDATE
+         SET principal = excluded.principal, terms = excluded.terms, payload = excluded.payload",
         params![
             id,
             incarnation,
@@ -45,6 +63,7 @@ pub(super) fn save(tx: &Tx<'_>, subscription: &SavedSubscription) -> Result<()> 
             to_json(&subscription.grant)?,
             subscription.progress.as_ref().map(to_json).transpose()?,
             subscription.gap,
+            payload,
         ],
     )?;
     Ok(())

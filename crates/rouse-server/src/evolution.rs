@@ -1,0 +1,74 @@
+//! Whether a new `payloadSchema` keeps the promises of an old one.
+
+use serde_json::Value;
+
+/// True if no field was dropped, retyped or made optional. Other keywords are not compared, so a
+/// change that is only in them never ends a subscription.
+pub(crate) fn is_additive(old: &Value, new: &Value) -> bool {
+    let (old_types, new_types) = (words(&old["type"]), words(&new["type"]));
+    let was_allowed = |kind: &&str| {
+        old_types.contains(kind) || (*kind == "integer" && old_types.contains(&"number"))
+    };
+    let types_kept =
+        old_types.is_empty() || (!new_types.is_empty() && new_types.iter().all(was_allowed));
+
+    let still_required = words(&new["required"]);
+    let mut properties = old["properties"].as_object().into_iter().flatten();
+    types_kept
+        && words(&old["required"])
+            .iter()
+            .all(|name| still_required.contains(name))
+        && properties.all(|(name, old)| {
+            new["properties"]
+                .get(name)
+                .is_some_and(|new| is_additive(old, new))
+        })
+        && old
+            .get("items")
+            .is_none_or(|items| is_additive(items, &new["items"]))
+}
+
+fn words(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Array(words) => words.iter().filter_map(Value::as_str).collect(),
+        word => word.as_str().into_iter().collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn d5_d6_only_a_broken_promise_is_incompatible() {
+        let with = |field: Value| json!({ "type": "object", "properties": { "a": field } });
+        let list_of = |kind: &str| with(json!({ "type": "array", "items": { "type": kind } }));
+        for (old, new, additive) in [
+            (json!({ "type": "object" }), list_of("string"), true),
+            (
+                with(json!({})),
+                with(json!({ "type": "string", "description": "New." })),
+                true,
+            ),
+            (list_of("number"), list_of("integer"), true),
+            (list_of("integer"), list_of("number"), false),
+            (
+                with(json!({ "type": "string" })),
+                with(json!({ "type": ["string", "null"] })),
+                false,
+            ),
+            (with(json!({ "type": "string" })), with(json!({})), false),
+            (with(json!({})), json!({ "type": "object" }), false),
+            (
+                json!({ "required": ["a"] }),
+                json!({ "required": ["b", "a"] }),
+                true,
+            ),
+            (json!({ "required": ["a"] }), json!({}), false),
+        ] {
+            assert_eq!(is_additive(&old, &new), additive, "{old} to {new}");
+        }
+    }
+}

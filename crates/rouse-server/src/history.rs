@@ -1,0 +1,194 @@
+//! Looking back through the log, under a caller's rights. For the `rouse` binary; no stable
+//! interface.
+#![allow(missing_docs)]
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rmcp::RoleServer;
+use rmcp::service::RequestContext;
+use rouse_protocol::{Cursor, Error, JsonObject, Occurrence};
+
+use crate::clock::WallTime;
+use crate::events::Core;
+use crate::log::{Position, Record, Scan};
+use crate::matching::{Selector, is_visible, quoted};
+use crate::{Events, Principal, StorageError, handler};
+
+/// Rows that one call may read, over all its event types.
+const ROW_BUDGET: usize = 32_768;
+const MAX_PAGE_BYTES: usize = 512 << 10;
+
+pub struct Search {
+    /// Event types, in which `*` stands for any text.
+    pub names: Vec<String>,
+    /// With a pattern, only the types that have all of these filters are searched.
+    pub arguments: JsonObject,
+    /// Both go by when an event was stored.
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub limit: usize,
+    /// The `next` of the page before.
+    pub cursor: Option<Cursor>,
+}
+
+pub struct Found {
+    /// Newest first.
+    pub events: Vec<Occurrence>,
+    /// Present if older events may match too.
+    pub next: Option<Cursor>,
+}
+
+pub async fn search(
+    events: &Events,
+    context: &RequestContext<RoleServer>,
+    search: Search,
+) -> Result<Found, Error> {
+    let core = &*events.core;
+    let selectors = select(core, &handler::identify(context).principal, &search)?;
+    let resume = search.cursor.as_ref().map(|cursor| {
+        Position::from_cursor(cursor)
+            .ok_or_else(|| Error::invalid_params("`cursor` is not one of ours; leave it out"))
+    });
+    read(core, selectors, resume.transpose()?, &search)
+        .await
+        .map_err(StorageError::report)
+}
+
+/// The caller's events with this id, newest first. Two types or sources may share one.
+pub async fn find(
+    events: &Events,
+    context: &RequestContext<RoleServer>,
+    event_id: &str,
+) -> Result<Vec<Occurrence>, Error> {
+    let (core, principal) = (&*events.core, handler::identify(context).principal);
+    let head = core.journal.head();
+    let records = core.journal.backend.find(event_id.to_owned()).await;
+    let allowed = |record: &&Arc<Record>| {
+        let selector = core
+            .access
+            .select(&principal, &record.event.name, &JsonObject::new());
+        record.position.seq <= head.seq && selector.is_ok_and(|selector| selector.matches(record))
+    };
+    let found = records.and_then(|records| {
+        records
+            .iter()
+            .filter(allowed)
+            .map(|record| record.occurrence())
+            .collect()
+    });
+    found.map_err(StorageError::report)
+}
+
+fn select(
+    core: &Core,
+    principal: &Principal,
+    search: &Search,
+) -> Result<Vec<Arc<Selector>>, Error> {
+    let catalog = core.access.catalog.load();
+    let mut selectors = Vec::new();
+    for pattern in &search.names {
+        if !pattern.contains('*') {
+            selectors.push(core.access.select(principal, pattern, &search.arguments)?);
+            continue;
+        }
+        let wanted = Principal::new("").subscribe([pattern]);
+        let types = catalog.values().filter(|event_type| {
+            let has_filter = |name: &String| event_type.filter_index(name).is_some();
+            wanted.may_subscribe(&event_type.name)
+                && is_visible(event_type, principal)
+                && search.arguments.keys().all(has_filter)
+        });
+        // A value may suit one type's filter and not another's of the same name.
+        let (fitting, refused): (Vec<_>, Vec<_>) = types
+            .map(|event_type| {
+                core.access
+                    .select(principal, &event_type.name, &search.arguments)
+            })
+            .partition(Result::is_ok);
+        if fitting.is_empty() {
+            let pattern = quoted(pattern);
+            let none = || {
+                Error::event_not_found(format!(
+                    "no event type open to this caller matches {pattern} and takes those arguments"
+                ))
+            };
+            return Err(refused
+                .into_iter()
+                .find_map(Result::err)
+                .unwrap_or_else(none));
+        }
+        selectors.extend(fitting.into_iter().flatten());
+    }
+    selectors.sort_by(|a, b| a.event_type.name.cmp(&b.event_type.name));
+    selectors.dedup_by(|a, b| a.event_type.name == b.event_type.name);
+    Ok(selectors)
+}
+
+async fn read(
+    core: &Core,
+    selectors: Vec<Arc<Selector>>,
+    resume: Option<Position>,
+    search: &Search,
+) -> Result<Found, StorageError> {
+    let backend = &core.journal.backend;
+    let mut last = core.journal.head().seq;
+    if let Some(resume) = resume {
+        last = last.min(resume.passed());
+    }
+    if let Some(until) = search.until {
+        last = last.min(
+            backend
+                .last_before(WallTime(until.as_millisecond()))
+                .await?
+                .seq,
+        );
+    }
+    let after = match search.since {
+        Some(since) => {
+            backend
+                .last_before(WallTime(since.as_millisecond()))
+                .await?
+                .seq
+        }
+        None => 0,
+    };
+
+    // Each type is read by its own index. Together they are complete down to where the first stopped.
+    let max_rows = ROW_BUDGET / selectors.len().max(1);
+    let (mut records, mut stopped) = (Vec::new(), None::<Position>);
+    for selector in selectors {
+        let after = after.max(stopped.map_or(0, |stopped| stopped.seq - 1));
+        let scan = Scan {
+            after,
+            until: None,
+            selector: Some(selector),
+            max_events: search.limit,
+            max_rows,
+        };
+        let page = backend.scan_back(scan, last).await?;
+        records.extend(page.records);
+        stopped = page.more.then_some(page.reached).or(stopped);
+    }
+    records.retain(|record| stopped.is_none_or(|stopped| record.position.seq >= stopped.seq));
+    records.sort_by_key(|record| Reverse(record.position.seq));
+
+    let mut bytes = 0;
+    let fits = |record: &&Arc<Record>| {
+        let before = bytes;
+        bytes += record.event.size();
+        before < MAX_PAGE_BYTES
+    };
+    let page: Vec<_> = records.iter().take(search.limit).take_while(fits).collect();
+    if page.len() < records.len() {
+        stopped = page.last().map(|record| record.position);
+    }
+    Ok(Found {
+        events: page
+            .iter()
+            .map(|record| record.occurrence())
+            .collect::<Result<_, _>>()?,
+        next: stopped.map(|stopped| stopped.just_before().cursor()),
+    })
+}
