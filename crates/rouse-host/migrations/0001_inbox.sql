@@ -81,11 +81,26 @@ CREATE INDEX host_runs_by_state ON host_runs (state, trigger_name, position);
 CREATE INDEX host_runs_by_start ON host_runs (trigger_name, started_at) WHERE started_at IS NOT NULL;
 CREATE INDEX host_runs_by_finish ON host_runs (finished_at) WHERE finished_at IS NOT NULL;
 
--- Results that a destination has yet to take.
-CREATE TABLE host_deliveries (
-    destination TEXT NOT NULL,
-    position    BIGINT NOT NULL,
-    run_id      TEXT NOT NULL REFERENCES host_runs (id),
-    PRIMARY KEY (destination, position)
+-- Notices that `rouse up` has yet to address.
+CREATE TABLE host_notices (
+    position BIGINT PRIMARY KEY,
+    notice   TEXT NOT NULL -- JSON
 );
-CREATE INDEX host_deliveries_by_run ON host_deliveries (run_id, destination);
+
+-- Results and notices that a destination has yet to take.
+CREATE TABLE host_deliveries (
+    id           TEXT PRIMARY KEY,
+    destination  TEXT NOT NULL,
+    position     BIGINT NOT NULL,
+    trigger_name TEXT,
+    run_id       TEXT,                      -- null for a notice
+    created_at   BIGINT NOT NULL,
+    refused_at   BIGINT,                    -- if set, it waits for the owner and not in the queue
+    attempts     BIGINT NOT NULL DEFAULT 0,
+    sent         BIGINT NOT NULL DEFAULT 0, -- bytes that have arrived, of a text that goes in parts
+    error        TEXT,                      -- a JSON string
+    parcel       TEXT NOT NULL,             -- JSON
+    UNIQUE (destination, position)
+);
+CREATE INDEX host_deliveries_waiting ON host_deliveries (destination, position) WHERE refused_at IS NULL;
+CREATE INDEX host_deliveries_by_run ON host_deliveries (run_id);

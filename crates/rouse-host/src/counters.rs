@@ -51,6 +51,15 @@ pub(crate) fn delivered(kind: &'static str, results: u64) {
     counter!("rouse_results_delivered_total", "kind" => kind).increment(results);
 }
 
+/// Deliveries to a destination of this kind that were set aside for the owner.
+pub(crate) fn delivery_refused(kind: &'static str) {
+    counter!("rouse_results_refused_total", "kind" => kind).increment(1);
+}
+
+pub(crate) fn notice() {
+    counter!("rouse_notices_total").increment(1);
+}
+
 /// Failed tries at a destination of this kind.
 pub(crate) fn delivery_failed(kind: &'static str) {
     counter!("rouse_result_retries_total", "kind" => kind).increment(1);

@@ -12,20 +12,17 @@ use rouse_client::{Connection, Receiver, Subscription, Webhook};
 use rouse_config::Problem;
 use rouse_protocol::DeliveryMode;
 use rouse_store::Store;
-use tokio::{
-    sync::{Notify, Semaphore},
-    time::timeout,
-};
+use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use url::Url;
 
 use crate::{
     agents::{Agent, RunFolders},
     clock,
-    config::{Config, LOG, Limits, Mode},
+    config::{Config, Limits, Mode},
     counters,
-    courier::Courier,
-    destinations::Destination,
+    courier::Couriers,
+    destinations::Surroundings,
     gate::Gate,
     hooks,
     intake::{Intake, Signals},
@@ -34,7 +31,7 @@ use crate::{
     servers, upkeep,
 };
 
-/// How long shutdown waits for runs to finish, and then for their results to be delivered.
+/// How long shutdown waits for runs to finish.
 const GRACE: Duration = Duration::from_secs(3);
 
 /// What the host needs from the process around it.
@@ -70,8 +67,7 @@ struct Inner {
     router: Router,
     local_triggers: Vec<Arc<Signals>>,
     connections: BTreeMap<String, Connection>,
-    couriers: TaskTracker,
-    drain: CancellationToken,
+    couriers: Couriers,
 }
 
 /// A trigger with all that it needs from the store.
@@ -99,12 +95,11 @@ impl Host {
 
         // Nothing fails from here on, so no task is left behind by an error.
         let limits = &context.limits;
-        let (couriers, drain) = (TaskTracker::new(), CancellationToken::new());
-        let mut courier_wakes = BTreeMap::new();
-        for courier in couriers_of(config, &context, &journal) {
-            courier_wakes.insert(courier.name.clone(), Arc::clone(&courier.wake));
-            couriers.spawn(courier.run(drain.clone()));
-        }
+        let surroundings = Surroundings {
+            base_dir: context.base_dir.clone(),
+            limits: limits.clone(),
+        };
+        let couriers = Couriers::start(&journal, config, surroundings);
         let slots = limits.concurrent_runs.min(Semaphore::MAX_PERMITS);
         let shared = Arc::new(Shared {
             journal: journal.clone(),
@@ -144,9 +139,6 @@ impl Host {
                     limits.run_output,
                 )),
                 signals,
-                couriers: (terms.deliver.iter())
-                    .map(|name| Arc::clone(&courier_wakes[name]))
-                    .collect(),
             });
             shared.tasks.spawn(runner.run(trigger.gate));
         }
@@ -160,7 +152,6 @@ impl Host {
             local_triggers,
             connections,
             couriers,
-            drain,
         })))
     }
 
@@ -186,9 +177,7 @@ impl Host {
         shared.abort.cancel();
         shared.tasks.wait().await;
 
-        self.0.drain.cancel();
-        couriers.close();
-        let _ = timeout(GRACE, couriers.wait()).await;
+        couriers.shutdown().await;
         for connection in self.0.connections.values() {
             connection.close().await;
         }
@@ -242,29 +231,7 @@ async fn warn_of_orphans(config: &Config, journal: &Journal) -> Result<(), Start
             tracing::warn!(%trigger, events, "events wait for a removed trigger; add it to run them");
         }
     }
-    for (destination, results) in journal.queues().await? {
-        if destination != LOG && !config.destinations.contains_key(&destination) {
-            tracing::warn!(
-                %destination, results,
-                "results wait for a removed destination; add it to deliver them"
-            );
-        }
-    }
     Ok(())
-}
-
-fn couriers_of(config: &Config, context: &Context, journal: &Journal) -> Vec<Courier> {
-    let mut destinations = BTreeMap::from([(LOG.to_owned(), Destination::Log)]);
-    for (name, declared) in &config.destinations {
-        destinations.insert(name.clone(), Destination::new(declared, &context.base_dir));
-    }
-    let courier = |(name, destination)| Courier {
-        name,
-        destination,
-        journal: journal.clone(),
-        wake: Arc::new(Notify::new()),
-    };
-    destinations.into_iter().map(courier).collect()
 }
 
 fn subscribe(

@@ -6,9 +6,17 @@ const RUN_PREFIX: &str = "run_";
 const RUN_BYTES: usize = 12;
 
 pub(crate) fn new_run_id() -> String {
+    random_id(RUN_PREFIX)
+}
+
+pub(crate) fn new_delivery_id() -> String {
+    random_id("msg_")
+}
+
+fn random_id(prefix: &str) -> String {
     let mut bytes = [0; RUN_BYTES];
     rand::fill(&mut bytes).expect("the operating system gives no randomness");
-    format!("{RUN_PREFIX}{}", hex::encode(bytes))
+    format!("{prefix}{}", hex::encode(bytes))
 }
 
 pub(crate) fn is_run_id(text: &str) -> bool {

@@ -24,6 +24,8 @@ mod host;
 mod ids;
 mod intake;
 mod journal;
+mod notice;
+mod parcel;
 mod program;
 mod prompt;
 mod report;
@@ -33,4 +35,6 @@ mod upkeep;
 
 pub use config::{Agent, Config, Destination, EnvValue, Limits, Mode, Rate, Server, Trigger};
 pub use host::{Context, Host, StartError};
+pub use journal::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run, notify};
 pub use journal::{migrate, registry};
+pub use notice::Notice;

@@ -34,6 +34,14 @@ pub(crate) enum Status {
 }
 
 impl Report {
+    /// Whether the agent chose to say nothing: a marker stands alone on its first or last line.
+    pub(crate) fn is_silent(&self) -> bool {
+        const MARKERS: [&str; 4] = ["[SILENT]", "SILENT", "NO_REPLY", "NO REPLY"];
+        let mut lines = self.output.as_deref().unwrap_or_default().trim().lines();
+        let ends = [lines.next(), lines.next_back()].into_iter().flatten();
+        ends.map(str::trim).any(|line| MARKERS.contains(&line))
+    }
+
     pub(crate) fn new(run: &Run, outcome: Result<String, Failure>, finished_at: Millis) -> Self {
         let (status, output, error) = match outcome {
             Ok(answer) => (Status::Succeeded, Some(answer), None),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::sleep,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -48,8 +48,6 @@ pub(crate) struct Runner {
     pub(crate) agreement: Arc<Agreement>,
     pub(crate) agent: Arc<Agent>,
     pub(crate) signals: Arc<Signals>,
-    /// Wakes the courier of each of the trigger's destinations.
-    pub(crate) couriers: Vec<Arc<Notify>>,
 }
 
 /// Why a trigger's events wait, so that the owner is told once and not for each event.
@@ -196,7 +194,6 @@ impl Runner {
             tracing::info!(%trigger, ?event_id, run = %run.id, "run succeeded");
         }
         self.signals.run_finished.notify_one();
-        self.couriers.iter().for_each(|wake| wake.notify_one());
     }
 
     async fn release(&self, run: &Run) {

@@ -24,6 +24,7 @@ pub(crate) async fn run(
         let round = async {
             journal.age(INTERVAL, caught_up.collect()).await?;
             journal.prune_keys(limits.key_retention).await?;
+            journal.prune_refused(limits.run_retention).await?;
             journal.prune_runs(limits.run_retention).await
         };
         if let Err(error) = round.await {

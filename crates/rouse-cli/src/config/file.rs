@@ -25,6 +25,7 @@ pub(super) struct File {
     store: Option<Secret>,
     retention: Option<Duration>,
     strict: Option<bool>,
+    pub(super) notify: Option<String>,
     egress: Egress,
     delivery: Delivery,
     pub(super) limits: Limits,

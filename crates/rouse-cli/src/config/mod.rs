@@ -106,6 +106,7 @@ impl Config {
                 agents: file.agents,
                 destinations: file.destinations,
                 triggers: file.triggers,
+                notify: file.notify,
             },
             document,
         };

@@ -14,6 +14,12 @@ pub struct Limits {
     pub run_output: u64,
     /// Starts of one run that Rouse's crashes may cut short, before the run counts as failed.
     pub run_attempts: u32,
+    /// Failed tries at a delivery, after which it no longer holds up those behind it.
+    pub result_attempts: u32,
+    /// Messages that one answer may fill in a chat.
+    pub result_parts: usize,
+    /// How long one try at a destination may take.
+    pub result_timeout: Duration,
     /// Bytes in a request to `/hooks/{trigger}`.
     pub hook_body: u64,
     /// How long a finished and delivered run is kept.
@@ -29,6 +35,9 @@ impl Default for Limits {
             concurrent_runs: 4,
             run_output: MIB,
             run_attempts: 10,
+            result_attempts: 5,
+            result_parts: 10,
+            result_timeout: Duration::from_secs(60),
             hook_body: 4 * MIB,
             run_retention: 30 * DAY,
             key_retention: 7 * DAY,

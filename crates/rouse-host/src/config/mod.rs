@@ -1,6 +1,7 @@
 //! The host's tables in `rouse.toml`, and its limits.
 
 mod agent;
+mod destination;
 mod limits;
 mod offer;
 mod rate;
@@ -10,9 +11,10 @@ mod trigger;
 use std::collections::BTreeMap;
 
 pub use agent::{Agent, EnvValue};
+pub use destination::Destination;
 pub use limits::Limits;
 pub use rate::Rate;
-use rouse_config::{ConfigPath, Problem};
+use rouse_config::Problem;
 use serde::Deserialize;
 pub use server::Server;
 pub use trigger::{Mode, Trigger};
@@ -31,15 +33,8 @@ pub struct Config {
     pub agents: BTreeMap<String, Agent>,
     pub destinations: BTreeMap<String, Destination>,
     pub triggers: BTreeMap<String, Trigger>,
-}
-
-/// `[destinations.NAME]`: where results go.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Destination {
-    File { path: ConfigPath },
-    // With braces, because serde lets a unit variant ignore unknown keys.
-    Log {},
+    /// The destination that hears of anything that needs the owner.
+    pub notify: Option<String>,
 }
 
 impl Config {
@@ -51,6 +46,7 @@ impl Config {
         for (name, agent) in &self.agents {
             agent.check(name)?;
         }
+        destination::check_all(self)?;
         for (name, trigger) in &self.triggers {
             trigger.check(name, self)?;
         }

@@ -25,6 +25,9 @@ pub struct Trigger {
     pub instructions: String,
     #[serde(default = "default_deliver", deserialize_with = "one_or_many")]
     pub deliver: BTreeSet<String>,
+    /// The Telegram chat, Discord thread or ntfy topic, in place of the destination's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deliver_chat_id: Option<String>,
     #[serde(default)]
     pub mode: Mode,
     #[serde(default)]
@@ -108,7 +111,7 @@ impl Trigger {
 }
 
 /// Looks for `wanted` among the declared names and the built-in one, or says what the choices are.
-fn find<T>(
+pub(super) fn find<T>(
     kind: &str,
     wanted: &str,
     declared: &BTreeMap<String, T>,

@@ -1,6 +1,6 @@
 //! The `file` destination: one JSON object a line.
 //!
-//! A crash can fall between writing lines and noting that they were written. A report always gives
+//! A crash can fall between writing lines and noting that they were written. A parcel always gives
 //! the same line, so the end of the file shows how far the last try got.
 
 use std::{
@@ -11,16 +11,20 @@ use std::{
     path::Path,
 };
 
-use crate::report::Report;
+use super::{Failure, Fault, Progress};
+use crate::journal::Delivery;
 
 /// How much another writer may have appended since the last try, without hiding it.
 const SLACK: u64 = 256 << 10;
 
-pub(super) fn append(path: &Path, reports: &[Report]) -> io::Result<()> {
-    let lines = reports.iter().map(serde_json::to_vec);
-    let lines = lines.collect::<Result<Vec<_>, _>>()?;
-    append_lines(path, &lines)
-        .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+pub(super) async fn append(path: &Path, batch: &[Delivery]) -> Result<Progress, Failure> {
+    let line = |one: &Delivery| one.parcel.content.record().to_string().into_bytes();
+    let (file, lines): (_, Vec<_>) = (path.to_owned(), batch.iter().map(line).collect());
+    let appended = tokio::task::spawn_blocking(move || append_lines(&file, &lines)).await;
+    match appended.unwrap_or_else(|error| Err(error.into())) {
+        Ok(()) => Ok(Progress::Done),
+        Err(error) => Err(Fault::Down.because(format!("{}: {error}", path.display()))),
+    }
 }
 
 fn append_lines(path: &Path, lines: &[Vec<u8>]) -> io::Result<()> {

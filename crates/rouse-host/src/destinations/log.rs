@@ -1,10 +1,14 @@
 //! The `log` destination: the whole answer, on one line of Rouse's own log.
 
-use crate::report::Report;
+use super::{Failure, Progress};
+use crate::journal::Delivery;
 
-pub(super) fn write(report: &Report) {
-    // A failure was logged when it happened.
-    if let Some(output) = &report.output {
+pub(super) fn write(batch: &[Delivery]) -> Result<Progress, Failure> {
+    for report in batch.iter().filter_map(|one| one.parcel.content.report()) {
+        // A failure was logged when it happened.
+        let Some(output) = &report.output else {
+            continue;
+        };
         // `?` escapes line breaks and terminal codes, so that outside text cannot forge a line.
         tracing::info!(
             trigger = %report.trigger,
@@ -14,4 +18,5 @@ pub(super) fn write(report: &Report) {
             "result"
         );
     }
+    Ok(Progress::Done)
 }

@@ -1,14 +1,24 @@
 //! The kinds of destination, one file each.
 
+#[expect(dead_code, reason = "only local destinations exist so far")]
+mod attempt;
 mod file;
 mod log;
 
-use std::{
-    io,
-    path::{Path, PathBuf},
+use std::path::PathBuf;
+
+pub(crate) use self::attempt::{Attempt, Failure, Fault, Progress};
+use crate::{
+    config::{self, Limits},
+    journal::Delivery,
 };
 
-use crate::{config, report::Report};
+/// What destinations need from the host around them.
+pub(crate) struct Surroundings {
+    /// The configuration's folder.
+    pub(crate) base_dir: PathBuf,
+    pub(crate) limits: Limits,
+}
 
 pub(crate) enum Destination {
     File(PathBuf),
@@ -16,9 +26,9 @@ pub(crate) enum Destination {
 }
 
 impl Destination {
-    pub(crate) fn new(config: &config::Destination, base_dir: &Path) -> Self {
+    pub(crate) fn new(config: &config::Destination, surroundings: &Surroundings) -> Self {
         match config {
-            config::Destination::File { path } => Self::File(path.resolve(base_dir)),
+            config::Destination::File { path } => Self::File(path.resolve(&surroundings.base_dir)),
             config::Destination::Log {} => Self::Log,
         }
     }
@@ -30,17 +40,15 @@ impl Destination {
         }
     }
 
-    /// After an error or a crash, this is called again with the same reports at the front.
-    pub(crate) async fn deliver(&self, reports: Vec<Report>) -> io::Result<()> {
+    /// How many deliveries one attempt takes.
+    pub(crate) fn batch_size(&self) -> usize {
+        usize::MAX
+    }
+
+    pub(crate) async fn send(&self, _first: &Delivery, batch: &[Delivery]) -> Attempt {
         match self {
-            Self::File(path) => {
-                let path = path.clone();
-                tokio::task::spawn_blocking(move || file::append(&path, &reports)).await?
-            }
-            Self::Log => {
-                reports.iter().for_each(log::write);
-                Ok(())
-            }
+            Self::File(path) => file::append(path, batch).await.into(),
+            Self::Log => log::write(batch).into(),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod deliveries;
 mod inbox;
+mod notices;
+mod outbox;
 mod pruning;
 pub mod registry;
 mod runs;
@@ -9,7 +11,10 @@ mod triggers;
 
 use std::sync::Arc;
 
+pub(crate) use deliveries::{Delivery, queue_result};
 pub(crate) use inbox::Arrivals;
+pub use notices::notify;
+pub use outbox::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run};
 use rouse_store::{Result, Store, Tx, params};
 pub(crate) use runs::{Run, Waiting};
 pub(crate) use triggers::{Agreement, Place};

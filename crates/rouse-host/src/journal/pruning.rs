@@ -40,7 +40,7 @@ impl Journal {
         let sql = "DELETE FROM host_runs WHERE id IN (
                        SELECT id FROM host_runs
                        WHERE finished_at < (SELECT aged_to FROM host_clock) - ?1
-                         AND NOT EXISTS (SELECT 1 FROM host_deliveries WHERE run_id = id)
+                         AND NOT EXISTS (SELECT 1 FROM host_deliveries WHERE run_id = host_runs.id)
                        LIMIT ?2)";
         self.prune(sql, retention).await
     }

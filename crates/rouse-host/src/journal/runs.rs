@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rouse_store::{Error, Result, params};
 use serde_json::Value;
 
-use super::{Agreement, Journal};
+use super::{Agreement, Journal, queue_result};
 use crate::{
     clock::{Millis, millis},
     report::{Report, Status},
@@ -115,6 +115,7 @@ impl Journal {
             Status::Failed => "failed",
         };
         let (id, agreement) = (report.run_id.clone(), Arc::clone(agreement));
+        let report = report.clone();
         self.write(move |tx, now| {
             let finished = tx.execute(
                 "UPDATE host_runs SET state = ?2, finished_at = ?3, result = ?4
@@ -129,16 +130,10 @@ impl Journal {
                 "UPDATE host_triggers SET finished = finished + 1 WHERE name = ?1",
                 params![agreement.name],
             )?;
-            for destination in &agreement.terms.deliver {
-                tx.execute(
-                    "INSERT INTO host_deliveries (destination, position, run_id)
-                     VALUES (?1, 1 + COALESCE(
-                         (SELECT MAX(position) FROM host_deliveries WHERE destination = ?1), 0
-                     ), ?2)",
-                    params![destination, id],
-                )?;
-            }
-            Ok(())
+            let sql = "SELECT event FROM host_runs WHERE id = ?1";
+            let event: String = tx.query_one(sql, params![id], |row| row.get(0))?;
+            let event = serde_json::from_str(&event).unwrap_or_default();
+            queue_result(tx, &report, &agreement.terms, &event)
         })
         .await
     }

@@ -81,8 +81,15 @@ impl Fixture {
     }
 
     async fn deliver(&self, report: Report) {
-        let run_ids = [report.run_id];
-        self.journal.mark_delivered("log", &run_ids).await.unwrap();
+        let mut queue = self.journal.undelivered("log", 100).await.unwrap();
+        queue.retain(|one| one.parcel.content.report() == Some(&report));
+        self.journal.mark_delivered(&queue).await.unwrap();
+    }
+
+    async fn undelivered(&self) -> Vec<Report> {
+        let queue = self.journal.undelivered("log", 100).await.unwrap();
+        let reports = queue.iter().filter_map(|one| one.parcel.content.report());
+        reports.cloned().collect()
     }
 
     /// Lets an hour of Rouse's running time pass, and prunes what is older than ten.
@@ -117,7 +124,7 @@ async fn o2_an_event_is_kept_once_for_each_trigger() {
     let reports = [f.run(&one).await, f.run(&two).await, f.run(&one).await];
     let ids: Vec<_> = reports.iter().map(|report| &report.event_id).collect();
     assert_eq!(ids, ["a", "b\0", "b\0"]);
-    assert_eq!(f.journal.undelivered("log").await.unwrap(), reports);
+    assert_eq!(f.undelivered().await, reports);
     assert_eq!(f.journal.backlogs().await.unwrap(), []);
 }
 
@@ -220,7 +227,7 @@ async fn only_runs_that_are_old_finished_and_delivered_are_pruned() {
         f.an_hour_passes(&["t"]).await;
         assert_eq!(f.count("host_runs").await, if hour <= 10 { 3 } else { 2 });
     }
-    assert_eq!(f.journal.undelivered("log").await.unwrap(), [undelivered]);
+    assert_eq!(f.undelivered().await, [undelivered]);
 }
 
 #[tokio::test(start_paused = true)]

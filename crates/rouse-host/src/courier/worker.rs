@@ -1,0 +1,188 @@
+//! Takes what is stored for one destination to it, oldest first.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Couriers, Routes,
+    retry::{Retries, Verdict},
+};
+use crate::{
+    backoff::insist,
+    counters,
+    destinations::{Destination, Failure, Progress},
+    journal::{Delivery, Journal},
+    notice::Notice,
+};
+
+pub(super) struct Courier {
+    name: String,
+    journal: Journal,
+    most_attempts: u32,
+    routes: watch::Receiver<Arc<Routes>>,
+    changes: watch::Receiver<u64>,
+    drain: CancellationToken,
+    retries: Retries,
+    /// The end of the wait that the service's rate limit asks for.
+    paced_until: Instant,
+    /// The end of the wait after a failure.
+    paused_until: Instant,
+}
+
+impl Courier {
+    pub(super) fn new(name: &str, couriers: &Couriers) -> Self {
+        Self {
+            name: name.into(),
+            journal: couriers.journal.clone(),
+            most_attempts: couriers.surroundings.limits.result_attempts,
+            routes: couriers.routes.subscribe(),
+            changes: couriers.journal.queue_changes(),
+            drain: couriers.drain.clone(),
+            retries: Retries::default(),
+            paced_until: Instant::now(),
+            paused_until: Instant::now(),
+        }
+    }
+
+    /// Returns after `drain`, as soon as it would otherwise wait.
+    pub(super) async fn run(mut self) {
+        loop {
+            let last_round = self.drain.is_cancelled();
+            let routes = self.routes.borrow().clone();
+            let mut due = None;
+            if let Some(destination) = routes.destinations.get(&self.name) {
+                let batch = self.next(destination).await;
+                due = (!batch.is_empty()).then(|| self.paced_until.max(self.paused_until));
+                if due.is_some_and(|due| due <= Instant::now()) {
+                    self.deliver(destination, &batch).await;
+                    continue;
+                }
+            }
+            if last_round {
+                return;
+            }
+            tokio::select! {
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+                Ok(()) = self.changes.changed() => {}
+                Ok(()) = self.routes.changed() => {
+                    self.paced_until = Instant::now();
+                    self.start_over();
+                }
+                () = self.drain.cancelled() => {}
+            }
+        }
+    }
+
+    async fn next(&mut self, destination: &Destination) -> Vec<Delivery> {
+        let front = || {
+            self.journal
+                .undelivered(&self.name, destination.batch_size())
+        };
+        let front = insist("read results", front).await;
+        // After a failure, the owner's `retry` or `drop` leaves an untried delivery in front.
+        if front.first().is_none_or(|first| first.attempts == 0) {
+            self.start_over();
+        }
+        if self.retries.is_others_turn()
+            && let Some(other) =
+                insist("read results", || self.journal.least_tried(&self.name)).await
+        {
+            return vec![other];
+        }
+        front
+    }
+
+    fn start_over(&mut self) {
+        self.retries.start_over();
+        self.paused_until = Instant::now();
+    }
+
+    async fn deliver(&mut self, destination: &Destination, batch: &[Delivery]) {
+        let Some(first) = batch.first() else { return };
+        let (journal, kind) = (&self.journal, destination.kind());
+        let attempt = destination.send(first, batch).await;
+        self.paced_until = Instant::now() + attempt.pause;
+        match attempt.result {
+            Ok(Progress::Done) => {
+                insist("record a delivery", || journal.mark_delivered(batch)).await;
+                counters::delivered(kind, batch.len() as u64);
+                self.retries.delivered();
+            }
+            Ok(Progress::Until(sent)) => {
+                insist("record a delivery", || journal.mark_sent(&first.id, sent)).await;
+                self.retries.delivered();
+            }
+            Ok(Progress::Skipped) => {
+                insist("record a delivery", || journal.mark_delivered(batch)).await;
+                let run = first.parcel.content.report().map(|report| &*report.run_id);
+                tracing::info!(
+                    destination = %self.name, run,
+                    "nothing is sent: this destination takes only answers, and there is none"
+                );
+            }
+            Err(failure) => self.record_failure(kind, first, failure).await,
+        }
+    }
+
+    async fn record_failure(&mut self, kind: &'static str, delivery: &Delivery, failure: Failure) {
+        let (name, journal) = (&self.name, &self.journal);
+        let (id, Failure { fault, cause }) = (&delivery.id, failure);
+        let now = Instant::now();
+        match (self.retries).failed(fault, delivery.attempts, self.most_attempts, now) {
+            Verdict::SetAside { tell } => {
+                // A refused notice makes no other, which could be refused in turn.
+                let report = delivery.parcel.content.report().filter(|_| tell);
+                let notice = report.map(|report| {
+                    let text = format!(
+                        "The destination {name:?} did not take the result of {}: {cause}\n\
+                         It is set aside. `rouse delivery list` shows it and any more, and \
+                         `rouse delivery retry {id}` sends it again.",
+                        report.run_id
+                    );
+                    notice_about(delivery, "delivery_refused", text)
+                });
+                let refuse = || journal.mark_refused(id, &cause, notice.clone());
+                insist("record a refusal", refuse).await;
+                counters::delivery_refused(kind);
+                tracing::warn!(destination = %name, delivery = %id, "set aside: {cause}");
+            }
+            Verdict::Again {
+                attempts,
+                pause,
+                tell,
+            } => {
+                self.paused_until = now + pause;
+                let record = || journal.mark_failed(id, attempts, &cause);
+                insist("record a failed delivery", record).await;
+                counters::delivery_failed(kind);
+                let wait = self.paced_until.max(self.paused_until) - now;
+                tracing::warn!(
+                    destination = %name, delivery = %id, wait = ?Duration::from_secs(wait.as_secs()),
+                    "cannot deliver; the results are kept, and will be tried again: {cause}"
+                );
+                if tell {
+                    let text = format!(
+                        "Results wait for the destination {name:?}: {cause}\n\
+                         Rouse keeps them and goes on trying. `rouse delivery list` shows them."
+                    );
+                    let mut notice = notice_about(delivery, "destination_failing", text);
+                    notice.except = Some(name.clone());
+                    insist("store a notice", || journal.notify(notice.clone())).await;
+                }
+            }
+        }
+    }
+}
+
+fn notice_about(delivery: &Delivery, reason: &'static str, text: String) -> Notice {
+    Notice {
+        trigger: delivery.parcel.content.trigger().map(Into::into),
+        fallback: delivery.parcel.audience.clone(),
+        ..Notice::new(reason, text)
+    }
+}

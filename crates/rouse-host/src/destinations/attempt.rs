@@ -1,0 +1,59 @@
+//! How one try at a destination went.
+
+use std::time::Duration;
+
+pub(crate) struct Attempt {
+    pub(crate) result: Result<Progress, Failure>,
+    /// How long the service's rate limit asks to be left alone.
+    pub(crate) pause: Duration,
+}
+
+pub(crate) enum Progress {
+    Done,
+    /// The text has arrived up to this byte, and more is to come.
+    Until(usize),
+    /// The destination takes only answers, and this is none.
+    Skipped,
+}
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub(crate) fault: Fault,
+    /// For the owner. It holds no secret.
+    pub(crate) cause: String,
+}
+
+/// Where the fault lies, which decides what the courier does next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The service asks for a pause.
+    Throttled,
+    /// The destination cannot be reached, whatever the message.
+    Down,
+    /// Its address or credential is dead, which only the owner can mend.
+    Broken,
+    /// It failed, and whether over this message or over any is not known.
+    Unclear,
+    /// It turned this message down, perhaps only for now.
+    Rejected,
+    /// This message must not be tried again without the owner.
+    Refused,
+}
+
+impl Fault {
+    pub(crate) fn because(self, cause: impl Into<String>) -> Failure {
+        Failure {
+            fault: self,
+            cause: cause.into(),
+        }
+    }
+}
+
+impl From<Result<Progress, Failure>> for Attempt {
+    fn from(result: Result<Progress, Failure>) -> Self {
+        Self {
+            result,
+            pause: Duration::ZERO,
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The owner's view of what has not been delivered, from any process.
+
+use jiff::Timestamp;
+use rouse_store::{Error, Result, Row, Store, Tx, params};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Journal;
+use crate::{
+    clock::{self, timestamp},
+    parcel::Parcel,
+};
+
+/// Results and notices that wait for a destination, or that one refused.
+pub struct Outbox(Journal);
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeliverySummary {
+    pub id: String,
+    pub destination: String,
+    /// `waiting`, or `refused`: set aside until the owner sends it again.
+    pub state: &'static str,
+    pub trigger: Option<String>,
+    /// `None` for a notice.
+    pub run_id: Option<String>,
+    pub created_at: Timestamp,
+    pub attempts: u32,
+    /// Why the latest attempt failed. It may hold outside text.
+    pub error: Option<String>,
+}
+
+/// Which deliveries a command is about. Each field that is set narrows the choice.
+#[derive(Default)]
+pub struct DeliveryChoice {
+    pub id: Option<String>,
+    pub destination: Option<String>,
+}
+
+const SUMMARIES: &str = "SELECT id, destination, refused_at IS NOT NULL, trigger_name, run_id,
+                                created_at, attempts, error FROM host_deliveries";
+const CHOSEN: &str = "id = COALESCE(?1, id) AND destination = COALESCE(?2, destination)";
+
+fn summary(row: &Row<'_>) -> Result<DeliverySummary> {
+    let error: Option<String> = row.get(7)?;
+    let error = error.as_deref().map(serde_json::from_str).transpose();
+    Ok(DeliverySummary {
+        id: row.get(0)?,
+        destination: row.get(1)?,
+        state: if row.get(2)? { "refused" } else { "waiting" },
+        trigger: row.get(3)?,
+        run_id: row.get(4)?,
+        created_at: timestamp(row.get(5)?),
+        attempts: row.get(6)?,
+        error: error.map_err(Error::corrupt)?,
+    })
+}
+
+/// The deliveries of a run's result that have not arrived.
+pub fn deliveries_of_run(tx: &Tx<'_>, run_id: &str) -> Result<Vec<DeliverySummary>> {
+    let sql = format!("{SUMMARIES} WHERE run_id = ?1 ORDER BY destination, position");
+    tx.query(&sql, params![run_id], summary)
+}
+
+impl Outbox {
+    pub async fn open(store: Store) -> Result<Self> {
+        Journal::open(store, clock::wall).await.map(Self)
+    }
+
+    pub async fn list(&self, choice: DeliveryChoice) -> Result<Vec<DeliverySummary>> {
+        let sql = format!("{SUMMARIES} WHERE {CHOSEN} ORDER BY destination, position");
+        let DeliveryChoice { id, destination } = choice;
+        let read = move |tx: &Tx<'_>| tx.query(&sql, params![id, destination], summary);
+        self.0.store.read(read).await
+    }
+
+    /// A delivery's result or notice, as a `file` destination would write it.
+    pub async fn content(&self, id: String) -> Result<Option<Value>> {
+        let read = self.0.store.read(move |tx| {
+            let sql = "SELECT parcel FROM host_deliveries WHERE id = ?1";
+            tx.query_opt(sql, params![id], |row| {
+                let parcel = serde_json::from_str::<Parcel>(&row.get::<String>(0)?);
+                Ok(parcel.map_err(Error::corrupt)?.content.record())
+            })
+        });
+        read.await
+    }
+
+    /// Has deliveries tried again at once, without the parts that arrived. Returns how many.
+    pub async fn retry(&self, choice: DeliveryChoice) -> Result<usize> {
+        let change = "UPDATE host_deliveries SET refused_at = NULL, attempts = 0, error = NULL";
+        self.change(change, choice).await
+    }
+
+    /// Gives deliveries up, and returns how many.
+    pub async fn discard(&self, choice: DeliveryChoice) -> Result<usize> {
+        self.change("DELETE FROM host_deliveries", choice).await
+    }
+
+    async fn change(&self, change: &str, choice: DeliveryChoice) -> Result<usize> {
+        let sql = format!("{change} WHERE {CHOSEN}");
+        let write = self.0.store.write(move |tx| {
+            tx.announce_change()?;
+            tx.execute(&sql, params![choice.id, choice.destination])
+        });
+        write.await
+    }
+}

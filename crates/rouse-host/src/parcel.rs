@@ -1,0 +1,70 @@
+//! What a destination is given: a run's result, or a notice.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{config::Trigger, notice::Notice, report::Report};
+
+/// All that a delivery needs, so that it outlasts its trigger. Its JSON is stored.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Parcel {
+    pub(crate) audience: Audience,
+    pub(crate) content: Content,
+}
+
+/// A trigger's `deliver` and `deliver_chat_id`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Audience {
+    pub(crate) destinations: BTreeSet<String>,
+    pub(crate) chat_id: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Content {
+    Result { report: Report, event: Value },
+    Notice(Notice),
+}
+
+impl Audience {
+    pub(crate) fn of(terms: &Trigger) -> Self {
+        Self {
+            destinations: terms.deliver.clone(),
+            chat_id: terms.deliver_chat_id.clone(),
+        }
+    }
+}
+
+impl Content {
+    pub(crate) fn report(&self) -> Option<&Report> {
+        match self {
+            Self::Result { report, .. } => Some(report),
+            Self::Notice(_) => None,
+        }
+    }
+
+    pub(crate) fn trigger(&self) -> Option<&str> {
+        match self {
+            Self::Result { report, .. } => Some(&report.trigger),
+            Self::Notice(notice) => notice.trigger.as_deref(),
+        }
+    }
+
+    /// The object that programs read. Fields may be added to it, but never changed.
+    pub(crate) fn record(&self) -> Value {
+        match self {
+            Self::Result { report, .. } => serde_json::json!(report),
+            Self::Notice(notice) => serde_json::json!({
+                "trigger": notice.trigger,
+                "eventId": null,
+                "status": "notice",
+                "output": null,
+                "reason": notice.reason,
+                "notice": notice.text,
+                "at": notice.at,
+            }),
+        }
+    }
+}
