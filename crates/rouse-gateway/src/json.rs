@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::rejection::{Cause, Rejection};
+
 /// Below the depth at which the parser gives up, and far below any declared field.
 const SALVAGE_DEPTH: usize = 100;
 
@@ -19,6 +21,18 @@ pub(crate) fn type_name(value: &Value) -> &'static str {
 
 pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+/// The parser would read an object with such a key as a number or as other JSON, without a word.
+pub(crate) fn refuse_reserved_keys(bytes: &[u8]) -> Result<(), Rejection> {
+    let text = String::from_utf8_lossy(bytes);
+    let mut keys = text.match_indices("\"$serde_json::private::");
+    match keys.any(|(at, _)| text[..at].trim_ascii_end().ends_with('{')) {
+        true => {
+            Err(Cause::Invalid.because("a key starts with `$serde_json::private::`: rename it"))
+        }
+        false => Ok(()),
+    }
 }
 
 /// Says what is wrong with a text that did not parse, and where.
@@ -96,6 +110,12 @@ mod tests {
             "bytes": "\u{fffd}", "deep": null, "n": 1,
         });
         assert_eq!(value, expected);
+    }
+
+    #[test]
+    fn a_reserved_key_is_refused_but_not_the_same_text_as_a_value() {
+        assert!(refuse_reserved_keys(br#"{"a": { "$serde_json::private::Number": "1"}}"#).is_err());
+        assert!(refuse_reserved_keys(br#"{"a": "$serde_json::private::Number"}"#).is_ok());
     }
 
     #[test]

@@ -76,6 +76,7 @@ impl OwnerPublisher {
 impl Record {
     /// Reads JSON Lines. A value may also span lines, and an array stands for its items.
     pub fn read_all(text: &str) -> Result<Vec<Self>, Rejection> {
+        json::refuse_reserved_keys(text.as_bytes())?;
         // Files that were joined with `cat` each bring their own byte order mark.
         let text = text.replace("\n\u{feff}", "\n");
         let mut values = serde_json::Deserializer::from_str(&text).into_iter();

@@ -99,6 +99,8 @@ impl Builder {
             false => inherited.checkpoint,
         };
 
+        let last_served = inherited.checkpoint.at;
+
         let stop = CancellationToken::new();
         let stop_on_drop = Arc::new(stop.clone().drop_guard());
         let core = Arc::new(Core {
@@ -126,8 +128,11 @@ impl Builder {
             // Kept until here, as dropping them takes the journal's lock, which wakes run under.
             drop(subscriptions);
         });
-        core.tasks
-            .spawn(housekeeping::run(Arc::clone(&core), Arc::clone(&webhooks)));
+        core.tasks.spawn(housekeeping::run(
+            Arc::clone(&core),
+            Arc::clone(&webhooks),
+            last_served,
+        ));
         Ok(Events {
             core,
             webhooks,

@@ -15,17 +15,21 @@ use crate::webhook::Webhooks;
 const TICK: Duration = Duration::from_secs(1);
 const SWEEP: Duration = Duration::from_secs(5);
 
-pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>) {
-    let mut clock = CautiousClock::new(core.journal.head().at, Instant::now());
+/// `last_served` is when the last event before the checkpoint was stored. Later ones may come from
+/// a command, and say nothing of how long subscribers have been without a server.
+pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: WallTime) {
+    let mut clock = CautiousClock::new(last_served, Instant::now());
     let (mut ticks, mut sweeps) = (interval(TICK), interval(SWEEP));
     let mut changes = core.journal.backend.changes();
     changes.mark_changed();
-    let mut failing = false;
+    let (mut failing, mut replay_failed) = (false, false);
     loop {
         let outcome = tokio::select! {
             biased;
             () = core.stop.cancelled() => return,
-            Ok(()) = changes.changed() => webhooks.replay_given_up().await,
+            Ok(()) = changes.changed() => {
+                webhooks.replay_given_up().await.inspect_err(|_| replay_failed = true)
+            }
             _ = sweeps.tick() => {
                 core.rechecks.send_replace(());
                 webhooks.review_all();
@@ -33,6 +37,9 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>) {
                 continue;
             }
             _ = ticks.tick() => {
+                if std::mem::take(&mut replay_failed) {
+                    changes.mark_changed();
+                }
                 let now = clock.read(core.clock.now(), Instant::now());
                 save_and_prune(&core, &webhooks, now).await
             }

@@ -22,6 +22,7 @@ pub(crate) struct Submission {
 /// The events of a request, and whether they came as an array.
 pub(crate) fn parse(body: &[u8], most: usize) -> Result<(Vec<Submission>, bool), Rejection> {
     let body = json::without_bom(body);
+    json::refuse_reserved_keys(body)?;
     let value = serde_json::from_slice(body).map_err(|error| {
         let (fault, fix) = (
             json::explain(&error),

@@ -379,11 +379,17 @@ async fn downtime_does_not_prune_what_subscribers_have_yet_to_read(kind: Kind) {
     let mut world = World::new(kind).await;
     let cursor = world.client().cursor().await;
     world.publish(["a"]).await;
+    sleep(2 * SECOND).await;
     world.crash().await;
     world.jump_hours(24 * 14);
+    let command = world.builder().publisher().await.unwrap();
+    command
+        .publish(Event::new(PAID, object(json!({}))).id("b"))
+        .await
+        .unwrap();
     world.start().await;
     sleep(MINUTE).await;
-    assert_eq!(ids(&world.client().poll(&cursor).await), ["a"]);
+    assert_eq!(ids(&world.client().poll(&cursor).await), ["a", "b"]);
 }
 
 async fn a_failing_store_refuses_and_then_recovers(kind: Kind) {
