@@ -24,6 +24,7 @@ pub struct Error {
     message: String,
     reply: Option<Box<rouse_protocol::Error>>,
     retry_after: Option<Duration>,
+    is_timeout: bool,
 }
 
 /// The sorts of [`Error`].
@@ -93,6 +94,12 @@ impl Error {
         )
     }
 
+    /// Whether the wait that [`Connection::with_timeout`](crate::Connection::with_timeout) sets
+    /// ran out.
+    pub fn is_timeout(&self) -> bool {
+        self.is_timeout
+    }
+
     /// The server's own JSON-RPC error, if it sent one.
     pub fn reply(&self) -> Option<&rouse_protocol::Error> {
         self.reply.as_deref()
@@ -108,11 +115,19 @@ impl Error {
             message,
             reply: None,
             retry_after: None,
+            is_timeout: false,
         }
     }
 
     pub(crate) fn unreachable(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unreachable, message)
+    }
+
+    pub(crate) fn timeout(method: &str, waited: Duration) -> Self {
+        Self {
+            is_timeout: true,
+            ..Self::unreachable(format!("the server did not answer {method} in {waited:?}"))
+        }
     }
 
     pub(crate) fn disconnected() -> Self {
@@ -152,6 +167,13 @@ impl Error {
             kind,
             format!("the server answered HTTP {status}: {meaning}"),
         )
+    }
+
+    pub(crate) fn retry_in(self, wait: Duration) -> Self {
+        Self {
+            retry_after: Some(wait),
+            ..self
+        }
     }
 
     pub(crate) fn retry_after(&self) -> Option<Duration> {

@@ -1,6 +1,7 @@
 //! One stream of MCP Events from any server, over poll, push or webhook.
 //!
-//! - A [`Connection`] reaches a server over HTTP, on a child's stdio, or in this process.
+//! - A [`Connection`] reaches a server over HTTP, on a child's stdio, or in this process. It
+//!   also lists and calls the server's tools, so that one process serves both.
 //! - A [`Subscription`] gives that server's [`Update`]s in [`Batch`]es. It reconnects, refreshes
 //!   and removes duplicates by itself, and reads both the final specification and its draft.
 //! - A [`Receiver`] takes webhook deliveries from an HTTP listener of your own.
@@ -43,7 +44,7 @@ mod receiver;
 mod refresh;
 mod subscription;
 
-pub use connection::{Connection, Http};
+pub use connection::{Child, Connection, Http};
 pub use error::{Error, ErrorKind};
 pub use receiver::{Receiver, Webhook};
 pub use rouse_protocol::{

@@ -2,6 +2,8 @@
 
 use metrics::counter;
 
+use crate::CallState;
+
 /// Events stored in an inbox.
 pub(crate) fn accepted(events: u64) {
     counter!("rouse_inbox_accepted_total").increment(events);
@@ -63,4 +65,9 @@ pub(crate) fn notice() {
 /// Failed tries at a destination of this kind.
 pub(crate) fn delivery_failed(kind: &'static str) {
     counter!("rouse_result_retries_total", "kind" => kind).increment(1);
+}
+
+/// Runs' tool calls, by how they ended: `succeeded`, `failed`, `cancelled` or `refused`.
+pub(crate) fn tool_call(state: CallState) {
+    counter!("rouse_tool_calls_total", "reason" => state.as_str()).increment(1);
 }

@@ -10,6 +10,7 @@ use std::{
 use axum::Router;
 use rouse_client::{Connection, Receiver, Subscription, Webhook};
 use rouse_config::Problem;
+use rouse_connect::Pool;
 use rouse_protocol::DeliveryMode;
 use rouse_store::Store;
 use tokio::{sync::Semaphore, time::timeout};
@@ -27,6 +28,7 @@ use crate::{
     hooks,
     intake::{Intake, Signals},
     journal::{Agreement, Journal, Place},
+    run_tools::RunTools,
     runner::{Runner, Shared},
     servers, upkeep,
 };
@@ -37,8 +39,8 @@ const GRACE: Duration = Duration::from_secs(3);
 /// What the host needs from the process around it.
 pub struct Context {
     pub store: Store,
-    /// The server called `local`.
-    pub local: Connection,
+    /// With `local` in it. The host puts in the configured servers, and closes it when it stops.
+    pub pool: Pool,
     /// The configuration's folder, as an absolute path.
     pub base_dir: PathBuf,
     /// An absolute path, which no other running host may share.
@@ -66,13 +68,14 @@ struct Inner {
     shared: Arc<Shared>,
     router: Router,
     local_triggers: Vec<Arc<Signals>>,
-    connections: BTreeMap<String, Connection>,
+    pool: Pool,
     couriers: Couriers,
 }
 
 /// A trigger with all that it needs from the store.
 struct Prepared {
     agreement: Arc<Agreement>,
+    connection: Connection,
     place: Place,
     gate: Gate,
 }
@@ -82,11 +85,7 @@ impl Host {
     /// that is accepted from then on. Other servers are reached in the background.
     pub async fn start(config: &Config, context: Context) -> Result<Self, StartError> {
         config.check()?;
-        let mut connections = BTreeMap::new();
-        for (name, server) in &config.servers {
-            let connection = servers::connect(name, server, &context.base_dir)?;
-            connections.insert(name.clone(), connection);
-        }
+        context.pool.replace(&config.servers)?;
         let journal = Journal::open(context.store.clone(), clock::wall).await?;
         let folders = RunFolders::new(&context.data_dir);
         recover(&journal, folders.clone()).await?;
@@ -103,6 +102,7 @@ impl Host {
         let slots = limits.concurrent_runs.min(Semaphore::MAX_PERMITS);
         let shared = Arc::new(Shared {
             journal: journal.clone(),
+            run_tools: RunTools::new(context.pool.clone(), journal.clone(), limits),
             slots: Arc::new(Semaphore::new(slots)),
             max_attempts: limits.run_attempts,
             tasks: TaskTracker::new(),
@@ -117,8 +117,7 @@ impl Host {
             triggers.insert(name.clone(), Arc::clone(&signals));
             local_triggers.extend(terms.is_local().then(|| Arc::clone(&signals)));
 
-            let connection = connections.get(&terms.server).unwrap_or(&context.local);
-            let subscription = subscribe(connection, &trigger, &receiver, &context);
+            let subscription = subscribe(&trigger, &receiver, &context);
             let intake = Intake {
                 agreement: Arc::clone(&trigger.agreement),
                 journal: journal.clone(),
@@ -150,7 +149,7 @@ impl Host {
             shared,
             router: hooks::router(receiver, triggers, limits.hook_body),
             local_triggers,
-            connections,
+            pool: context.pool,
             couriers,
         })))
     }
@@ -178,9 +177,7 @@ impl Host {
         shared.tasks.wait().await;
 
         couriers.shutdown().await;
-        for connection in self.0.connections.values() {
-            connection.close().await;
-        }
+        self.0.pool.close().await;
     }
 }
 
@@ -206,16 +203,19 @@ async fn prepare(
             let message = "webhook mode needs `public_url`; set that, or remove `mode`";
             return Err(Problem::new(["triggers", name, "mode"], message).into());
         }
+        let connection = (context.pool.events(&terms.server))
+            .map_err(|error| Problem::new(["triggers", name, "server"], error.to_string()))?;
         let start = match terms.is_local() {
-            true => Some(servers::local_cursor(&context.local, name, terms).await?),
+            true => Some(servers::local_cursor(&connection, name, terms).await?),
             false => None,
         };
-        checked.push((Agreement::new(name, terms), start));
+        checked.push((Agreement::new(name, terms), connection, start));
     }
     let mut prepared = Vec::new();
-    for (agreement, start) in checked {
+    for (agreement, connection, start) in checked {
         let starts = journal.recent_starts(&agreement).await?;
         prepared.push(Prepared {
+            connection,
             place: journal.adopt(&agreement, start).await?,
             gate: Gate::new(agreement.terms.max_runs, starts),
             agreement,
@@ -234,14 +234,10 @@ async fn warn_of_orphans(config: &Config, journal: &Journal) -> Result<(), Start
     Ok(())
 }
 
-fn subscribe(
-    connection: &Connection,
-    trigger: &Prepared,
-    receiver: &Receiver,
-    context: &Context,
-) -> Subscription {
+fn subscribe(trigger: &Prepared, receiver: &Receiver, context: &Context) -> Subscription {
     let Agreement { name, terms, .. } = &*trigger.agreement;
-    let mut subscription = connection
+    let mut subscription = trigger
+        .connection
         .subscribe(&terms.event)
         .arguments(terms.arguments.clone())
         .cursor(trigger.place.cursor.clone())

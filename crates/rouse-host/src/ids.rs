@@ -6,15 +6,20 @@ const RUN_PREFIX: &str = "run_";
 const RUN_BYTES: usize = 12;
 
 pub(crate) fn new_run_id() -> String {
-    random_id(RUN_PREFIX)
+    random_id::<RUN_BYTES>(RUN_PREFIX)
 }
 
 pub(crate) fn new_delivery_id() -> String {
-    random_id("msg_")
+    random_id::<RUN_BYTES>("msg_")
 }
 
-fn random_id(prefix: &str) -> String {
-    let mut bytes = [0; RUN_BYTES];
+/// The credential for one run's tools. It is never stored.
+pub(crate) fn new_run_token() -> String {
+    random_id::<32>("rouse_run_")
+}
+
+fn random_id<const BYTES: usize>(prefix: &str) -> String {
+    let mut bytes = [0; BYTES];
     rand::fill(&mut bytes).expect("the operating system gives no randomness");
     format!("{prefix}{}", hex::encode(bytes))
 }

@@ -26,15 +26,16 @@ mod intake;
 mod journal;
 mod notice;
 mod parcel;
-mod program;
 mod prompt;
 mod report;
+mod run_tools;
 mod runner;
 mod servers;
 mod upkeep;
 
-pub use config::{Agent, Config, Destination, EnvValue, Limits, Mode, Rate, Server, Trigger};
+pub use config::{Agent, Config, Destination, Limits, Mode, Rate, Server, Trigger};
 pub use host::{Context, Host, StartError};
+pub use journal::tool_calls::{CallState, ToolCall};
 pub use journal::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run, notify};
 pub use journal::{migrate, registry};
 pub use notice::Notice;

@@ -17,6 +17,7 @@ use crate::{
     journal::{Agreement, Journal, Run, Waiting},
     prompt,
     report::Report,
+    run_tools::RunTools,
 };
 
 /// Timers stand still while a laptop sleeps, so a long wait is checked against the clock this often.
@@ -33,6 +34,7 @@ const LAST_WRITE: Duration = Duration::from_secs(3);
 /// What all runners share.
 pub(crate) struct Shared {
     pub(crate) journal: Journal,
+    pub(crate) run_tools: RunTools,
     /// `limits.concurrent_runs`. It is fair, so a busy trigger cannot starve another.
     pub(crate) slots: Arc<Semaphore>,
     pub(crate) max_attempts: u32,

@@ -1,41 +1,10 @@
 //! Reaching the servers that triggers listen to.
 
-use std::path::Path;
-
-use rouse_client::{Connection, ErrorKind, Http, Update};
+use rouse_client::{Connection, ErrorKind, Update};
 use rouse_config::Problem;
 use rouse_protocol::{Cursor, DeliveryMode};
 
-use crate::{
-    config::{Server, Trigger},
-    host::StartError,
-    program::Program,
-};
-
-/// Does no I/O, so a server that is down holds nothing up.
-pub(crate) fn connect(name: &str, server: &Server, base_dir: &Path) -> Result<Connection, Problem> {
-    match server {
-        Server::Http { url, headers } => {
-            let http = headers
-                .iter()
-                .fold(Http::new(url.clone()), |http, (name, value)| {
-                    http.header(name, value.expose())
-                });
-            Connection::http(http)
-                .map_err(|error| Problem::new(["servers", name], error.to_string()))
-        }
-        Server::Stdio { command, env } => {
-            let mut words = command.iter().cloned();
-            let program = Program::new(&words.next().unwrap_or_default(), env, base_dir);
-            let (args, base_dir) = (words.collect::<Vec<_>>(), base_dir.to_owned());
-            Ok(Connection::child(move || {
-                let mut command = program.command();
-                command.args(&args).current_dir(&base_dir);
-                command
-            }))
-        }
-    }
-}
+use crate::{config::Trigger, host::StartError};
 
 /// Asks Rouse's own gateway where a trigger would start from now, which also checks its event and
 /// arguments. One poll does it for every mode, even before there is a listener for webhooks.

@@ -36,6 +36,8 @@ pub(super) struct Limits {
     result_attempts: Option<NonZeroU32>,
     result_parts: Option<NonZeroUsize>,
     result_timeout: Option<Duration>,
+    tool_calls: Option<NonZeroU64>,
+    tool_request: Option<SizeLimit>,
     hook_body: Option<SizeLimit>,
     run_retention: Option<Duration>,
     key_retention: Option<Duration>,
@@ -113,6 +115,8 @@ impl Limits {
         set(&mut limits.result_attempts, self.result_attempts);
         set(&mut limits.result_parts, self.result_parts);
         set(&mut limits.result_timeout, self.result_timeout);
+        set(&mut limits.tool_calls, self.tool_calls);
+        set(&mut limits.tool_request, size(self.tool_request));
         set(&mut limits.hook_body, size(self.hook_body));
         set(&mut limits.run_retention, self.run_retention);
         set(&mut limits.key_retention, self.key_retention);

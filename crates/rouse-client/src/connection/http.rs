@@ -1,6 +1,6 @@
 //! A server behind Streamable HTTP.
 //!
-//! rmcp's transport does the handshake. `events/*` requests go straight to its HTTP layer, as
+//! rmcp's transport does the handshake and the tools. `events/*` requests go straight to its HTTP layer, as
 //! only there can they carry `Mcp-Name`, and be read in order and with back-pressure.
 
 use std::collections::HashMap;
@@ -28,7 +28,7 @@ use rouse_protocol::header;
 use url::Url;
 
 use super::link::client_info;
-use super::{Frame, Frames};
+use super::{Frame, Frames, MAX_MESSAGE_BYTES, plain};
 use crate::{Error, ErrorKind};
 
 type Headers = HashMap<HeaderName, HeaderValue>;
@@ -60,7 +60,7 @@ impl Http {
         Self {
             url,
             headers: Vec::new(),
-            max_message_bytes: 16 << 20,
+            max_message_bytes: MAX_MESSAGE_BYTES,
         }
     }
 
@@ -184,12 +184,16 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn new(endpoint: Arc<Endpoint>) -> Self {
-        // rmcp numbers the handshake's requests from 0.
+        // rmcp numbers its own requests from 0, and within 32 bits.
         Self {
             endpoint,
             id: Arc::default(),
-            next_request: Arc::new(AtomicI64::new(100)),
+            next_request: Arc::new(AtomicI64::new(1 << 32)),
         }
+    }
+
+    pub(super) fn has_id(&self) -> bool {
+        self.id.lock().is_some()
     }
 
     pub(super) fn transport(&self) -> StreamableHttpClientTransport<Self> {
@@ -277,7 +281,7 @@ fn parse(data: Option<&str>) -> Result<Option<ServerJsonRpcMessage>, Error> {
 
 fn frame(message: ServerJsonRpcMessage) -> Result<Option<Frame>, Error> {
     match message {
-        JsonRpcMessage::Response(response) => Frame::result(response.result).map(Some),
+        JsonRpcMessage::Response(response) => plain(response.result).map(Frame::Result).map(Some),
         JsonRpcMessage::Error(error) => Err(Error::from_reply(error.error)),
         JsonRpcMessage::Notification(envelope) => Ok(match envelope.notification {
             ServerNotification::CustomNotification(notification) => Some(notification.into()),

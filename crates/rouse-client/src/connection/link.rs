@@ -1,15 +1,15 @@
 //! One completed handshake with a server. A connection replaces its link when that breaks.
 
-use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rmcp::model::{
     ClientCapabilities, ClientConfig, ClientRequest, CustomRequest, Implementation, ProtocolVersion,
 };
 use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
+use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::{TokioChildProcess, Transport};
 use rmcp::{Peer, RoleClient};
 use rouse_protocol::{DRAFT_CAPABILITY, EXTENSION_ID};
 use serde_json::Value;
@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::pipe::{self, Tap};
-use super::{Frames, http};
+use super::{Child, Frames, http};
 use crate::{Error, ErrorKind};
 
 /// How long rmcp waits for `server/discover` before it takes the server for an old one.
@@ -26,7 +26,7 @@ const DISCOVERY_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) enum Server {
     Http(Arc<http::Endpoint>),
-    Child(Box<dyn Fn() -> Command + Send + Sync>),
+    Child(Child),
     InProcess(Box<dyn Fn() -> DuplexStream + Send + Sync>),
 }
 
@@ -36,6 +36,10 @@ pub(super) struct Link {
     service: Mutex<Service>,
     peer: Peer<RoleClient>,
     http: Option<http::Session>,
+    /// Whether the server answered `server/discover` on a pipe, even if too late.
+    discovered: Arc<AtomicBool>,
+    /// Each tool call in progress holds a clone.
+    calls: Arc<()>,
 }
 
 /// The revision in it is only what `initialize` offers.
@@ -53,7 +57,7 @@ pub(super) fn client_info() -> ClientConfig {
 }
 
 impl Link {
-    /// Gives a link only to a server that advertises events (D2).
+    /// Settles on the current revision if the server has it, as it may offer events on no other.
     pub(super) async fn open(server: &Server) -> Result<Self, Error> {
         let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
         let any_revision = ClientLifecycleMode::Auto {
@@ -61,51 +65,64 @@ impl Link {
             legacy_version: None,
         };
         let started = Instant::now();
-        let mut link = Self::handshake(server, any_revision).await;
-        let second_try = match &link {
-            Ok(link) if link.has_events() => None,
-            // It answered the discovery, but with older revisions only.
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                Some(ClientLifecycleMode::Initialize)
-            }
-            // A current server that was only slow to start offers no events on the old revision.
-            _ if started.elapsed() >= DISCOVERY_PATIENCE => {
-                Some(ClientLifecycleMode::Discover { preferred_versions })
-            }
-            _ => None,
-        };
-        if let Some(lifecycle) = second_try {
+        let mut link = Self::handshake(server, any_revision.clone()).await;
+        if started.elapsed() >= DISCOVERY_PATIENCE
+            && link.as_ref().map_or(true, Self::may_hide_events)
+        {
             drop(link);
-            link = Self::handshake(server, lifecycle).await;
+            let current = ClientLifecycleMode::Discover { preferred_versions };
+            link = Self::handshake(server, current).await;
         }
-        Some(link?).filter(Self::has_events).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unsupported,
-                "the server speaks MCP, but offers no events",
-            )
-        })
+        match link {
+            // It answered the discovery, but with a refusal or with older revisions only.
+            Err(error) if error.kind() == ErrorKind::Unsupported || error.reply().is_some() => {
+                Self::handshake(server, ClientLifecycleMode::Initialize).await
+            }
+            // Some old servers exit at a request that they do not know.
+            Err(_) if matches!(server, Server::Child(_)) => {
+                let old = Self::handshake(server, ClientLifecycleMode::Initialize).await?;
+                // But a current one may have failed by chance.
+                Ok(Self::handshake(server, any_revision).await.unwrap_or(old))
+            }
+            link => link,
+        }
     }
 
     async fn handshake(server: &Server, lifecycle: ClientLifecycleMode) -> Result<Self, Error> {
+        let discovered = Arc::default();
         let (service, http) = match server {
             Server::Http(endpoint) => {
                 let session = http::Session::new(Arc::clone(endpoint));
                 (serve(session.transport(), lifecycle).await?, Some(session))
             }
-            Server::Child(command) => (serve(Tap::new(spawn(command())?), lifecycle).await?, None),
+            Server::Child(child) => {
+                let pipe = Tap::new(child.spawn()?, Arc::clone(&discovered));
+                (serve(pipe, lifecycle).await?, None)
+            }
             Server::InProcess(start) => {
                 let (read, write) = tokio::io::split(start());
-                (
-                    serve(Tap::new(AsyncRwTransport::new(read, write)), lifecycle).await?,
-                    None,
-                )
+                let pipe = Tap::new(AsyncRwTransport::new(read, write), Arc::clone(&discovered));
+                (serve(pipe, lifecycle).await?, None)
             }
         };
         Ok(Self {
             peer: service.peer().clone(),
             service: Mutex::new(service),
             http,
+            discovered,
+            calls: Arc::default(),
         })
+    }
+
+    /// Whether this could be a current server that was taken for an old one, for being slow.
+    fn may_hide_events(&self) -> bool {
+        !self.has_events() && (self.is_http() || self.discovered.load(Ordering::Acquire))
+    }
+
+    pub(super) fn has_tools(&self) -> bool {
+        self.peer
+            .peer_info()
+            .is_some_and(|server| server.capabilities.tools.is_some())
     }
 
     fn has_events(&self) -> bool {
@@ -123,6 +140,20 @@ impl Link {
         self.http.is_some()
     }
 
+    /// Whether a new handshake would lose nothing: no process, and no session.
+    pub(super) fn is_stateless(&self) -> bool {
+        self.http.as_ref().is_some_and(|http| !http.has_id())
+    }
+
+    /// Marks a tool call as in progress, until the mark is dropped.
+    pub(super) fn busy(&self) -> Arc<()> {
+        Arc::clone(&self.calls)
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.calls) > 1
+    }
+
     pub(super) fn is_closed(&self) -> bool {
         self.peer.is_transport_closed()
     }
@@ -133,7 +164,20 @@ impl Link {
         let _ = self.service.lock().await.close().await;
     }
 
+    /// Makes a request of MCP's own.
+    pub(super) async fn ask(&self, request: impl Into<ClientRequest>) -> Result<Value, Error> {
+        pipe::Pending::send(&self.peer, request.into())
+            .await?
+            .outcome()
+            .await
+    }
+
+    /// Makes an `events/*` request, but only of a server that advertises events (D2).
     pub(super) async fn send(&self, method: &str, params: Value) -> Result<Frames, Error> {
+        if !self.has_events() {
+            let message = "the server speaks MCP, but offers no events";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         let name = params
             .get("name")
             .and_then(Value::as_str)
@@ -155,13 +199,4 @@ async fn serve(
 ) -> Result<Service, Error> {
     let service = serve_client_with_lifecycle(client_info(), transport, lifecycle);
     Box::pin(service).await.map_err(Error::from_handshake)
-}
-
-fn spawn(command: Command) -> Result<TokioChildProcess, Error> {
-    let program = command.get_program().to_owned();
-    let mut command = tokio::process::Command::from(command);
-    // rmcp ends a dropped child from a task, which a runtime that is shutting down never runs.
-    command.kill_on_drop(true);
-    TokioChildProcess::new(command)
-        .map_err(|error| Error::unreachable(format!("cannot start {program:?}: {error}")))
 }

@@ -1,11 +1,12 @@
 //! Requests to one server, whatever carries them.
 
+mod child;
 mod http;
 mod link;
 mod pipe;
+mod tools;
 
 use std::fmt;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+pub use self::child::Child;
+use self::child::Restarts;
 pub use self::http::Http;
 pub(crate) use self::http::HttpError;
 use self::link::{Link, Server};
@@ -29,6 +32,8 @@ use crate::{Error, ErrorKind, EventDescriptor, JsonObject, SubscriptionBuilder};
 
 /// Only a server whose pages never end gets this far.
 const MAX_LIST_PAGES: usize = 1000;
+
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// The way to one MCP server, shared by its clones and by any number of subscriptions.
 ///
@@ -41,8 +46,14 @@ pub struct Connection {
 
 struct Shared {
     server: Server,
-    link: Mutex<Option<Arc<Link>>>,
+    current: Mutex<Current>,
     closed: CancellationToken,
+}
+
+#[derive(Default)]
+struct Current {
+    link: Option<Arc<Link>>,
+    restarts: Restarts,
 }
 
 /// One message in answer to a request.
@@ -59,16 +70,16 @@ pub(crate) enum Frame {
 /// Dropping it cancels the request.
 pub(crate) type Frames = BoxStream<'static, Result<Frame, Error>>;
 
-impl Frame {
-    /// rmcp picks a result's type by its shape, so it is turned back into plain JSON.
-    fn result(result: ServerResult) -> Result<Self, Error> {
-        match result {
-            ServerResult::CustomResult(result) => Ok(Self::Result(result.0)),
-            other => serde_json::to_value(other)
-                .map(Self::Result)
-                .map_err(|error| Error::malformed("result", error)),
-        }
+/// rmcp picks a result's type by its shape, so it is turned back into plain JSON.
+fn plain(result: ServerResult) -> Result<Value, Error> {
+    match result {
+        ServerResult::CustomResult(result) => Ok(result.0),
+        other => serde_json::to_value(other).map_err(|error| Error::malformed("result", error)),
     }
+}
+
+fn too_many_pages() -> Error {
+    Error::malformed("list", format_args!("it has over {MAX_LIST_PAGES} pages"))
 }
 
 impl From<CustomNotification> for Frame {
@@ -93,11 +104,11 @@ impl Connection {
         Ok(Self::new(Server::Http(Arc::new(server.try_into()?))))
     }
 
-    /// A server on the stdio of a child process, which `command` describes at each start.
+    /// A server on the stdio of a child process: a [`Child`], or a closure that gives its command.
     ///
-    /// The child shares this process's stderr and, unless `command` clears it, its environment.
-    pub fn child(command: impl Fn() -> Command + Send + Sync + 'static) -> Self {
-        Self::new(Server::Child(Box::new(command)))
+    /// One that keeps ending is started again after ever longer pauses, of up to 30 seconds.
+    pub fn child(server: impl Into<Child>) -> Self {
+        Self::new(Server::Child(server.into()))
     }
 
     /// An rmcp server in this process.
@@ -114,7 +125,7 @@ impl Connection {
     fn new(server: Server) -> Self {
         let shared = Shared {
             server,
-            link: Mutex::default(),
+            current: Mutex::default(),
             closed: CancellationToken::new(),
         };
         Self {
@@ -142,10 +153,7 @@ impl Connection {
                 return Ok(events);
             }
         }
-        Err(Error::malformed(
-            "list",
-            format_args!("it has over {MAX_LIST_PAGES} pages"),
-        ))
+        Err(too_many_pages())
     }
 
     /// Begins to describe a subscription to the event type `name`.
@@ -171,7 +179,7 @@ impl Connection {
     /// Closes the connection for all who share it, and waits for a child process to end.
     pub async fn close(&self) {
         self.shared.closed.cancel();
-        let link = self.shared.link.lock().await.take();
+        let link = self.shared.current.lock().await.link.take();
         if let Some(link) = link {
             link.close().await;
         }
@@ -212,32 +220,36 @@ impl Connection {
     ) -> Result<T, Error> {
         let params = serde_json::to_value(params)
             .map_err(|error| Error::new(ErrorKind::Configuration, error.to_string()))?;
+        self.on_link(method, |link| async move {
+            read(link.send(method, params).await?).await
+        })
+        .await
+    }
+
+    /// Does `work` within the timeout, and gives up the link if the outcome puts it in doubt.
+    async fn on_link<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        method: &str,
+        work: impl FnOnce(Arc<Link>) -> F,
+    ) -> Result<T, Error> {
         let mut used = None;
         let attempt = tokio::time::timeout(self.timeout, async {
-            let link = used.insert(self.link().await?);
-            read(link.send(method, params).await?).await
+            work(Arc::clone(used.insert(self.link().await?))).await
         });
         let outcome = tokio::select! {
             biased;
             () = self.shared.closed.cancelled() => {
                 return Err(Error::new(ErrorKind::Closed, "the connection is closed"));
             }
-            outcome = attempt => outcome.unwrap_or_else(|_| {
-                let message = format!("the server did not answer {method} in {:?}", self.timeout);
-                Err(Error::unreachable(message))
-            }),
+            outcome = attempt => outcome.unwrap_or_else(|_| Err(Error::timeout(method, self.timeout))),
         };
-        // What comes back over HTTP may be another version of the server. A child is shared, so
-        // it is replaced only when it cannot even list.
-        let kind = outcome.as_ref().err().map(Error::kind);
-        if let (Some(ErrorKind::Unreachable), Some(link)) = (kind, used)
-            && (link.is_http() || method == method::LIST)
-        {
-            self.shared
-                .link
-                .lock()
-                .await
-                .take_if(|current| Arc::ptr_eq(current, &link));
+        let doubted = used.filter(|link| {
+            (outcome.as_ref()).is_err_and(|error| puts_in_doubt(error, method, link))
+        });
+        if let Some(link) = doubted {
+            // The lock is held until a child has ended, so that two never run at once.
+            let mut current = self.shared.current.lock().await;
+            current.link.take_if(|current| Arc::ptr_eq(current, &link));
             if !link.is_http() {
                 link.close().await;
             }
@@ -246,12 +258,25 @@ impl Connection {
     }
 
     async fn link(&self) -> Result<Arc<Link>, Error> {
-        let mut current = self.shared.link.lock().await;
-        let link = match current.take().filter(|link| !link.is_closed()) {
-            Some(link) => link,
-            None => Arc::new(Link::open(&self.shared.server).await?),
+        let server = &self.shared.server;
+        let mut current = self.shared.current.lock().await;
+        let link = match (current.link.take().filter(|link| !link.is_closed()), server) {
+            (Some(link), _) => link,
+            (None, Server::Child(_)) => Arc::new(current.restarts.pace(Link::open(server)).await?),
+            (None, _) => Arc::new(Link::open(server).await?),
         };
-        Ok(Arc::clone(current.insert(link)))
+        Ok(Arc::clone(current.link.insert(link)))
+    }
+}
+
+fn puts_in_doubt(error: &Error, method: &str, link: &Link) -> bool {
+    match error.kind() {
+        // What comes back over HTTP may be another version of the server.
+        ErrorKind::Unreachable if link.is_http() => true,
+        ErrorKind::Unsupported => link.is_stateless(),
+        // A child is shared, so it is replaced only when it is idle and cannot even list.
+        ErrorKind::Unreachable => matches!(method, method::LIST | tools::LIST) && !link.is_busy(),
+        _ => false,
     }
 }
 

@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use rmcp::model::{
     ClientJsonRpcMessage, ClientRequest, CustomNotification, GetExtensions, GetMeta,
-    JsonRpcMessage, ServerJsonRpcMessage, ServerNotification,
+    JsonRpcMessage, ServerJsonRpcMessage, ServerNotification, ServerResult,
 };
 use rmcp::service::{PeerRequestOptions, RequestHandle};
 use rmcp::transport::Transport;
@@ -19,7 +19,7 @@ use rmcp::{Peer, RoleClient};
 use serde_json::Value;
 use tokio::sync::mpsc::{self, error::TrySendError};
 
-use super::{Frame, Frames};
+use super::{Frame, Frames, plain};
 use crate::Error;
 
 /// How far one stream's reader may fall behind before the stream is reopened from its cursor.
@@ -38,14 +38,17 @@ pub(super) struct Tap<T> {
     routes: HashMap<String, Route>,
     /// A notification that waits for room. It lives here since `receive` may be cancelled.
     held: Option<(Route, CustomNotification)>,
+    /// Set when the result of `server/discover` passes.
+    discovered: Arc<AtomicBool>,
 }
 
 impl<T> Tap<T> {
-    pub(super) fn new(inner: T) -> Self {
+    pub(super) fn new(inner: T, discovered: Arc<AtomicBool>) -> Self {
         Self {
             inner,
             routes: HashMap::new(),
             held: None,
+            discovered,
         }
     }
 
@@ -108,6 +111,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
                 self.routes.clear();
                 return None;
             };
+            if matches!(&message, JsonRpcMessage::Response(response)
+                if matches!(response.result, ServerResult::DiscoverResult(_)))
+            {
+                self.discovered.store(true, Ordering::Release);
+            }
             let answered = match &message {
                 JsonRpcMessage::Response(response) => Some(&response.id),
                 JsonRpcMessage::Error(error) => error.id.as_ref(),
@@ -137,16 +145,27 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
 }
 
 /// A request that is cancelled on the server when dropped; rmcp's own handle is not.
-struct Pending(Option<RequestHandle<RoleClient>>);
+pub(super) struct Pending(Option<RequestHandle<RoleClient>>);
 
 impl Pending {
-    async fn outcome(mut self) -> Result<Frame, Error> {
+    pub(super) async fn send(
+        peer: &Peer<RoleClient>,
+        request: ClientRequest,
+    ) -> Result<Self, Error> {
+        let handle = peer
+            .send_cancellable_request(request, PeerRequestOptions::no_options())
+            .await
+            .map_err(Error::from_service)?;
+        Ok(Self(Some(handle)))
+    }
+
+    pub(super) async fn outcome(mut self) -> Result<Value, Error> {
         let answer = match &mut self.0 {
             Some(handle) => (&mut handle.rx).await.ok(),
             None => None,
         };
         self.0 = None;
-        Frame::result(
+        plain(
             answer
                 .ok_or_else(Error::disconnected)?
                 .map_err(Error::from_service)?,
@@ -176,11 +195,7 @@ pub(super) async fn send(
     request
         .extensions_mut()
         .insert(Handover(Arc::new(Mutex::new(Some(route)))));
-    let handle = peer
-        .send_cancellable_request(request, PeerRequestOptions::no_options())
-        .await
-        .map_err(Error::from_service)?;
-    let pending = Pending(Some(handle));
+    let pending = Pending::send(peer, request).await?;
 
     let notifications = stream::unfold(notifications, |mut queue| async {
         queue
@@ -192,7 +207,7 @@ pub(super) async fn send(
         if overrun.load(Ordering::Acquire) {
             Ok(Frame::Overrun)
         } else {
-            pending.outcome().await
+            pending.outcome().await.map(Frame::Result)
         }
     });
     Ok(notifications.chain(last).boxed())

@@ -26,6 +26,13 @@ impl FromStr for Secret {
     }
 }
 
+/// For telling whether a configuration has changed. It is no check of a caller's credential.
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")

@@ -16,7 +16,7 @@ use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
-use rouse_config::ByteSize;
+use rouse_config::{ByteSize, Program};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, Command},
@@ -30,7 +30,7 @@ use super::{
     folder::RunFolder,
     process_tree::{self, Leader},
 };
-use crate::{config, program::Program};
+use crate::config;
 
 /// How long an agent has to tidy up between SIGTERM and SIGKILL.
 const TERM_GRACE: Duration = Duration::from_secs(2);

@@ -20,6 +20,10 @@ pub struct Limits {
     pub result_parts: usize,
     /// How long one try at a destination may take.
     pub result_timeout: Duration,
+    /// Tool calls in one attempt at a run, refused ones included.
+    pub tool_calls: u64,
+    /// Bytes in a run's request to its tools.
+    pub tool_request: u64,
     /// Bytes in a request to `/hooks/{trigger}`.
     pub hook_body: u64,
     /// How long a finished and delivered run is kept.
@@ -38,6 +42,8 @@ impl Default for Limits {
             result_attempts: 5,
             result_parts: 10,
             result_timeout: Duration::from_secs(60),
+            tool_calls: 1000,
+            tool_request: 16 * MIB,
             hook_body: 4 * MIB,
             run_retention: 30 * DAY,
             key_retention: 7 * DAY,

@@ -5,22 +5,19 @@ mod destination;
 mod limits;
 mod offer;
 mod rate;
-mod server;
 mod trigger;
 
 use std::collections::BTreeMap;
 
-pub use agent::{Agent, EnvValue};
+pub use agent::Agent;
 pub use destination::Destination;
 pub use limits::Limits;
 pub use rate::Rate;
 use rouse_config::Problem;
+pub(crate) use rouse_connect::LOCAL;
+pub use rouse_connect::ServerConfig as Server;
 use serde::Deserialize;
-pub use server::Server;
 pub use trigger::{Mode, Trigger};
-
-/// The server that is this process's own gateway.
-pub(crate) const LOCAL: &str = "local";
 
 /// The destination that exists without being declared.
 pub(crate) const LOG: &str = "log";

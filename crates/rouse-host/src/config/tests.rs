@@ -23,7 +23,7 @@ fn an_event_and_an_agent_make_a_trigger() {
         serde_json::json!({
             "server": "local", "event": "e", "arguments": {}, "agent": "a",
             "instructions": "Summarize this event in a few sentences.",
-            "deliver": ["log"], "mode": "auto", "max_runs": "60/h",
+            "tools": [], "deliver": ["log"], "mode": "auto", "max_runs": "60/h",
         })
     );
 }
@@ -39,6 +39,12 @@ fn a_trigger_that_names_nothing_real_is_told_its_choices() {
         ),
         ("deliver = []", "t.deliver: name a destination"),
         ("max_runs = 60", r#"like "60/h""#),
+        ("tools = ['far/*']", r#"t.tools: there is no server "far""#),
+        ("tools = ['*']", r#"like "github/get_*""#),
+        (
+            "server = 's'\n[servers.s]\ncommand = ['s']\nevents = false",
+            "remove its `events = false`",
+        ),
         ("mode = 'pull'", "`poll`"),
     ] {
         assert_refused(&format!("{AGENT}{TRIGGER}{line}"), expected);
@@ -68,6 +74,7 @@ fn a_server_is_either_a_url_or_a_command() {
     ] {
         assert_refused(&format!("[servers.s]\n{keys}"), expected);
     }
+    assert_refused("[servers.'a/b']\nurl = 'http://a'", "letters, digits");
     assert_refused("[servers.local]\nurl = 'http://a'", "another name");
 }
 

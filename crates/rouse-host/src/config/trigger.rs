@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rouse_config::{OneOrMany, Problem};
+use rouse_connect::ToolPattern;
 use rouse_protocol::DeliveryMode;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -28,6 +29,9 @@ pub struct Trigger {
     /// The Telegram chat, Discord thread or ntfy topic, in place of the destination's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deliver_chat_id: Option<String>,
+    /// What its runs may call.
+    #[serde(default)]
+    pub tools: BTreeSet<ToolPattern>,
     #[serde(default)]
     pub mode: Mode,
     #[serde(default)]
@@ -97,6 +101,17 @@ impl Trigger {
         }
         let at = |key| move |message: String| Problem::new(["triggers", name, key], message);
         find("server", &self.server, &config.servers, Some(LOCAL)).map_err(at("server"))?;
+        if config
+            .servers
+            .get(&self.server)
+            .is_some_and(|it| !it.events)
+        {
+            let refusal = rouse_connect::Error::EventsOff(self.server.clone());
+            return Err(at("server")(refusal.to_string()));
+        }
+        for pattern in &self.tools {
+            find("server", pattern.server(), &config.servers, Some(LOCAL)).map_err(at("tools"))?;
+        }
         if self.event.trim().is_empty() {
             return Err(at("event")("name an event type".into()));
         }

@@ -7,6 +7,7 @@ mod outbox;
 mod pruning;
 pub mod registry;
 mod runs;
+pub(crate) mod tool_calls;
 mod triggers;
 
 use std::sync::Arc;
@@ -21,7 +22,10 @@ pub(crate) use triggers::{Agreement, Place};
 
 use crate::clock::{Clock, Millis};
 
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/0001_inbox.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/0001_inbox.sql"),
+    include_str!("../../migrations/0002_tool_calls.sql"),
+];
 
 /// Brings the host's tables up to date, for a process that uses them with no [`Host`](crate::Host).
 pub async fn migrate(store: &Store) -> Result<()> {

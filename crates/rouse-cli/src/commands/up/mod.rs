@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use rouse_client::Connection;
+use rouse_connect::Pool;
 use rouse_gateway::Gateway;
 use rouse_host::Host;
 use rouse_store::Store;
@@ -96,9 +97,11 @@ async fn start_parts(config: &Config, store: &Store) -> anyhow::Result<(Gateway,
     )
     .await
     .context("cannot start the gateway")?;
+    let pool = Pool::new(config.base_dir.clone());
+    pool.set_local(Connection::in_process(gateway.local_server()));
     let context = rouse_host::Context {
         store: store.clone(),
-        local: Connection::in_process(gateway.local_server()),
+        pool,
         base_dir: config.base_dir.clone(),
         data_dir: config.data_dir.clone(),
         public_url: config.public_url.clone(),

@@ -2,14 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    env,
+    env, fmt,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use rouse_config::ConfigPath;
+use serde::Deserialize;
 
-use crate::config::EnvValue;
+use crate::{ConfigPath, Problem};
 
 /// What a program needs to find its files, its sign-in and the network. Nothing else is passed on.
 const INHERITED: &[&str] = &[
@@ -41,14 +41,14 @@ const INHERITED: &[&str] = &[
 ];
 
 /// A program and its environment, as configured.
-pub(crate) struct Program {
+pub struct Program {
     path: PathBuf,
     env: BTreeMap<String, EnvValue>,
 }
 
 impl Program {
     /// A bare name is looked up in `PATH`; any other starts at `base_dir`, as paths do.
-    pub(crate) fn new(name: &str, env: &BTreeMap<String, EnvValue>, base_dir: &Path) -> Self {
+    pub fn new(name: &str, env: &BTreeMap<String, EnvValue>, base_dir: &Path) -> Self {
         let path = match name.parse::<ConfigPath>() {
             Ok(path) if name.contains('/') => path.resolve(base_dir),
             _ => name.into(),
@@ -57,12 +57,12 @@ impl Program {
         Self { path, env }
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
     /// Whether there is such a file, at its path or in a folder on the `PATH` that it would get.
-    pub(crate) fn exists(&self) -> bool {
+    pub fn exists(&self) -> bool {
         if self.path.is_absolute() {
             return self.path.is_file();
         }
@@ -73,7 +73,7 @@ impl Program {
         })
     }
 
-    pub(crate) fn command(&self) -> Command {
+    pub fn command(&self) -> Command {
         let inherited = INHERITED
             .iter()
             .filter_map(|name| Some((name, env::var_os(name)?)));
@@ -86,7 +86,7 @@ impl Program {
     }
 
     /// Replaces each configured value that is long enough to be a key with its variable's name.
-    pub(crate) fn redact(&self, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         const SHORTEST_KEY: usize = 8;
         self.env
             .iter()
@@ -94,5 +94,43 @@ impl Program {
             .fold(text.to_owned(), |text, (name, value)| {
                 text.replace(value.expose(), &format!("${name}"))
             })
+    }
+}
+
+/// The value of an environment variable. It may be empty, and `Debug` does not show it.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(transparent)]
+pub struct EnvValue(String);
+
+impl EnvValue {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for EnvValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("EnvValue(..)")
+    }
+}
+
+/// Checks the `command` and `env` of an agent or of a server on stdio.
+pub fn check_program(
+    [table, name]: [&str; 2],
+    command: &[String],
+    env: &BTreeMap<String, EnvValue>,
+) -> Result<(), Problem> {
+    if command.first().is_none_or(|first| first.trim().is_empty()) {
+        return Err(Problem::new(
+            [table, name, "command"],
+            r#"name a program and then its arguments, like ["my-program", "--quiet"]"#,
+        ));
+    }
+    match env.keys().find(|key| key.is_empty() || key.contains('=')) {
+        Some(key) => Err(Problem::new(
+            [table, name, "env", key],
+            "a variable needs a name, without `=`",
+        )),
+        None => Ok(()),
     }
 }

@@ -1,0 +1,33 @@
+//! The MCP servers that Rouse calls. Internal to Rouse: nothing here is a stable API.
+//!
+//! A [`Pool`] holds one connection for each [`ServerConfig`], and one to Rouse's own gateway. Each
+//! is made when first needed, and carries both the server's tools and its events. A
+//! [`ToolPattern`] picks tools from the pool, as in `github/get_*`.
+//!
+//! ```no_run
+//! # async fn example(servers: std::collections::BTreeMap<String, rouse_connect::ServerConfig>)
+//! # -> Result<(), Box<dyn std::error::Error>> {
+//! let pool = rouse_connect::Pool::new("/etc/rouse".into());
+//! pool.replace(&servers)?;
+//!
+//! let tool = pool.tool("github", "get_me").await?;
+//! let result = pool.call("github", &tool, Default::default()).await?;
+//! println!("{}", rouse_connect::text_of(&result));
+//! # Ok(()) }
+//! ```
+
+mod config;
+mod error;
+mod pattern;
+mod pool;
+mod redact;
+mod server;
+mod tool;
+
+pub use config::{LOCAL, ServerConfig, Transport};
+pub use error::Error;
+pub use pattern::ToolPattern;
+pub use pool::Pool;
+pub use redact::Redactor;
+pub use rmcp::model::{CallToolResult, Tool};
+pub use tool::{is_read_only, text_of};

@@ -1,0 +1,133 @@
+//! A lease's MCP endpoint: Streamable HTTP without sessions, for clients of any revision.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::Request,
+    response::{IntoResponse, Response},
+    routing::any,
+};
+use http::{
+    StatusCode,
+    header::{AUTHORIZATION, WWW_AUTHENTICATE},
+};
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+        ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
+        Tool,
+    },
+    service::RequestContext,
+    transport::{
+        StreamableHttpServerConfig, StreamableHttpService,
+        streamable_http_server::session::never::NeverSessionManager,
+    },
+};
+use tokio::net::TcpListener;
+
+use super::grant::Grant;
+
+pub(super) const PATH: &str = "/mcp";
+
+type Service = StreamableHttpService<Handler, NeverSessionManager>;
+
+/// Returns when the lease has ended.
+pub(super) async fn serve(listener: TcpListener, grant: Arc<Grant>) {
+    let ended = grant.ended.clone();
+    let mut config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .enforce_origin_validation();
+    config.max_request_body_bytes = grant.tools.max_request;
+    let handler = Handler(Arc::clone(&grant));
+    let service = Service::new(move || Ok(handler.clone()), Arc::default(), config);
+    let handle = async move |request| respond(&service, &grant, request).await;
+    let server = axum::serve(listener, Router::new().route(PATH, any(handle)));
+    // It never fails: an error in accepting a connection is retried.
+    let _ = server.with_graceful_shutdown(ended.cancelled_owned()).await;
+}
+
+async fn respond(service: &Service, grant: &Grant, request: Request) -> Response {
+    let token = (request.headers().get(AUTHORIZATION))
+        .and_then(|header| header.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    if !token.is_some_and(|(_, token)| grant.admits(token.trim())) {
+        let challenge = [(WWW_AUTHENTICATE, "Bearer")];
+        let text = "send this run's ROUSE_MCP_TOKEN as the bearer token";
+        return (StatusCode::UNAUTHORIZED, challenge, text).into_response();
+    }
+    let response = service.handle(request).await;
+    if response.status() == StatusCode::PAYLOAD_TOO_LARGE {
+        let limit = grant.tools.max_request;
+        let text = format!("the request is over `limits.tool_request` ({limit} bytes)");
+        return (StatusCode::PAYLOAD_TOO_LARGE, text).into_response();
+    }
+    response.into_response()
+}
+
+#[derive(Clone)]
+struct Handler(Arc<Grant>);
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("rouse", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let offers = self.0.offers.iter();
+        let tools = offers.map(|(name, offer)| described(name, offer.tool.clone()));
+        Ok(ListToolsResult::with_all_items(tools.collect()))
+    }
+
+    /// A refusal is a result too, since only a result is sure to reach the model.
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let arguments = request.arguments.unwrap_or_default();
+        let result = match self.0.call(&request.name, arguments, &context.ct).await {
+            Ok(result) => for_revision(result, context.protocol_version()),
+            Err(reason) => CallToolResult::error(vec![ContentBlock::text(reason)]),
+        };
+        Ok(result.into())
+    }
+}
+
+fn described(name: &str, mut tool: Tool) -> Tool {
+    tool.name = name.to_owned().into();
+    // It points to resources and apps that this endpoint does not have.
+    tool.meta = None;
+    // Clients refuse the whole list over one schema without it.
+    let schema = Arc::make_mut(&mut tool.input_schema);
+    schema.entry("type").or_insert_with(|| "object".into());
+    tool
+}
+
+/// Puts into text what the client's revision has no other form for.
+fn for_revision(mut result: CallToolResult, revision: Option<ProtocolVersion>) -> CallToolResult {
+    result.meta = None;
+    if let (Some(data), true) = (&result.structured_content, result.content.is_empty()) {
+        result.content.push(ContentBlock::text(data.to_string()));
+    }
+    let lacks = |since| revision.as_ref().is_none_or(|revision| *revision < since);
+    for block in &mut result.content {
+        *block = ContentBlock::text(match &*block {
+            ContentBlock::ResourceLink(link) if lacks(ProtocolVersion::V_2025_06_18) => {
+                format!("{}: {}", link.name, link.uri)
+            }
+            ContentBlock::Audio(_) if lacks(ProtocolVersion::V_2025_03_26) => {
+                "(audio, which this client's revision of MCP cannot carry)".into()
+            }
+            _ => continue,
+        });
+    }
+    result
+}

@@ -1,0 +1,145 @@
+//! What one lease allows. Each call is checked, then logged, and only then made.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rouse_connect::{CallToolResult, Redactor, is_read_only, text_of};
+use rouse_protocol::JsonObject;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    RunTools,
+    offer::{Offer, Offers},
+};
+use crate::{
+    counters, ids,
+    journal::tool_calls::{CallState, NewCall},
+};
+
+// How many bytes of each part of a call the log keeps.
+const LOGGED_NAME: usize = 200;
+const LOGGED_ARGUMENTS: usize = 4096;
+const LOGGED_ERROR: usize = 1000;
+
+pub(super) struct Grant {
+    pub(super) tools: RunTools,
+    pub(super) offers: Offers,
+    pub(super) ended: CancellationToken,
+    run_id: String,
+    token_digest: String,
+    redactor: Redactor,
+    calls: AtomicU64,
+}
+
+impl Grant {
+    pub(super) fn new(
+        tools: RunTools,
+        run_id: &str,
+        offers: Offers,
+        token: &str,
+        ended: CancellationToken,
+    ) -> Self {
+        let mut redactor = tools.pool.redactor();
+        redactor.add(token);
+        Self {
+            tools,
+            offers,
+            ended,
+            run_id: run_id.into(),
+            token_digest: ids::digest(token),
+            redactor,
+            calls: AtomicU64::new(0),
+        }
+    }
+
+    /// Digests are compared, so the time that it takes tells nothing of the token.
+    pub(super) fn admits(&self, token: &str) -> bool {
+        !self.ended.is_cancelled() && ids::digest(token) == self.token_digest
+    }
+
+    /// The error is for the agent to read.
+    pub(super) async fn call(
+        &self,
+        name: &str,
+        arguments: JsonObject,
+        given_up: &CancellationToken,
+    ) -> Result<CallToolResult, String> {
+        let (earlier, limit) = (self.calls.fetch_add(1, Relaxed), self.tools.max_calls);
+        let offer = self.offers.get(name);
+        let verdict = match offer {
+            _ if earlier >= limit => Err(format!(
+                "this run has made all {limit} tool calls that `limits.tool_calls` allows"
+            )),
+            Some(offer) => Ok(offer),
+            None => Err("this run has no such tool; its trigger's `tools` decide".to_owned()),
+        };
+        let tool = offer.map_or_else(|| name.to_owned(), Offer::path);
+        let tool = cut(self.redactor.text(&tool), LOGGED_NAME);
+        let entry = |writes, refusal| NewCall {
+            tool: tool.clone(),
+            arguments: self.loggable(&arguments),
+            writes,
+            refusal,
+        };
+        let offer = match verdict {
+            Ok(offer) => offer,
+            Err(refusal) => {
+                counters::tool_call(CallState::Refused);
+                // The limit bounds the log too, which shows the first call beyond it and no other.
+                if earlier <= limit {
+                    tracing::warn!(run = %self.run_id, ?tool, "tool call refused: {refusal}");
+                    self.log(entry(false, Some(refusal.clone()))).await?;
+                }
+                return Err(refusal);
+            }
+        };
+        let position = self.log(entry(!is_read_only(&offer.tool), None)).await?;
+
+        let outcome = tokio::select! {
+            // In this order: whoever ended the lease may have read the log before this entry.
+            biased;
+            () = self.ended.cancelled() => None,
+            () = given_up.cancelled() => None,
+            outcome = self.tools.pool.call(&offer.server, &offer.tool, arguments) => {
+                Some(outcome.map_err(|error| error.to_string()))
+            }
+        };
+        let (state, error) = match &outcome {
+            Some(Ok(result)) if result.is_error != Some(true) => (CallState::Succeeded, None),
+            Some(Ok(result)) => (CallState::Failed, Some(text_of(result))),
+            Some(Err(error)) => (CallState::Failed, Some(error.clone())),
+            None => (CallState::Cancelled, None),
+        };
+        counters::tool_call(state);
+        tracing::info!(run = %self.run_id, ?tool, "tool call {}", state.as_str());
+        let error = error.map(|error| cut(self.redactor.text(&error), LOGGED_ERROR));
+        let finish = (self.tools.journal).finish_call(&self.run_id, position, state, error);
+        if let Err(error) = finish.await {
+            tracing::error!(run = %self.run_id, "cannot log how a tool call ended: {error}");
+        }
+        outcome.unwrap_or_else(|| Err("the call was cancelled".into()))
+    }
+
+    async fn log(&self, call: NewCall) -> Result<i64, String> {
+        let logged = self.tools.journal.start_call(&self.run_id, call).await;
+        logged.map_err(|error| {
+            tracing::error!(run = %self.run_id, "cannot log a tool call, so it is not made: {error}");
+            "Rouse cannot log this call, so it was not made; try again".into()
+        })
+    }
+
+    fn loggable(&self, arguments: &JsonObject) -> Value {
+        let arguments = self.redactor.json(&arguments.clone().into());
+        match arguments.to_string() {
+            text if text.len() > LOGGED_ARGUMENTS => cut(text, LOGGED_ARGUMENTS).into(),
+            _ => arguments,
+        }
+    }
+}
+
+fn cut(mut text: String, bytes: usize) -> String {
+    if text.len() > bytes {
+        text.replace_range(text.floor_char_boundary(bytes).., "…");
+    }
+    text
+}
