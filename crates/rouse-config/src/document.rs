@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeSet,
     env,
     path::{Path, PathBuf},
 };
@@ -66,6 +67,13 @@ impl Document {
 
     pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Error> {
         T::deserialize(&self.root).map_err(|fault| self.locate(&fault.explain::<T>(&self.root)))
+    }
+
+    /// The top-level keys whose values differ between the two, once variables are filled in.
+    pub fn changed_keys<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+        let keys = self.root.keys().chain(other.root.keys());
+        keys.filter(|key| self.root.child(key) != other.root.child(key))
+            .collect()
     }
 
     /// Gives a problem its file and line. A key that is absent gets the line of its table.

@@ -17,7 +17,7 @@ pub(crate) struct Node {
     pub(crate) value: Value,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Value {
     String(String),
     Integer(i64),
@@ -28,7 +28,28 @@ pub(crate) enum Value {
     Table(Vec<(String, Node)>),
 }
 
+/// Where a value stands in the file makes no difference.
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.value, &other.value) {
+            (Value::Table(ours), Value::Table(theirs)) => {
+                let is_there = |(key, node): &(String, Node)| other.child(key) == Some(node);
+                ours.len() == theirs.len() && ours.iter().all(is_there)
+            }
+            (ours, theirs) => ours == theirs,
+        }
+    }
+}
+
 impl Node {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        let entries = match &self.value {
+            Value::Table(entries) => entries.as_slice(),
+            _ => &[],
+        };
+        entries.iter().map(|(key, _)| key.as_str())
+    }
+
     pub(crate) fn child(&self, key: &str) -> Option<&Node> {
         match &self.value {
             Value::Table(entries) => entries.iter().find(|(k, _)| k == key).map(|(_, v)| v),

@@ -78,6 +78,16 @@ impl Gateway {
         })
     }
 
+    /// A server with the event types of `config` and no events, to try subscriptions on.
+    pub async fn preview(config: &Config, settings: Settings) -> Result<Server, StartError> {
+        let (_, types) = Catalog::new(config)?;
+        let events = Events::builder().event_types(types).settings(settings);
+        Ok(Server {
+            events: events.start().await?,
+            on_http: false,
+        })
+    }
+
     /// Takes on new sources, event types and tokens. After an error, nothing has changed.
     pub fn reload(&self, config: &Config) -> Result<(), Problem> {
         let (intake, types) = prepare(config)?;

@@ -1,7 +1,6 @@
 //! `POST /hooks/{trigger}`: where servers deliver a trigger's events in webhook mode.
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -24,7 +23,7 @@ use tokio::{
 };
 use url::Url;
 
-use crate::{counters, intake::Signals};
+use crate::{counters, intake::Roster};
 
 /// A sender gives up long before this, so a slower body is only holding memory.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,7 +33,7 @@ const BUFFERED: usize = 64;
 
 struct Hooks {
     receiver: Receiver,
-    triggers: BTreeMap<String, Arc<Signals>>,
+    triggers: Roster,
     max_body: usize,
     /// One permit for each byte.
     memory: Semaphore,
@@ -76,11 +75,7 @@ pub(crate) fn callback(public_url: &Url, trigger: &str) -> Url {
     url
 }
 
-pub(crate) fn router(
-    receiver: Receiver,
-    triggers: BTreeMap<String, Arc<Signals>>,
-    max_body: u64,
-) -> Router {
+pub(crate) fn router(receiver: Receiver, triggers: Roster, max_body: u64) -> Router {
     let max_body = usize::try_from(max_body).unwrap_or(usize::MAX);
     let memory = max_body
         .saturating_mul(BUFFERED)

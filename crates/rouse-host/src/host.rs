@@ -1,36 +1,34 @@
 //! Starts the tasks that a configuration calls for, and stops them in order.
 
-use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use axum::Router;
-use rouse_client::{Connection, Receiver, Subscription, Webhook};
+use rouse_client::{Connection, Receiver};
 use rouse_config::Problem;
 use rouse_connect::Pool;
-use rouse_protocol::DeliveryMode;
+use rouse_protocol::Cursor;
 use rouse_store::Store;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::timeout,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use url::Url;
 
 use crate::{
-    agents::{Agent, RunFolders},
+    agents::RunFolders,
     clock,
-    config::{Config, Limits, Mode},
+    config::{Config, LOCAL, Limits},
     counters,
     courier::Couriers,
     destinations::Surroundings,
-    gate::Gate,
     hooks,
-    intake::{Intake, Signals},
-    journal::{Agreement, Journal, Place},
+    intake::Roster,
+    journal::Journal,
     run_tools::RunTools,
-    runner::{Runner, Shared},
-    servers, upkeep,
+    runner::Shared,
+    supervisor::{Services, Supervisor},
+    upkeep,
 };
 
 /// How long shutdown waits for runs to finish.
@@ -65,93 +63,102 @@ pub enum StartError {
 pub struct Host(Arc<Inner>);
 
 struct Inner {
-    shared: Arc<Shared>,
+    supervisor: Supervisor,
     router: Router,
-    local_triggers: Vec<Arc<Signals>>,
-    pool: Pool,
     couriers: Couriers,
-}
-
-/// A trigger with all that it needs from the store.
-struct Prepared {
-    agreement: Arc<Agreement>,
-    connection: Connection,
-    place: Place,
-    gate: Gate,
 }
 
 impl Host {
     /// When this returns, each trigger on `local` holds a stored cursor, and will see every event
     /// that is accepted from then on. Other servers are reached in the background.
     pub async fn start(config: &Config, context: Context) -> Result<Self, StartError> {
-        config.check()?;
-        context.pool.replace(&config.servers)?;
-        let journal = Journal::open(context.store.clone(), clock::wall).await?;
-        let folders = RunFolders::new(&context.data_dir);
+        let Context {
+            store,
+            pool,
+            base_dir,
+            data_dir,
+            public_url,
+            limits,
+        } = context;
+        let local = pool.events(LOCAL);
+        let local = local.map_err(|error| StartError::Local(error.to_string()))?;
+        let start = check(config, &local, public_url.is_some()).await?;
+        pool.replace(&config.servers)?;
+        let changes = store.changes();
+        let journal = Journal::open(store, clock::wall).await?;
+        let folders = RunFolders::new(&data_dir);
         recover(&journal, folders.clone()).await?;
-        let prepared = prepare(config, &context, &journal).await?;
-        warn_of_orphans(config, &journal).await?;
 
-        // Nothing fails from here on, so no task is left behind by an error.
-        let limits = &context.limits;
-        let surroundings = Surroundings {
-            base_dir: context.base_dir.clone(),
-            limits: limits.clone(),
-        };
-        let couriers = Couriers::start(&journal, config, surroundings);
+        let (roster, receiver) = (Roster::default(), Receiver::default());
         let slots = limits.concurrent_runs.min(Semaphore::MAX_PERMITS);
         let shared = Arc::new(Shared {
             journal: journal.clone(),
-            run_tools: RunTools::new(context.pool.clone(), journal.clone(), limits),
             slots: Arc::new(Semaphore::new(slots)),
             max_attempts: limits.run_attempts,
+            run_tools: RunTools::new(pool.clone(), journal.clone(), &limits),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
             abort: CancellationToken::new(),
         });
-        let receiver = Receiver::default();
-        let (mut triggers, mut local_triggers) = (BTreeMap::new(), Vec::new());
-        for trigger in prepared {
-            let Agreement { name, terms, .. } = &*trigger.agreement;
-            let signals = Arc::new(Signals::default());
-            triggers.insert(name.clone(), Arc::clone(&signals));
-            local_triggers.extend(terms.is_local().then(|| Arc::clone(&signals)));
+        let supervisor = Supervisor::new(Services {
+            journal: journal.clone(),
+            runners: Arc::clone(&shared),
+            config: watch::Sender::default(),
+            pool: pool.clone(),
+            receiver: receiver.clone(),
+            roster: roster.clone(),
+            folders,
+            base_dir: base_dir.clone(),
+            public_url,
+            limits: limits.clone(),
+            stop: shared.stop.clone(),
+        });
+        supervisor.configure(config, start).await?;
 
-            let subscription = subscribe(&trigger, &receiver, &context);
-            let intake = Intake {
-                agreement: Arc::clone(&trigger.agreement),
-                journal: journal.clone(),
-                signals: Arc::clone(&signals),
-                capacity: limits.inbox_events,
-            };
-            let stop = shared.stop.clone();
-            shared.tasks.spawn(intake.run(subscription, stop));
-
-            let runner = Arc::new(Runner {
-                shared: Arc::clone(&shared),
-                agreement: Arc::clone(&trigger.agreement),
-                agent: Arc::new(Agent::new(
-                    &terms.agent,
-                    &config.agents[&terms.agent],
-                    &context.base_dir,
-                    folders.clone(),
-                    limits.run_output,
-                )),
-                signals,
-            });
-            shared.tasks.spawn(runner.run(trigger.gate));
-        }
-        let upkeep = upkeep::run(journal, triggers.clone(), limits.clone());
+        // Nothing fails from here on, so no task is left behind by an error.
+        let surroundings = Surroundings {
+            base_dir,
+            limits: limits.clone(),
+        };
+        let host = Self(Arc::new(Inner {
+            supervisor,
+            router: hooks::router(receiver, roster.clone(), limits.hook_body),
+            couriers: Couriers::start(&journal, config, surroundings),
+        }));
+        let inner = Arc::clone(&host.0);
+        let background = async move {
+            let upkeep = upkeep::run(journal, roster, limits);
+            tokio::join!(inner.supervisor.follow(changes), upkeep);
+        };
         let stop = shared.stop.clone();
-        shared.tasks.spawn(stop.run_until_cancelled_owned(upkeep));
+        (shared.tasks).spawn(stop.run_until_cancelled_owned(background));
+        Ok(host)
+    }
 
-        Ok(Self(Arc::new(Inner {
-            shared,
-            router: hooks::router(receiver, triggers, limits.hook_body),
-            local_triggers,
-            pool: context.pool,
-            couriers,
-        })))
+    /// The configuration that is in force.
+    pub fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.services().config.borrow())
+    }
+
+    /// Finds what would be wrong with `config`, if `local` were Rouse's own gateway.
+    pub async fn check(&self, config: &Config, local: &Connection) -> Result<(), StartError> {
+        let has_public_url = self.services().public_url.is_some();
+        check(config, local, has_public_url).await.map(drop)
+    }
+
+    /// Puts a [checked](Self::check) configuration in force, and disturbs only what has changed.
+    /// Its new triggers on `local` get every event after `start`.
+    pub async fn reload(&self, config: &Config, start: Cursor) -> Result<(), StartError> {
+        let (pool, old) = (&self.services().pool, self.config());
+        pool.replace(&config.servers)?;
+        // Before the triggers, so that no result or notice is for a destination that is yet to come.
+        self.0.couriers.replace(config);
+        if let Err(error) = self.0.supervisor.configure(config, Some(start)).await {
+            self.0.couriers.replace(&old);
+            pool.replace(&old.servers)?;
+            return Err(error.into());
+        }
+        Ok(())
     }
 
     /// Serves `/hooks/{trigger}`.
@@ -159,26 +166,44 @@ impl Host {
         self.0.router.clone()
     }
 
-    /// Whether every trigger on `local` is following the log. Other servers make no difference.
+    /// False once it is stopping. Until then, every trigger on `local` holds a stored cursor.
     pub fn ready(&self) -> bool {
-        let ended = |signals: &Arc<Signals>| signals.ended.load(Relaxed);
-        !self.0.shared.stop.is_cancelled() && !self.0.local_triggers.iter().any(ended)
+        !self.services().stop.is_cancelled()
     }
 
     /// Gives runs a moment to finish. The rest are ended, and start again when the host does.
     pub async fn shutdown(&self) {
-        let Inner {
-            shared, couriers, ..
-        } = &*self.0;
-        shared.stop.cancel();
-        shared.tasks.close();
-        let _ = timeout(GRACE, shared.tasks.wait()).await;
-        shared.abort.cancel();
-        shared.tasks.wait().await;
+        let Services { runners, pool, .. } = self.services();
+        runners.stop.cancel();
+        runners.tasks.close();
+        let _ = timeout(GRACE, runners.tasks.wait()).await;
+        runners.abort.cancel();
+        runners.tasks.wait().await;
 
-        couriers.shutdown().await;
-        self.0.pool.close().await;
+        self.0.couriers.shutdown().await;
+        pool.close().await;
     }
+
+    fn services(&self) -> &Services {
+        &self.0.supervisor.services
+    }
+}
+
+/// Gives the cursor at which new triggers on `local` would begin, if there are any on it.
+async fn check(
+    config: &Config,
+    local: &Connection,
+    has_public_url: bool,
+) -> Result<Option<Cursor>, StartError> {
+    config.check()?;
+    let mut start = None;
+    for (name, terms) in &config.triggers {
+        terms.check_reach(name, has_public_url)?;
+        if terms.is_local() {
+            start.get_or_insert(terms.try_on(local, name, has_public_url).await?);
+        }
+    }
+    Ok(start)
 }
 
 /// Ends what a crash left running before any of those runs can start again.
@@ -189,67 +214,4 @@ async fn recover(journal: &Journal, folders: RunFolders) -> Result<(), StartErro
         tracing::warn!(%run, "Rouse ended during this run, so it will start again");
     }
     Ok(())
-}
-
-async fn prepare(
-    config: &Config,
-    context: &Context,
-    journal: &Journal,
-) -> Result<Vec<Prepared>, StartError> {
-    // All are checked first, so that a faulty configuration puts none of its agreements in force.
-    let mut checked = Vec::new();
-    for (name, terms) in &config.triggers {
-        if terms.mode == Mode::Webhook && context.public_url.is_none() {
-            let message = "webhook mode needs `public_url`; set that, or remove `mode`";
-            return Err(Problem::new(["triggers", name, "mode"], message).into());
-        }
-        let connection = (context.pool.events(&terms.server))
-            .map_err(|error| Problem::new(["triggers", name, "server"], error.to_string()))?;
-        let start = match terms.is_local() {
-            true => Some(servers::local_cursor(&connection, name, terms).await?),
-            false => None,
-        };
-        checked.push((Agreement::new(name, terms), connection, start));
-    }
-    let mut prepared = Vec::new();
-    for (agreement, connection, start) in checked {
-        let starts = journal.recent_starts(&agreement).await?;
-        prepared.push(Prepared {
-            connection,
-            place: journal.adopt(&agreement, start).await?,
-            gate: Gate::new(agreement.terms.max_runs, starts),
-            agreement,
-        });
-    }
-    Ok(prepared)
-}
-
-/// What waits for a name that has left the configuration is kept, and the owner should know.
-async fn warn_of_orphans(config: &Config, journal: &Journal) -> Result<(), StartError> {
-    for (trigger, events) in journal.backlogs().await? {
-        if !config.triggers.contains_key(&trigger) {
-            tracing::warn!(%trigger, events, "events wait for a removed trigger; add it to run them");
-        }
-    }
-    Ok(())
-}
-
-fn subscribe(trigger: &Prepared, receiver: &Receiver, context: &Context) -> Subscription {
-    let Agreement { name, terms, .. } = &*trigger.agreement;
-    let mut subscription = trigger
-        .connection
-        .subscribe(&terms.event)
-        .arguments(terms.arguments.clone())
-        .cursor(trigger.place.cursor.clone())
-        .mode(match terms.mode {
-            Mode::Auto => None,
-            Mode::Poll => Some(DeliveryMode::Poll),
-            Mode::Push => Some(DeliveryMode::Push),
-            Mode::Webhook => Some(DeliveryMode::Webhook),
-        });
-    if let Some(public_url) = &context.public_url {
-        let webhook = Webhook::new(receiver, name, hooks::callback(public_url, name));
-        subscription = subscription.webhook(webhook.secret(trigger.place.secret.clone()));
-    }
-    subscription.start()
 }

@@ -1,6 +1,7 @@
 //! Moves a trigger's events from its subscription to its inbox.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -8,14 +9,14 @@ use std::{
     time::Duration,
 };
 
-use rouse_client::{Subscription, Update};
+use parking_lot::RwLock;
+use rouse_client::{Batch, Update};
 use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     backoff::insist,
     counters,
-    journal::{Agreement, Arrivals, Journal},
+    journal::{Arrivals, Journal, Mandate},
 };
 
 /// The most updates that share one commit.
@@ -32,76 +33,79 @@ pub(crate) struct Signals {
     pub(crate) inbox_full: AtomicBool,
     /// Connected, and with nothing known to wait at the server.
     pub(crate) caught_up: AtomicBool,
-    pub(crate) ended: AtomicBool,
 }
 
-pub(crate) struct Intake {
-    pub(crate) agreement: Arc<Agreement>,
-    pub(crate) journal: Journal,
-    pub(crate) signals: Arc<Signals>,
-    /// `limits.inbox_events`.
-    pub(crate) capacity: u64,
-}
+/// Each trigger's signals, by its name. Clones share them.
+#[derive(Clone, Default)]
+pub(crate) struct Roster(Arc<RwLock<BTreeMap<String, Arc<Signals>>>>);
 
-impl Intake {
-    pub(crate) async fn run(self, mut subscription: Subscription, stop: CancellationToken) {
-        stop.run_until_cancelled(self.follow(&mut subscription))
-            .await;
-        // The server's side stays, and holds events until Rouse is back.
-        subscription.stop().await;
+impl Roster {
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Signals>> {
+        self.0.read().get(name).cloned()
     }
 
-    async fn follow(&self, subscription: &mut Subscription) {
-        let trigger = &self.agreement.name;
-        let mut link = Link::Unknown;
-        let mut refusing = false;
-        loop {
-            let wanted = self.room().await.min(BATCH) as usize;
-            let Some(batch) = subscription.next_batch(wanted).await else {
-                return;
-            };
-            let mut arrivals = Arrivals::default();
-            arrivals.cursor = batch.cursor().cloned();
-            for update in batch.updates() {
-                match update {
-                    Update::Event(event) => arrivals.push(event),
-                    Update::Gap => arrivals.gap = true,
-                    _ => {}
-                }
-            }
-            let more_to_come = arrivals.event_count() == wanted as u64;
-            if let Err(error) = self.store(arrivals).await {
-                if !std::mem::replace(&mut refusing, true) {
-                    tracing::error!(%trigger, "events stay with their server for now: {error}");
-                }
-                self.signals.caught_up.store(false, Relaxed);
-                // Unacknowledged, so a sender gets 503 and the batch is offered again.
-                drop(batch);
-                tokio::time::sleep(RETRY).await;
-                continue;
-            }
-            if std::mem::take(&mut refusing) {
-                tracing::info!(%trigger, "storing events again");
-            }
-            for update in batch.updates() {
-                self.observe(update, &mut link);
-            }
-            let caught_up = link == Link::Up && !more_to_come;
-            self.signals.caught_up.store(caught_up, Relaxed);
-            batch.ack();
+    pub(crate) fn enter(&self, name: &str) -> Arc<Signals> {
+        Arc::clone(self.0.write().entry(name.into()).or_default())
+    }
+
+    /// Signals that are still in use stay too, so that a trigger which returns finds its runs.
+    pub(crate) fn retain(&self, is_wanted: impl Fn(&str) -> bool) {
+        let mut all = self.0.write();
+        all.retain(|name, signals| is_wanted(name) || Arc::strong_count(signals) > 1);
+    }
+
+    pub(crate) fn caught_up(&self) -> Vec<String> {
+        let all = self.0.read();
+        let caught_up = all.iter().filter(|(_, it)| it.caught_up.load(Relaxed));
+        caught_up.map(|(name, _)| name.clone()).collect()
+    }
+}
+
+pub(crate) struct Intake<'a> {
+    mandate: &'a Mandate,
+    journal: &'a Journal,
+    signals: &'a Signals,
+    /// `limits.inbox_events`.
+    capacity: u64,
+    refusing: bool,
+}
+
+/// What became of a batch.
+pub(crate) enum Intaken {
+    Stored {
+        events: usize,
+    },
+    /// The trigger has been changed, paused or removed meanwhile.
+    Superseded,
+    Failed,
+}
+
+impl<'a> Intake<'a> {
+    pub(crate) fn new(
+        mandate: &'a Mandate,
+        journal: &'a Journal,
+        signals: &'a Signals,
+        capacity: u64,
+    ) -> Self {
+        Self {
+            mandate,
+            journal,
+            signals,
+            capacity,
+            refusing: false,
         }
     }
 
-    /// Waits until the inbox has room, and says how much.
-    async fn room(&self) -> u64 {
-        let trigger = &self.agreement.name;
+    /// Waits until the inbox has room, and says how many updates to take at once.
+    pub(crate) async fn room(&self) -> usize {
+        let trigger = &self.mandate.agreement.name;
         let mut needed = 1;
         loop {
             let unfinished = insist("read an inbox", || self.journal.unfinished(trigger)).await;
             let room = self.capacity.saturating_sub(unfinished);
             if room >= needed {
                 self.signals.inbox_full.store(false, Relaxed);
-                return room;
+                return room.min(BATCH) as usize;
             }
             if !self.signals.inbox_full.swap(true, Relaxed) {
                 self.signals.caught_up.store(false, Relaxed);
@@ -118,64 +122,53 @@ impl Intake {
         }
     }
 
-    async fn store(&self, arrivals: Arrivals) -> rouse_store::Result<()> {
+    pub(crate) async fn store(&mut self, batch: &Batch<'_>) -> Intaken {
+        let mut arrivals = Arrivals::default();
+        arrivals.cursor = batch.cursor().cloned();
+        for update in batch.updates() {
+            match update {
+                Update::Event(event) => arrivals.push(event),
+                Update::Gap => arrivals.gap = true,
+                _ => {}
+            }
+        }
+        let trigger = &self.mandate.agreement.name;
+        let stored = self.write(arrivals).await;
+        match (&stored, self.refusing) {
+            (Err(error), false) => {
+                tracing::error!(%trigger, "events stay with their server for now: {error}");
+                self.signals.caught_up.store(false, Relaxed);
+            }
+            (Ok(_), true) => tracing::info!(%trigger, "storing events again"),
+            _ => {}
+        }
+        self.refusing = stored.is_err();
+        stored.unwrap_or(Intaken::Failed)
+    }
+
+    /// Waits before a batch that failed is tried again.
+    pub(crate) async fn pause(&self) {
+        tokio::time::sleep(RETRY).await;
+    }
+
+    async fn write(&self, arrivals: Arrivals) -> rouse_store::Result<Intaken> {
         let events = arrivals.event_count();
         if events > 0 {
             let room = self.journal.ensure_room();
             room.inspect_err(|_| counters::refused("disk", events))?;
         } else if arrivals.cursor.is_none() && !arrivals.gap {
-            return Ok(());
+            return Ok(Intaken::Stored { events: 0 });
         }
-        let stored = self.journal.accept(&self.agreement, arrivals).await;
-        let new = stored.inspect_err(|_| counters::refused("store", events))?;
+        let stored = self.journal.take_in(self.mandate, arrivals).await;
+        let Some(new) = stored.inspect_err(|_| counters::refused("store", events))? else {
+            return Ok(Intaken::Superseded);
+        };
         counters::accepted(new);
         counters::refused("duplicate", events - new);
         if events > 0 {
             self.signals.event_stored.notify_one();
         }
-        Ok(())
+        let events = events as usize;
+        Ok(Intaken::Stored { events })
     }
-
-    /// Tells the owner of changes in the subscription, and of a lasting fault only once.
-    fn observe(&self, update: &Update, link: &mut Link) {
-        let (trigger, server) = (&self.agreement.name, &self.agreement.terms.server);
-        match update {
-            Update::Connected { mode, .. } if *link != Link::Up => {
-                *link = Link::Up;
-                let event = &self.agreement.terms.event;
-                tracing::info!(%trigger, %server, %mode, "listening for {event}");
-            }
-            // After a fault on a stream that stayed open, no `Connected` comes.
-            Update::Event(_) | Update::Cursor(_) if *link != Link::Unknown => *link = Link::Up,
-            Update::Fault { error, .. } => {
-                counters::subscription_problem("fault");
-                let fault = Link::Down(error.to_string());
-                if *link != fault {
-                    tracing::warn!(%trigger, %server, "no events for now, still trying: {error}");
-                    *link = fault;
-                }
-            }
-            Update::Gap => {
-                counters::subscription_problem("gap");
-                tracing::warn!(%trigger, %server, "the server skipped events, which get no run");
-            }
-            Update::Ended(error) => {
-                counters::subscription_problem("ended");
-                *link = Link::Down(error.to_string());
-                self.signals.ended.store(true, Relaxed);
-                tracing::error!(
-                    %trigger, %server,
-                    "the trigger has stopped; fix the cause and restart Rouse: {error}"
-                );
-            }
-            _ => {}
-        }
-    }
-}
-
-#[derive(PartialEq)]
-enum Link {
-    Unknown,
-    Up,
-    Down(String),
 }

@@ -10,6 +10,9 @@
 //! - A trigger's intake stores events with their cursor, and only then acknowledges them.
 //! - Its runner starts an agent for each, when the gate and a free slot allow.
 //! - A destination's courier delivers the stored results, and retries until it can.
+//!
+//! Triggers come from the configuration or from the [`registry`], which any process may change. The
+//! supervisor starts and replaces each one's intake and runner to match.
 
 mod agents;
 mod backoff;
@@ -30,7 +33,7 @@ mod prompt;
 mod report;
 mod run_tools;
 mod runner;
-mod servers;
+mod supervisor;
 mod upkeep;
 
 pub use config::{Agent, Config, Destination, Limits, Mode, Rate, Server, Trigger};

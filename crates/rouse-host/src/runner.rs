@@ -73,8 +73,15 @@ impl Hold {
 }
 
 impl Runner {
-    pub(crate) async fn run(self: Arc<Self>, mut gate: Gate) {
-        let Shared { journal, stop, .. } = &*self.shared;
+    pub(crate) async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let journal = &self.shared.journal;
+        let starts = insist("read recent runs", || {
+            journal.recent_starts(&self.agreement)
+        });
+        let Some(starts) = stop.run_until_cancelled(starts).await else {
+            return;
+        };
+        let mut gate = Gate::new(self.agreement.terms.max_runs, starts);
         let trigger = &self.agreement.name;
         // Only a warning: it may be installed or mounted later, and events can wait for that.
         if let Some(obstacle) = self.agent.obstacle() {

@@ -1,9 +1,12 @@
 //! Triggers: from an event, through the inbox and an agent, to a saved result.
 
+mod commands;
 mod hooks;
 mod local;
+mod reload;
 mod remote;
 mod runs;
+mod sdk;
 
 use serde_json::{Value, json};
 
@@ -42,7 +45,7 @@ pub(crate) fn config(rest: &str) -> String {
     )
 }
 
-/// Changes the configuration, for the next start.
+/// Changes the configuration.
 fn edit(site: &Site, from: &str, to: &str) {
     let text = site.read("rouse.toml");
     assert!(text.contains(from), "no {from:?} in {text}");
@@ -60,8 +63,47 @@ pub(crate) async fn publish(rouse: &Rouse, ids: &[&str]) {
 
 /// Waits for at least `count` results, and gives all so far.
 pub(crate) async fn results(site: &Site, count: usize) -> Vec<Value> {
-    let enough = async || Some(site.json_lines("results.jsonl")).filter(|all| all.len() >= count);
+    let enough = async || {
+        let mut lines = site.json_lines("results.jsonl");
+        lines.retain(|line| line["status"] != "notice");
+        (lines.len() >= count).then_some(lines)
+    };
     wait_for(&format!("{count} results"), enough).await
+}
+
+/// Waits for a notice among the results, and gives its text.
+async fn notice(site: &Site, reason: &str) -> String {
+    let look = async || {
+        let lines = site.json_lines("results.jsonl");
+        let line = lines.iter().find(|line| line["reason"] == reason)?;
+        Some(line["notice"].as_str().unwrap().to_owned())
+    };
+    wait_for(&format!("a notice of {reason}"), look).await
+}
+
+/// `rouse trigger WORDS`.
+async fn trigger(site: &Site, words: &str) -> Finished {
+    site.run(["trigger"].into_iter().chain(words.split(' ')))
+        .await
+}
+
+async fn shown(site: &Site, name: &str) -> Value {
+    let show = trigger(site, &format!("show {name} --json")).await;
+    serde_json::from_str(&show.success()).unwrap()
+}
+
+/// Waits until `rouse up` has come to this verdict on so many edits.
+async fn reloads(rouse: &Rouse, outcome: &str, count: u64) {
+    let labels = [("outcome", outcome)];
+    let reached = async || rouse.counter("rouse_reloads_total", &labels).await >= count;
+    wait_until(&format!("{count} reloads {outcome}"), reached).await;
+}
+
+/// Waits until the gateway of `site` holds this many webhook subscriptions.
+async fn subscriptions(site: &Site, count: usize) {
+    let list = async || site.run(["subscription", "list", "--json"]).await.success();
+    let what = format!("{count} subscriptions");
+    wait_until(&what, async || list().await.lines().count() == count).await;
 }
 
 /// Asserts that exactly these events get a result, each one once.

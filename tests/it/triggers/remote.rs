@@ -22,7 +22,7 @@ pub(super) async fn connected(rouse: &Rouse) {
         .await;
 }
 
-fn far_site() -> Site {
+pub(super) fn far_site() -> Site {
     Site::new(&format!(
         "{PUBLISHER}\n[delivery]\npoll_interval = '1s'\nretry = ['250ms', '1s']"
     ))
@@ -82,16 +82,61 @@ async fn a_server_that_is_down_holds_nothing_up_and_is_reached_once_it_is_back()
 }
 
 #[tokio::test]
-async fn a_server_that_refuses_a_trigger_stops_that_one_alone_and_the_owner_is_told() {
+async fn a_refused_credential_holds_one_trigger_until_the_owner_mends_it() {
     let far = far_site().up().await;
     let keys = listen_to(&far, "auto").replace(TOKEN, "a-wrong-token") + NEARBY;
     let near = site(ECHO, &keys).up().await;
-    near.process
-        .wait_for_stderr("the trigger has stopped")
-        .await;
+    assert!(notice(&near, "fault").await.contains("401"));
     publish(&near, &["here"]).await;
     assert_results(&near, &["here"]).await;
     assert!(!near.logs().contains("a-wrong-token"));
+
+    edit(&near, "a-wrong-token", TOKEN);
+    near.process.wait_for_stderr("server=far mode=push").await;
+    publish(&far, &["there"]).await;
+    assert_results(&near, &["here", "there"]).await;
+    assert_eq!(shown(&near, "orders").await["fault"], Value::Null);
+}
+
+#[tokio::test]
+async fn w13_a_trigger_that_lost_its_right_stays_ended_until_its_owner_resumes_it() {
+    let far = far_site().up().await;
+    let mut near = site(ECHO, &listen_to(&far, "poll")).up().await;
+    connected(&near).await;
+    let (all, none) = (r#"subscribe = ["*"]"#, r#"subscribe = ["other.*"]"#);
+    edit(&far, all, none);
+    let told = notice(&near, "ended").await;
+    assert!(told.contains("rouse trigger resume orders"), "{told}");
+
+    edit(&far, none, all);
+    reloads(&far, "applied", 2).await;
+    publish(&far, &["meanwhile"]).await;
+    near.restart().await;
+    let ended = shown(&near, "orders").await;
+    assert_eq!(ended["state"], "ended");
+    assert_eq!(ended["terms"]["event"], "order.paid");
+    assert!(told.contains(ended["reason"].as_str().unwrap()));
+
+    trigger(&near, "resume orders").await.success();
+    assert_results(&near, &["meanwhile"]).await;
+}
+
+#[tokio::test]
+async fn removing_a_trigger_unsubscribes_although_both_sides_are_down_at_the_time() {
+    let mut far = far_site().up().await;
+    let mut near = site(ECHO, &listen_to(&far, "poll")).up().await;
+    let add = "add hooked --server far --event order.paid --mode webhook";
+    trigger(&near, add).await.success();
+    subscriptions(&far, 1).await;
+
+    far.kill().await;
+    near.kill().await;
+    trigger(&near, "remove hooked").await.success();
+    near.restart().await;
+    near.process.wait_for_stderr("still trying").await;
+    subscriptions(&far, 1).await;
+    far.restart().await;
+    subscriptions(&far, 0).await;
 }
 
 #[tokio::test]
@@ -105,9 +150,7 @@ async fn o7_a_server_that_lost_its_history_is_a_reported_gap_and_events_go_on() 
     far.kill().await;
     std::fs::remove_dir_all(far.path("data")).unwrap();
     far.restart().await;
-    near.process
-        .wait_for_stderr("the server skipped events")
-        .await;
+    assert!(notice(&near, "gap").await.contains("orders"));
     publish(&far, &["b"]).await;
     assert_results(&near, &["a", "b"]).await;
 }

@@ -6,6 +6,7 @@ mod init;
 mod publish;
 mod subscription;
 mod token;
+mod trigger;
 mod up;
 mod watch;
 
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Events(events::Args),
     /// Print any server's events as they come
     Watch(watch::Args),
+    /// Add, list, pause, resume and remove triggers
+    Trigger(trigger::Args),
     /// Make, list and revoke tokens
     Token(token::Args),
     /// List webhook subscriptions, and replay what was given up
@@ -38,6 +41,7 @@ impl Command {
             Self::Publish(args) => publish::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Watch(args) => watch::run(args).await,
+            Self::Trigger(args) => trigger::run(args).await,
             Self::Token(args) => token::run(args).await,
             Self::Subscription(args) => subscription::run(args).await,
         }

@@ -57,7 +57,7 @@ struct Create {
     json: bool,
 }
 
-fn object(text: &str) -> Result<Map<String, Value>, String> {
+pub(super) fn object(text: &str) -> Result<Map<String, Value>, String> {
     serde_json::from_str(text).map_err(|error| {
         format!(r#"expected a JSON object, such as '{{"shop": "acme"}}': {error}"#)
     })
@@ -170,7 +170,7 @@ async fn revoke(name: &str, config: &Config, tokens: &TokenStore) -> anyhow::Res
     anyhow::ensure!(
         !is_configured,
         "the configuration has a token named {name:?}, which still works: remove [tokens.{name}] \
-         or change its secret, and restart `rouse up`"
+         or change its secret"
     );
     Ok(())
 }

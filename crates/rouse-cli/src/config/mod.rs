@@ -5,6 +5,7 @@ mod file;
 mod limits;
 
 use std::{
+    collections::BTreeSet,
     net::SocketAddr,
     path::{Path, PathBuf},
 };
@@ -51,7 +52,7 @@ pub(crate) struct Config {
 impl ConfigArg {
     pub(crate) fn load(&self) -> anyhow::Result<Config> {
         match self.config.clone().or_else(find_file) {
-            Some(path) => Config::new(Document::read(&path)?, Some(&path)),
+            Some(path) => Config::read(&path),
             None => Config::new(Document::parse(FILE_NAME.as_ref(), "", &|_| None)?, None),
         }
     }
@@ -71,6 +72,10 @@ fn user_folders() -> Option<ProjectDirs> {
 }
 
 impl Config {
+    pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
+        Self::new(Document::read(path)?, Some(path))
+    }
+
     fn new(document: Document, path: Option<&Path>) -> anyhow::Result<Self> {
         let file: File = document.deserialize()?;
         file.check().map_err(|problem| document.locate(&problem))?;
@@ -113,6 +118,11 @@ impl Config {
         let checked = config.gateway.check().and_then(|()| config.host.check());
         checked.map_err(|problem| config.locate(&problem))?;
         Ok(config)
+    }
+
+    /// The top-level keys that differ between the two.
+    pub(crate) fn changed_keys<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+        self.document.changed_keys(&other.document)
     }
 
     /// Gives a problem its file and line.

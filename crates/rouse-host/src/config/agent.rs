@@ -4,7 +4,7 @@ use rouse_config::{ConfigPath, Duration, EnvValue, Problem, check_program};
 use serde::Deserialize;
 
 /// `[agents.NAME]`: a command that reads a prompt on stdin and answers on stdout.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Agent {
     pub command: Vec<String>,

@@ -35,6 +35,15 @@ pub struct Config {
 }
 
 impl Config {
+    /// The agent for a new trigger that names none.
+    pub fn choose_agent(&self) -> Result<&str, String> {
+        match Vec::from_iter(self.agents.keys().map(String::as_str))[..] {
+            [only] => Ok(only),
+            [] => Err("there is no agent yet; add an [agents.NAME] table".into()),
+            ref names => Err(format!("name one: {}", names.join(" or "))),
+        }
+    }
+
     /// Finds the first fault that the types alone cannot rule out.
     pub fn check(&self) -> Result<(), Problem> {
         for (name, server) in &self.servers {

@@ -1,10 +1,12 @@
 //! Checking a trigger against what its server offers.
 
+use rouse_client::{Connection, ErrorKind, Update};
 use rouse_config::Problem;
-use rouse_protocol::{DeliveryMode, EventDescriptor};
+use rouse_protocol::{Cursor, DeliveryMode, EventDescriptor};
 use serde_json::Value;
 
 use super::Trigger;
+use crate::StartError;
 
 impl Trigger {
     /// Checks that the server lists the event, that the arguments fit it, and that its events have
@@ -21,6 +23,47 @@ impl Trigger {
         self.check_arguments(event).map_err(at("arguments"))?;
         self.check_mode(&event.delivery, has_public_url)
             .map_err(at("mode"))
+    }
+
+    /// Checks what can be known of the mode while the server cannot be asked.
+    pub fn check_reach(&self, name: &str, has_public_url: bool) -> Result<(), Problem> {
+        let checked = self.check_mode(&[], has_public_url);
+        checked.map_err(|message| Problem::new(["triggers", name, "mode"], message))
+    }
+
+    /// Has Rouse's own gateway check the event and its arguments, and gives the cursor for "from
+    /// now". One poll does it for every mode, even before there is a listener for webhooks.
+    pub async fn try_on(
+        &self,
+        local: &Connection,
+        name: &str,
+        has_public_url: bool,
+    ) -> Result<Cursor, StartError> {
+        self.check_reach(name, has_public_url)?;
+        let mut probe = local
+            .subscribe(&self.event)
+            .arguments(self.arguments.clone())
+            .mode(Some(DeliveryMode::Poll))
+            .start();
+        while let Some(batch) = probe.next_batch(1).await {
+            if let Some(cursor) = batch.cursor() {
+                return Ok(cursor.clone());
+            }
+            let [Update::Fault { error, .. } | Update::Ended(error)] = batch.updates() else {
+                batch.ack();
+                continue;
+            };
+            let (key, message) = match error.kind() {
+                ErrorKind::UnknownEvent => {
+                    let offered = local.list().await.unwrap_or_default();
+                    ("event", self.no_such_event(&offered))
+                }
+                ErrorKind::InvalidParams => ("arguments", error.to_string()),
+                _ => return Err(StartError::Local(error.to_string())),
+            };
+            return Err(Problem::new(["triggers", name, key], message).into());
+        }
+        Err(StartError::Local("it gave no cursor".into()))
     }
 
     fn no_such_event(&self, offered: &[EventDescriptor]) -> String {
@@ -57,11 +100,7 @@ impl Trigger {
     }
 
     /// A server that names no mode is taken to allow any.
-    pub(crate) fn check_mode(
-        &self,
-        offered: &[DeliveryMode],
-        has_public_url: bool,
-    ) -> Result<(), String> {
+    fn check_mode(&self, offered: &[DeliveryMode], has_public_url: bool) -> Result<(), String> {
         let needs_url = match self.mode.required() {
             Some(mode) if !offered.is_empty() && !offered.contains(&mode) => {
                 let offered = Vec::from_iter(offered.iter().map(ToString::to_string));

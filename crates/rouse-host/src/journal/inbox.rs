@@ -1,13 +1,14 @@
 //! Taking events in.
 
-use std::sync::Arc;
-
 use rouse_protocol::{Cursor, Occurrence};
-use rouse_store::{Result, params};
+use rouse_store::{Result, Tx, params};
 use serde_json::json;
 
 use super::{Agreement, Journal};
-use crate::ids::{digest, new_run_id};
+use crate::{
+    clock::Millis,
+    ids::{digest, new_run_id},
+};
 
 /// What came from a subscription together, and is stored together.
 #[derive(Default)]
@@ -35,59 +36,45 @@ impl Arrivals {
     }
 }
 
-impl Journal {
-    /// Stores the events, their keys and the cursor at once. Returns how many events were new.
-    pub(crate) async fn accept(
-        &self,
-        agreement: &Arc<Agreement>,
-        arrivals: Arrivals,
-    ) -> Result<u64> {
-        let agreement = Arc::clone(agreement);
-        self.write(move |tx, now| {
-            let Agreement { name, terms, .. } = &*agreement;
-            let (before, key_clock): (u64, u64) = tx.query_one(
-                "SELECT accepted, key_clock FROM host_triggers WHERE name = ?1",
-                params![name],
-                |row| Ok((row.get(0)?, row.get(1)?)),
-            )?;
-            let mut position = before;
-            for (id_digest, event) in &arrivals.events {
-                // An edited trigger may meet a known id again, on an event that is not the same.
-                let key = digest(&json!([terms.server, terms.event, id_digest]).to_string());
-                let new_keys = tx.execute(
-                    "INSERT INTO host_keys (trigger_name, event_key, seen_at)
+/// Stores the events and their keys. Returns how many were new.
+pub(super) fn accept(
+    tx: &Tx<'_>,
+    now: Millis,
+    agreement: &Agreement,
+    arrivals: &Arrivals,
+) -> Result<u64> {
+    let Agreement { name, terms, .. } = agreement;
+    let (before, key_clock): (u64, u64) = tx.query_one(
+        "SELECT accepted, key_clock FROM host_triggers WHERE name = ?1",
+        params![name],
+        |row| Ok((row.get(0)?, row.get(1)?)),
+    )?;
+    let mut position = before;
+    for (id_digest, event) in &arrivals.events {
+        // An edited trigger may meet a known id again, on an event that is not the same.
+        let key = digest(&json!([terms.server, terms.event, id_digest]).to_string());
+        let new_keys = tx.execute(
+            "INSERT INTO host_keys (trigger_name, event_key, seen_at)
                      VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
-                    params![name, key, key_clock],
-                )?;
-                if new_keys == 0 {
-                    continue;
-                }
-                position += 1;
-                tx.execute(
-                    "INSERT INTO host_runs
+            params![name, key, key_clock],
+        )?;
+        if new_keys == 0 {
+            continue;
+        }
+        position += 1;
+        tx.execute(
+            "INSERT INTO host_runs
                          (id, trigger_name, position, event_id_digest, state, accepted_at, event)
                      VALUES (?1, ?2, ?3, ?4, 'waiting', ?5, ?6)",
-                    params![new_run_id(), name, position, id_digest, now, event],
-                )?;
-            }
-            tx.execute(
-                "UPDATE host_triggers SET accepted = ?2, last_gap_at = COALESCE(?3, last_gap_at)
-                 WHERE name = ?1",
-                params![name, position, arrivals.gap.then_some(now)],
-            )?;
-            // Cursors cannot be compared, and any that a server sent is safe: the last one wins.
-            if let Some(cursor) = arrivals.cursor {
-                tx.execute(
-                    "UPDATE host_subscriptions SET cursor = ?3
-                     WHERE trigger_name = ?1 AND history = ?2",
-                    params![name, agreement.history, json!(cursor).to_string()],
-                )?;
-            }
-            Ok(position - before)
-        })
-        .await
+            params![new_run_id(), name, position, id_digest, now, event],
+        )?;
     }
+    let sql = "UPDATE host_triggers SET accepted = ?2 WHERE name = ?1";
+    tx.execute(sql, params![name, position])?;
+    Ok(position - before)
+}
 
+impl Journal {
     /// How many of a trigger's events have no result yet.
     pub(crate) async fn unfinished(&self, trigger: &str) -> Result<u64> {
         let trigger = trigger.to_owned();

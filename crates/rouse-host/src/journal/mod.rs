@@ -1,6 +1,7 @@
 //! Everything that the host keeps in the store. Each method is one transaction.
 
 mod deliveries;
+mod grants;
 mod inbox;
 mod notices;
 mod outbox;
@@ -13,12 +14,13 @@ mod triggers;
 use std::sync::Arc;
 
 pub(crate) use deliveries::{Delivery, queue_result};
+pub(crate) use grants::{GRACE, Grant};
 pub(crate) use inbox::Arrivals;
 pub use notices::notify;
 pub use outbox::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run};
 use rouse_store::{Result, Store, Tx, params};
 pub(crate) use runs::{Run, Waiting};
-pub(crate) use triggers::{Agreement, Place};
+pub(crate) use triggers::{Agreement, Mandate, Place};
 
 use crate::clock::{Clock, Millis};
 

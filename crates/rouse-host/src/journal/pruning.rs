@@ -26,8 +26,9 @@ impl Journal {
             tx.execute("UPDATE host_clock SET aged_to = ?1", params![aged_to])?;
             for name in caught_up {
                 tx.execute(
-                    "UPDATE host_triggers SET key_clock = key_clock + ?2 WHERE name = ?1",
-                    params![name, elapsed],
+                    "UPDATE host_triggers SET key_clock = key_clock + ?2, caught_up_at = ?3
+                     WHERE name = ?1",
+                    params![name, elapsed, now],
                 )?;
             }
             Ok(())

@@ -3,15 +3,17 @@
 //! Any process may call these functions, inside a transaction of its own. Each change is announced,
 //! and a running [`Host`](crate::Host) follows it.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use rouse_protocol::{Cursor, SigningSecret};
 use rouse_store::{Error, Result, Row, Tx, params};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::Agreement;
+use super::{Agreement, GRACE};
 use crate::{
-    clock::{self, Millis, timestamp},
+    clock::{self, Millis, millis, timestamp},
     config::Trigger,
 };
 
@@ -100,21 +102,59 @@ impl State {
 
 const ENTRIES: &str = "SELECT name, origin, state, reason, since, fault, mode, caught_up_at,
                               last_gap_at, accepted, accepted - finished, terms, revision
-                       FROM host_triggers JOIN host_agreements ON id = agreement_id
-                       WHERE removed = 0";
+                       FROM host_triggers JOIN host_agreements ON id = agreement_id";
 
 /// Every trigger, by name. One that cannot be read is left out, so that it stops no other.
 pub fn list(tx: &Tx<'_>) -> Result<Vec<Entry>> {
-    let entries = tx.query(&format!("{ENTRIES} ORDER BY name"), &[], |row| {
-        let trigger: String = row.get(0)?;
-        let unreadable = |error: &Error| tracing::warn!(%trigger, "left out: {error}");
-        Ok(entry(row).inspect_err(unreadable).ok())
-    })?;
+    let entries = tx.query(
+        &format!("{ENTRIES} WHERE removed = 0 ORDER BY name"),
+        &[],
+        |row| {
+            let trigger: String = row.get(0)?;
+            let unreadable = |error: &Error| tracing::warn!(%trigger, "left out: {error}");
+            Ok(entry(row).inspect_err(unreadable).ok())
+        },
+    )?;
     Ok(entries.into_iter().flatten().collect())
 }
 
+/// Like [`list`], for a configuration that no host may have seen yet.
+pub fn list_with(tx: &Tx<'_>, configured: BTreeMap<String, Trigger>) -> Result<Vec<Entry>> {
+    let mut entries = list(tx)?;
+    entries.retain(|it| it.origin != Origin::Configuration && !configured.contains_key(&it.name));
+    let (origin, since) = (Origin::Configuration, timestamp(now(tx)?));
+    for (name, terms) in configured {
+        let known = tx.query_opt(&format!("{ENTRIES} WHERE name = ?1"), params![name], entry)?;
+        entries.push(match known {
+            Some(known) => Entry {
+                origin,
+                terms,
+                ..known
+            },
+            None => Entry {
+                name,
+                origin,
+                state: State::On,
+                reason: None,
+                since,
+                fault: None,
+                connected_by: None,
+                caught_up_at: None,
+                last_gap_at: None,
+                accepted: 0,
+                waiting: 0,
+                terms,
+                revision: 0,
+            },
+        });
+    }
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}
+
 pub fn get(tx: &Tx<'_>, name: &str) -> Result<Option<Entry>> {
-    tx.query_opt(&format!("{ENTRIES} AND name = ?1"), params![name], entry)
+    let sql = format!("{ENTRIES} WHERE removed = 0 AND name = ?1");
+    tx.query_opt(&sql, params![name], entry)
 }
 
 /// Adds a trigger, or gives one new terms. One that is paused or has ended stays so.
@@ -150,6 +190,18 @@ pub fn remove(tx: &Tx<'_>, name: &str) -> Result<Result<(), Refusal>> {
         Some((true, false)) => Ok(Err(Refusal::Configured(name.into()))),
         Some(_) => erase(tx, now(tx)?, name).map(Ok),
     }
+}
+
+/// Notes that the configuration has no trigger of this name. If it had one, that stops, but keeps
+/// its state, its cursor and its inbox: the file may be half saved.
+pub fn unconfigure(tx: &Tx<'_>, name: &str) -> Result<()> {
+    let sql = "UPDATE host_triggers SET removed = 1
+               WHERE name = ?1 AND origin = 'configuration' AND removed = 0";
+    if tx.execute(sql, params![name])? > 0 {
+        release_grants(tx, name, now(tx)? + millis(GRACE))?;
+        revise(tx, name)?;
+    }
+    Ok(())
 }
 
 /// Stops a trigger until the owner resumes it. Runs in progress go on.
@@ -247,7 +299,7 @@ fn erase(tx: &Tx<'_>, now: Millis, name: &str) -> Result<()> {
 }
 
 /// Makes the tasks that serve the trigger as it was give way to new ones.
-pub(super) fn revise(tx: &Tx<'_>, name: &str) -> Result<()> {
+fn revise(tx: &Tx<'_>, name: &str) -> Result<()> {
     let sql = "UPDATE host_triggers SET revision = revision + 1, fault = NULL, fault_told = 0
                WHERE name = ?1";
     tx.execute(sql, params![name])?;

@@ -1,19 +1,27 @@
 //! Agreements, and the state that is kept apart from them.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use rouse_protocol::{Cursor, SigningSecret, key::canonical_json};
+use rouse_protocol::{Cursor, DeliveryMode, SigningSecret, key::canonical_json};
 use rouse_store::{Error, Result, Tx, params};
 use serde_json::json;
 
-use super::{Journal, registry::Origin};
+use super::{
+    Arrivals, Journal, inbox, notify,
+    registry::{self, Entry, Origin, State, json_at},
+};
 use crate::{
+    Notice,
+    clock::{Millis, millis},
     config::{LOCAL, Trigger},
     ids::digest,
 };
 
+/// A server that keeps skipping events is reported to the owner this often at most.
+const GAP_NOTICES: Duration = Duration::from_secs(60 * 60);
+
 /// A trigger as its owner approved it. Other terms make another agreement, with another id.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Agreement {
     pub(crate) id: String,
     pub(crate) name: String,
@@ -22,10 +30,18 @@ pub(crate) struct Agreement {
     pub(super) history: String,
 }
 
+/// The right to act for a trigger. Any change to its terms or state, by any process, ends it.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Mandate {
+    pub(crate) agreement: Arc<Agreement>,
+    revision: u64,
+}
+
 /// What a subscription needs to go on where it stopped.
 pub(crate) struct Place {
     pub(crate) cursor: Option<Cursor>,
     pub(crate) secret: SigningSecret,
+    pub(crate) caught_up_at: Option<Millis>,
 }
 
 impl Agreement {
@@ -47,8 +63,190 @@ impl Agreement {
     }
 }
 
+impl Mandate {
+    pub(crate) fn of(entry: &Entry) -> Self {
+        Self {
+            agreement: Agreement::new(&entry.name, &entry.terms),
+            revision: entry.revision,
+        }
+    }
+
+    fn holds(&self, tx: &Tx<'_>) -> Result<bool> {
+        let sql = "SELECT 1 FROM host_triggers WHERE name = ?1 AND revision = ?2";
+        let found = tx.query_opt(sql, params![self.agreement.name, self.revision], |_| Ok(()));
+        Ok(found?.is_some())
+    }
+}
+
 impl Journal {
-    /// Puts an agreement in force. `start` becomes its cursor, unless it has one.
+    /// Makes these the configuration's triggers. A new one on `local` begins at `start`.
+    pub(crate) async fn configure(
+        &self,
+        triggers: BTreeMap<String, Trigger>,
+        start: Option<Cursor>,
+    ) -> Result<()> {
+        self.write(move |tx, now| {
+            let sql = "SELECT name FROM host_triggers WHERE origin = 'configuration'";
+            for name in tx.query(sql, &[], |row| row.get::<String>(0))? {
+                if !triggers.contains_key(&name) {
+                    registry::unconfigure(tx, &name)?;
+                }
+            }
+            for (name, terms) in &triggers {
+                let (old, new) = (registry::standing(tx, name)?, Agreement::new(name, terms));
+                registry::adopt(tx, now, &new, Origin::Configuration, start.clone())?;
+                let Some(old) = old else { continue };
+                if !old.removed && old.origin != Origin::Configuration {
+                    tracing::warn!(trigger = %name, "the configuration takes over a stored trigger");
+                }
+                // An edit is the owner's answer to what the server refused. A pause was no fault.
+                if old.state == State::Ended && old.agreement_id != new.id {
+                    let _ = registry::resume(tx, name)?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Every trigger, and the name and revision of each removed one that a server may still hold.
+    pub(crate) async fn triggers(&self) -> Result<(Vec<Entry>, Vec<(String, u64)>)> {
+        let sql = "SELECT name, revision FROM host_triggers
+                   WHERE removed = 1 AND name IN (SELECT trigger_name FROM host_grants)";
+        let read = self.store.read(|tx| {
+            let leaving = tx.query(sql, &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
+            Ok((registry::list(tx)?, leaving))
+        });
+        read.await
+    }
+
+    /// `None` if the mandate is over.
+    pub(crate) async fn place(&self, mandate: &Mandate) -> Result<Option<Place>> {
+        let mandate = mandate.clone();
+        let read = self.store.read(move |tx| {
+            let holds = mandate.holds(tx)?;
+            holds.then(|| place(tx, &mandate.agreement)).transpose()
+        });
+        read.await
+    }
+
+    /// Stores events with their keys and the cursor, and tells the owner of a gap. Gives how many
+    /// events were new, or `None` if the mandate is over.
+    pub(crate) async fn take_in(
+        &self,
+        mandate: &Mandate,
+        arrivals: Arrivals,
+    ) -> Result<Option<u64>> {
+        let agreement = Arc::clone(&mandate.agreement);
+        self.write_under(mandate, move |tx, now| {
+            take_in(tx, now, &agreement, &arrivals)
+        })
+        .await
+    }
+
+    pub(crate) async fn connected(&self, mandate: &Mandate, mode: DeliveryMode) -> Result<()> {
+        let name = mandate.agreement.name.clone();
+        let sql = "UPDATE host_triggers
+                   SET mode = ?2, caught_up_at = ?3, fault = NULL, fault_told = 0 WHERE name = ?1";
+        let write = self.write_under(mandate, move |tx, now| {
+            tx.execute(sql, params![name, mode.to_string(), now])
+        });
+        write.await.map(drop)
+    }
+
+    /// Records why no events come. Of one outage, the owner gets only the first notice.
+    pub(crate) async fn faulted(
+        &self,
+        mandate: &Mandate,
+        fault: &str,
+        notice: Option<Notice>,
+    ) -> Result<()> {
+        let (name, fault) = (mandate.agreement.name.clone(), json!(fault).to_string());
+        let write = self.write_under(mandate, move |tx, _| {
+            let sql = "UPDATE host_triggers SET fault = ?2 WHERE name = ?1";
+            tx.execute(sql, params![name, fault])?;
+            let sql = "UPDATE host_triggers SET fault_told = 1 WHERE name = ?1 AND fault_told = 0";
+            match notice {
+                Some(notice) if tx.execute(sql, params![name])? > 0 => notify(tx, &notice),
+                _ => Ok(()),
+            }
+        });
+        write.await.map(drop)
+    }
+
+    /// Ends a trigger and tells the owner, unless it has changed since its server refused it.
+    pub(crate) async fn end(&self, mandate: &Mandate, reason: &str, notice: Notice) -> Result<()> {
+        let (name, reason) = (mandate.agreement.name.clone(), reason.to_owned());
+        let write = self.write_under(mandate, move |tx, _| {
+            let _ = registry::set_state(tx, &name, State::Ended, Some(&reason))?;
+            notify(tx, &notice)
+        });
+        write.await.map(drop)
+    }
+
+    /// Does `work` only if the mandate still holds.
+    pub(super) async fn write_under<T: Send + 'static>(
+        &self,
+        mandate: &Mandate,
+        work: impl FnOnce(&Tx<'_>, Millis) -> Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let mandate = mandate.clone();
+        self.write(move |tx, now| mandate.holds(tx)?.then(|| work(tx, now)).transpose())
+            .await
+    }
+}
+
+fn place(tx: &Tx<'_>, agreement: &Agreement) -> Result<Place> {
+    tx.query_one(
+        "SELECT cursor, secret, caught_up_at
+         FROM host_subscriptions JOIN host_triggers ON name = trigger_name
+         WHERE name = ?1 AND history = ?2",
+        params![agreement.name, agreement.history],
+        |row| {
+            Ok(Place {
+                cursor: json_at(row, 0)?,
+                secret: row.get::<String>(1)?.parse().map_err(Error::corrupt)?,
+                caught_up_at: row.get(2)?,
+            })
+        },
+    )
+}
+
+fn take_in(tx: &Tx<'_>, now: Millis, agreement: &Agreement, arrivals: &Arrivals) -> Result<u64> {
+    let new = inbox::accept(tx, now, agreement, arrivals)?;
+    if arrivals.gap {
+        note_gap(tx, now, agreement)?;
+    }
+    // Cursors cannot be compared, and any that a server sent is safe: the last one wins.
+    if let Some(cursor) = &arrivals.cursor {
+        tx.execute(
+            "UPDATE host_subscriptions SET cursor = ?3 WHERE trigger_name = ?1 AND history = ?2",
+            params![agreement.name, agreement.history, json!(cursor).to_string()],
+        )?;
+    }
+    Ok(new)
+}
+
+fn note_gap(tx: &Tx<'_>, now: Millis, agreement: &Agreement) -> Result<()> {
+    let Agreement { name, terms, .. } = agreement;
+    let sql = "UPDATE host_triggers SET last_gap_at = ?2 WHERE name = ?1";
+    tx.execute(sql, params![name, now])?;
+    let sql = "UPDATE host_triggers SET gap_told_at = ?2
+               WHERE name = ?1 AND (gap_told_at IS NULL OR gap_told_at <= ?3)";
+    if tx.execute(sql, params![name, now, now - millis(GAP_NOTICES)])? == 0 {
+        return Ok(());
+    }
+    let text = format!(
+        "The trigger {name} has a gap: it missed some {} events that {} cannot send again, so they \
+         get no run. It goes on with those that follow.",
+        terms.event, terms.server
+    );
+    notify(tx, &Notice::new("gap", text).about(name, terms))
+}
+
+/// Short cuts for tests of the journal's other parts.
+#[cfg(test)]
+impl Journal {
     pub(crate) async fn adopt(
         &self,
         agreement: &Arc<Agreement>,
@@ -56,24 +254,19 @@ impl Journal {
     ) -> Result<Place> {
         let agreement = Arc::clone(agreement);
         self.write(move |tx, now| {
-            super::registry::adopt(tx, now, &agreement, Origin::Configuration, start)?;
+            registry::adopt(tx, now, &agreement, Origin::Configuration, start)?;
             place(tx, &agreement)
         })
         .await
     }
-}
 
-pub(super) fn place(tx: &Tx<'_>, agreement: &Agreement) -> Result<Place> {
-    tx.query_one(
-        "SELECT COALESCE(cursor, 'null'), secret FROM host_subscriptions
-         WHERE trigger_name = ?1 AND history = ?2",
-        params![agreement.name, agreement.history],
-        |row| {
-            let (cursor, secret): (String, String) = (row.get(0)?, row.get(1)?);
-            Ok(Place {
-                cursor: serde_json::from_str(&cursor).map_err(Error::corrupt)?,
-                secret: secret.parse().map_err(Error::corrupt)?,
-            })
-        },
-    )
+    pub(crate) async fn accept(
+        &self,
+        agreement: &Arc<Agreement>,
+        arrivals: Arrivals,
+    ) -> Result<u64> {
+        let agreement = Arc::clone(agreement);
+        self.write(move |tx, now| take_in(tx, now, &agreement, &arrivals))
+            .await
+    }
 }

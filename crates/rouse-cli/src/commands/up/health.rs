@@ -42,7 +42,7 @@ async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, &'static
     } else if !readiness.store_takes_writes().await {
         "the store takes no writes\n"
     } else if !readiness.host.ready() {
-        "a trigger on `local` holds no cursor\n"
+        "Rouse is stopping\n"
     } else {
         return (StatusCode::OK, "ok\n");
     };

@@ -3,6 +3,7 @@
 mod health;
 mod listener;
 mod metrics;
+mod reload;
 mod summary;
 
 use std::time::Duration;
@@ -15,8 +16,8 @@ use rouse_host::Host;
 use rouse_store::Store;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::listener::Listener;
 pub(crate) use self::summary::UP_AT;
+use self::{listener::Listener, reload::Reloader};
 use crate::{
     config::{Config, ConfigArg},
     data,
@@ -51,12 +52,21 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let routes = gateway
         .router()
         .merge(host.router())
-        .merge(health::router(store, host.clone()).await?);
+        .merge(health::router(store.clone(), host.clone()).await?);
     let listen = listen.serve(routes, config.listener_limits);
     let console = console.serve(metrics, config.listener_limits);
     summary::print(&config, listen.address(), console.address());
 
-    stop.requested().await;
+    let reloader = Reloader {
+        first: &config,
+        store: &store,
+        gateway: &gateway,
+        host: &host,
+    };
+    tokio::select! {
+        () = reloader.run() => {}
+        () = stop.requested() => {}
+    }
     tracing::info!("stopping");
     let wind_down = async {
         // The gateway outlasts the requests in progress, since GitHub does not send one again.

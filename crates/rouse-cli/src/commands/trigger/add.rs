@@ -1,0 +1,177 @@
+//! `rouse trigger add`.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use rouse_client::Connection;
+use rouse_config::Problem;
+use rouse_gateway::Gateway;
+use rouse_host::{
+    StartError, Trigger,
+    registry::{self, Origin, Put, State},
+};
+use rouse_server::admin::head_cursor;
+use rouse_store::Store;
+use serde_json::{Map, Value};
+
+use crate::{
+    commands::token::object,
+    config::Config,
+    exit::Usage,
+    output::{errln, safe},
+};
+
+/// How long a server gets to list its event types, before the trigger is added unchecked.
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A name for it: letters, digits, `-`, `_` and `.`
+    name: String,
+    /// The event type, such as github.workflow_run.completed
+    #[arg(long)]
+    event: String,
+    /// A name in [servers] [default: local]
+    #[arg(long)]
+    server: Option<String>,
+    /// The event type's filters, as in '{"repository": "acme/api"}'
+    #[arg(long = "args", alias = "arguments", value_name = "JSON", value_parser = object)]
+    arguments: Option<Map<String, Value>>,
+    /// A name in [agents], or none [default: default_agent, or the only one]
+    #[arg(long)]
+    agent: Option<String>,
+    /// What the agent is to do with each event [default: summarize it]
+    #[arg(long, value_name = "TEXT")]
+    instructions: Option<String>,
+    /// A name in [destinations]. Repeat it, or use commas [default: log]
+    #[arg(long, value_name = "DESTINATION", value_delimiter = ',')]
+    deliver: Vec<String>,
+    /// Tools that its runs may call, such as 'github/get_*'. Repeat it, or use commas
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    tools: Vec<String>,
+    /// Run only for events that pass this expression
+    #[arg(long = "where", value_name = "EXPRESSION")]
+    filter: Option<String>,
+    /// auto, poll, push or webhook [default: auto]
+    #[arg(long)]
+    mode: Option<String>,
+    /// Any other key of a trigger, as in max_runs=10/h or batch.quiet=30s. Repeat it
+    #[arg(long, value_name = "KEY=VALUE", value_parser = toml_line)]
+    set: Vec<String>,
+    /// Give a trigger of this name the new terms. It keeps its inbox, and stays paused if it is
+    #[arg(long)]
+    replace: bool,
+}
+
+/// The value is TOML, or else a string that needs no quotes.
+fn toml_line(text: &str) -> Result<String, &'static str> {
+    const EXPECTED: &str = "expected a key and a value, as in max_runs=10/h";
+    let (key, value) = text.split_once('=').ok_or(EXPECTED)?;
+    let quoted = format!("{key}={}", toml::Value::from(value));
+    [text.to_owned(), quoted]
+        .into_iter()
+        .find(|line| line.parse::<toml::Table>().is_ok())
+        .ok_or(EXPECTED)
+}
+
+impl Args {
+    fn terms(self, config: &Config) -> Result<Trigger, String> {
+        let set = self.set.join("\n").parse::<toml::Table>();
+        let set = set.map_err(|error| format!("--set: {}", error.message()))?;
+        let mut keys = serde_json::to_value(set).map_err(|error| error.to_string())?;
+        let list = |items: Vec<String>| (!items.is_empty()).then(|| items.into());
+        for (key, value) in [
+            ("event", Some(self.event.into())),
+            ("server", self.server.map(Value::from)),
+            ("arguments", self.arguments.map(Value::from)),
+            ("agent", self.agent.map(Value::from)),
+            ("instructions", self.instructions.map(Value::from)),
+            ("deliver", list(self.deliver)),
+            ("tools", list(self.tools)),
+            ("where", self.filter.map(Value::from)),
+            ("mode", self.mode.map(Value::from)),
+        ] {
+            if let Some(value) = value {
+                keys[key] = value;
+            }
+        }
+        if keys.get("agent").is_none() {
+            let agent = config.host.choose_agent();
+            keys["agent"] = agent.map_err(|fault| format!("--agent: {fault}"))?.into();
+        }
+        serde_path_to_error::deserialize(keys).map_err(|error| error.to_string())
+    }
+}
+
+pub(super) async fn run(args: Args, config: &Config, store: &Store) -> anyhow::Result<()> {
+    let (name, replace) = (args.name.clone(), args.replace);
+    if config.host.triggers.contains_key(&name) {
+        bail!("the configuration has a trigger named {name:?}: edit it there, or use another name");
+    }
+    let terms = args.terms(config).map_err(Usage::new)?;
+    terms.check(&name, &config.host).map_err(usage)?;
+    match terms.is_local() {
+        true => check_local(&name, &terms, config).await?,
+        false => check_remote(&name, &terms, config).await?,
+    }
+
+    let (is_local, start) = (terms.is_local(), head_cursor(store).await?);
+    let put = super::change(&name, config, store, move |tx, name| {
+        match registry::get(tx, name)? {
+            Some(old) if old.terms == terms => Ok(Ok(Some(Put::Unchanged))),
+            Some(_) if !replace => Ok(Ok(None)),
+            _ => Ok(registry::put(tx, name, &terms, Origin::Command, Some(start))?.map(Some)),
+        }
+    });
+    let (before, put) = put.await?;
+    match put {
+        None => bail!("there is a trigger {name:?} with other terms; --replace gives it these"),
+        Some(Put::Unchanged) => errln!("{name} has these terms already."),
+        Some(Put::Replaced) => errln!("{name} has its new terms."),
+        Some(Put::Added) if is_local => errln!("Added {name}. It gets every event from now on."),
+        Some(Put::Added) => errln!("Added {name}. It starts once `rouse up` reaches its server."),
+    }
+    if before.is_some_and(|state| state != State::On) {
+        errln!("It is still off: `rouse trigger resume {name}` turns it back on.");
+    }
+    Ok(())
+}
+
+async fn check_local(name: &str, terms: &Trigger, config: &Config) -> anyhow::Result<()> {
+    let preview = Gateway::preview(&config.gateway, config.settings.clone()).await?;
+    let local = Connection::in_process(preview);
+    let has_public_url = config.public_url.is_some();
+    match terms.try_on(&local, name, has_public_url).await {
+        Err(StartError::Config(problem)) => Err(usage(problem).into()),
+        tried => Ok(tried.map(drop)?),
+    }
+}
+
+/// A server that is down is no reason to refuse: the trigger waits for it, as it would later.
+async fn check_remote(name: &str, terms: &Trigger, config: &Config) -> anyhow::Result<()> {
+    let pool = rouse_connect::Pool::new(config.base_dir.clone());
+    pool.replace(&config.host.servers)?;
+    let connection = pool.events(&terms.server)?.with_timeout(LIST_TIMEOUT);
+    let listed = connection.list().await;
+    let explain = |error| pool.explain(&terms.server, &error);
+    let listed = listed.map_err(|error| (error.is_transient(), explain(error)));
+    pool.close().await;
+
+    let has_public_url = config.public_url.is_some();
+    match listed {
+        Ok(offered) => terms.check_offer(name, &offered, has_public_url),
+        Err((true, error)) => {
+            let error = safe(&error);
+            errln!("warning: the event and its arguments are not checked: {error}");
+            terms.check_reach(name, has_public_url)
+        }
+        Err((false, error)) => bail!("cannot list the events of {:?}: {error}", terms.server),
+    }
+    .map_err(|problem| usage(problem).into())
+}
+
+/// Names the key alone, since there is no table `[triggers.NAME]` to look at.
+fn usage(problem: Problem) -> Usage {
+    let key = problem.key().iter().skip(2);
+    Usage::new(Problem::new(key, problem.message()).to_string())
+}

@@ -1,0 +1,127 @@
+//! `rouse trigger`: the triggers of the configuration and of the store.
+
+mod add;
+mod view;
+
+use rouse_host::registry::{self, Origin, Refusal, State};
+use rouse_server::admin::head_cursor;
+use rouse_store::{Store, Tx};
+
+use crate::{
+    config::{Config, ConfigArg},
+    data::open_store,
+    output::{errln, safe},
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    config: ConfigArg,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Add a trigger, with no edit to the configuration
+    Add(Box<add::Args>),
+    /// List all triggers and how each is doing
+    List {
+        /// Print a JSON object for each trigger
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a trigger's whole agreement and its state
+    Show {
+        /// The trigger's name, as in `rouse trigger list`
+        name: String,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Take in no events and start no runs until it is resumed
+    Pause {
+        /// The trigger's name, as in `rouse trigger list`
+        name: String,
+    },
+    /// Turn a paused or ended trigger back on. It catches up on what it missed
+    Resume {
+        /// The trigger's name, as in `rouse trigger list`
+        name: String,
+    },
+    /// Remove a trigger for good, with its cursor and the events that wait in its inbox
+    Remove {
+        /// The trigger's name, as in `rouse trigger list`
+        name: String,
+    },
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.config.load()?;
+    let store = open_store(&config.data_dir)?;
+    rouse_host::migrate(&store).await?;
+    match args.action {
+        Action::Add(args) => add::run(*args, &config, &store).await,
+        Action::List { json } => view::list(json, &config, &store).await,
+        Action::Show { name, json } => view::show(&name, json, &config, &store).await,
+        Action::Pause { name } => pause(&name, &config, &store).await,
+        Action::Resume { name } => resume(&name, &config, &store).await,
+        Action::Remove { name } => remove(&name, &config, &store).await,
+    }
+}
+
+async fn pause(name: &str, config: &Config, store: &Store) -> anyhow::Result<()> {
+    let pause = |tx: &Tx<'_>, name: &str| registry::pause(tx, name, "paused by its owner");
+    match change(name, config, store, pause).await?.0 {
+        Some(State::Paused) => errln!("{name} was paused already."),
+        _ => errln!("Paused {name}. `rouse trigger resume {name}` turns it back on."),
+    }
+    Ok(())
+}
+
+async fn resume(name: &str, config: &Config, store: &Store) -> anyhow::Result<()> {
+    match change(name, config, store, registry::resume).await?.0 {
+        Some(State::On) => errln!("{name} was on already."),
+        _ => errln!("Resumed {name}. It goes on from where it stopped."),
+    }
+    Ok(())
+}
+
+async fn remove(name: &str, config: &Config, store: &Store) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        !config.host.triggers.contains_key(name),
+        "the trigger {name:?} is in the configuration: remove [triggers.{name}] there, or use \
+         `rouse trigger pause {name}`"
+    );
+    change(name, config, store, registry::remove).await?;
+    errln!("Removed {}.", safe(name));
+    Ok(())
+}
+
+/// Changes one trigger, and gives its state from before. The store may be behind the file, so what
+/// it has under that name is first brought in line.
+async fn change<T: Send + 'static>(
+    name: &str,
+    config: &Config,
+    store: &Store,
+    work: impl FnOnce(&Tx<'_>, &str) -> rouse_store::Result<Result<T, Refusal>> + Send + 'static,
+) -> anyhow::Result<(Option<State>, T)> {
+    let (name, configured) = (name.to_owned(), config.host.triggers.get(name).cloned());
+    let start = head_cursor(store).await?;
+    let write = store.write(move |tx| {
+        match configured {
+            None => registry::unconfigure(tx, &name)?,
+            Some(terms) if registry::get(tx, &name)?.is_none() => {
+                let put = registry::put(tx, &name, &terms, Origin::Configuration, Some(start))?;
+                if let Err(refusal) = put {
+                    return Ok(Err(refusal));
+                }
+            }
+            Some(_) => {}
+        }
+        let before = registry::get(tx, &name).ok().flatten();
+        let before = before.map(|entry| entry.state);
+        Ok(work(tx, &name)?.map(|outcome| (before, outcome)))
+    });
+    Ok(write.await??)
+}

@@ -1,0 +1,98 @@
+//! `rouse trigger list` and `rouse trigger show`.
+
+use rouse_host::registry::{self, Entry, Origin, Refusal, State};
+use rouse_store::Store;
+use serde_json::Value;
+
+use crate::{
+    config::Config,
+    output::{errln, outln, print_json, print_table, safe},
+};
+
+async fn entries(config: &Config, store: &Store) -> anyhow::Result<Vec<Entry>> {
+    let configured = config.host.triggers.clone();
+    let read = store.read(move |tx| registry::list_with(tx, configured));
+    Ok(read.await?)
+}
+
+pub(super) async fn list(json: bool, config: &Config, store: &Store) -> anyhow::Result<()> {
+    let entries = entries(config, store).await?;
+    if json {
+        return entries.iter().try_for_each(print_json);
+    }
+    if entries.is_empty() {
+        errln!("There are no triggers yet; `rouse trigger add` makes one.");
+        return Ok(());
+    }
+    let row = |entry: Entry| {
+        [
+            entry.name,
+            match (entry.state, entry.fault) {
+                (State::On, Some(_)) => "on, failing".into(),
+                (state, _) => state.as_str().into(),
+            },
+            entry.terms.server,
+            entry.terms.event,
+            entry.terms.agent,
+            entry.waiting.to_string(),
+            entry.origin.as_str().into(),
+        ]
+    };
+    let header = [
+        "NAME", "STATE", "SERVER", "EVENT", "AGENT", "WAITING", "FROM",
+    ];
+    print_table(header, entries.into_iter().map(row))
+}
+
+pub(super) async fn show(
+    name: &str,
+    json: bool,
+    config: &Config,
+    store: &Store,
+) -> anyhow::Result<()> {
+    let mut entries = entries(config, store).await?.into_iter();
+    let entry = entries.find(|entry| entry.name == name);
+    let entry = entry.ok_or_else(|| Refusal::Unknown(name.into()))?;
+    if json {
+        return print_json(&entry);
+    }
+
+    let row = |label: &str, text: &str| outln!("{label:<17}{}", safe(text));
+    let origin = match entry.origin {
+        Origin::Configuration => "the configuration",
+        Origin::Command => "`rouse trigger add`",
+        Origin::Request => "an agent's request, which you approved",
+    };
+    let state = format!("{} since {:.0}", entry.state.as_str(), entry.since);
+    let events = format!("{} taken in, {} waiting", entry.accepted, entry.waiting);
+    let facts = [
+        ("Trigger", Some(entry.name)),
+        ("From", Some(origin.into())),
+        ("State", Some(state)),
+        ("Reason", entry.reason),
+        ("Fault", entry.fault),
+        ("Connected by", entry.connected_by),
+        (
+            "Last caught up",
+            entry.caught_up_at.map(|time| format!("{time:.0}")),
+        ),
+        (
+            "Last gap",
+            entry.last_gap_at.map(|time| format!("{time:.0}")),
+        ),
+        ("Events", Some(events)),
+    ];
+    for (label, text) in facts {
+        text.map_or(Ok(()), |text| row(label, &text))?;
+    }
+    outln!()?;
+    let terms = serde_json::to_value(&entry.terms)?;
+    for (key, value) in terms.as_object().into_iter().flatten() {
+        match value {
+            Value::Null => {}
+            Value::String(text) => row(key, text)?,
+            other => row(key, &other.to_string())?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Puts an edited configuration in force while `rouse up` runs.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context;
+use rouse_client::Connection;
+use rouse_gateway::Gateway;
+use rouse_host::{Host, StartError};
+use rouse_server::admin::head_cursor;
+use rouse_store::Store;
+use tokio::time::sleep;
+
+use crate::config::{Config, FILE_NAME};
+
+/// How often the files are read. They count once two readings agree, which lets a save finish.
+///
+/// Reading by name sees an edit however it was made: in place, by a rename, behind a link that now
+/// points elsewhere, or on a mount that reports no changes.
+const INTERVAL: Duration = Duration::from_millis(250);
+
+/// How soon an edit is tried again that failed through no fault of its own.
+const RETRY: Duration = Duration::from_secs(5);
+
+/// The top-level keys that a reload puts in force. Any other needs a restart.
+const LIVE: &[&str] = &[
+    "agents",
+    "default_agent",
+    "destinations",
+    "elicitation",
+    "events",
+    "notify",
+    "oauth",
+    "servers",
+    "sources",
+    "tokens",
+    "triggers",
+];
+
+pub(super) struct Reloader<'a> {
+    /// As it was when Rouse started.
+    pub(super) first: &'a Config,
+    pub(super) store: &'a Store,
+    pub(super) gateway: &'a Gateway,
+    pub(super) host: &'a Host,
+}
+
+/// The configuration and its `.env`, each if it can be read.
+#[derive(PartialEq)]
+struct Contents([Option<Vec<u8>>; 2]);
+
+impl Contents {
+    async fn of(path: &Path) -> Self {
+        let paths = [path.to_owned(), path.with_file_name(".env")];
+        let read = |path: PathBuf| path.is_file().then(|| fs::read(path).ok())?;
+        let contents = tokio::task::spawn_blocking(move || paths.map(read));
+        Self(contents.await.unwrap_or_default())
+    }
+}
+
+impl Reloader<'_> {
+    /// Never returns.
+    pub(super) async fn run(self) {
+        let path = self.first.path.clone().unwrap_or(FILE_NAME.into());
+        let (mut latest, mut refused) = (None::<Config>, false);
+        // The file may have changed since it was first read, so nothing counts as tried.
+        let (mut seen, mut tried) = (Contents::of(&path).await, None);
+        // There is no file, or it was a pipe, which cannot be read twice.
+        while seen.0[0].is_none() {
+            sleep(INTERVAL).await;
+            seen = Contents::of(&path).await;
+        }
+        loop {
+            sleep(INTERVAL).await;
+            let before = std::mem::replace(&mut seen, Contents::of(&path).await);
+            if seen != before || tried.as_ref() == Some(&seen) {
+                continue;
+            }
+            let edited = Config::read(&path);
+            if Contents::of(&path).await != seen {
+                continue;
+            }
+            tried = Some(before);
+
+            let running = latest.as_ref().unwrap_or(self.first);
+            let outcome = match edited {
+                Ok(edited) if edited.changed_keys(running).is_empty() && !refused => continue,
+                Ok(edited) => self.apply(&edited, running).await.map(|()| edited),
+                Err(error) => Err(error),
+            };
+            refused = outcome.is_err();
+            match outcome {
+                Ok(edited) => {
+                    count("applied");
+                    tracing::info!("reloaded the configuration");
+                    latest = Some(edited);
+                }
+                Err(error) => {
+                    count("refused");
+                    tracing::error!(
+                        "the edit is not in force, and all goes on as before: {error:#}"
+                    );
+                    if !error.is::<rouse_config::Error>() {
+                        tried = None;
+                        sleep(RETRY).await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// All of it or none.
+    async fn apply(&self, edited: &Config, running: &Config) -> anyhow::Result<()> {
+        let mut fixed = edited.changed_keys(self.first);
+        fixed.retain(|key| !LIVE.contains(key));
+        for key in fixed {
+            tracing::warn!("`{key}` has changed, but keeps its old value until Rouse is restarted");
+        }
+
+        let located = |error| match error {
+            StartError::Config(problem) => edited.locate(&problem).into(),
+            error => anyhow::Error::from(error),
+        };
+        let preview = Gateway::preview(&edited.gateway, self.first.settings.clone()).await?;
+        let local = Connection::in_process(preview);
+        let checked = self.host.check(&edited.host, &local).await;
+        checked.map_err(located)?;
+
+        // Read first, so that a new trigger gets the very first event of a new type.
+        let start = head_cursor(self.store).await?;
+        let reloaded = self.gateway.reload(&edited.gateway);
+        reloaded.map_err(|problem| edited.locate(&problem))?;
+        if let Err(error) = self.host.reload(&edited.host, start).await {
+            let undone = self.gateway.reload(&running.gateway);
+            undone.context("cannot bring the old sources, events and tokens back")?;
+            return Err(located(error));
+        }
+        Ok(())
+    }
+}
+
+fn count(outcome: &'static str) {
+    ::metrics::counter!("rouse_reloads_total", "outcome" => outcome).increment(1);
+}

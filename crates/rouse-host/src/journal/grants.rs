@@ -1,0 +1,83 @@
+//! The webhook subscriptions that servers may hold for triggers, kept until each has been ended.
+
+use std::time::Duration;
+
+use rouse_protocol::{JsonObject, key::canonical_json};
+use rouse_store::{Result, params};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use url::Url;
+
+use super::{
+    Journal, Mandate,
+    registry::{json_at, release_grants},
+};
+use crate::clock::{Millis, millis};
+
+/// How long a subscription outlasts its use after an edit, which may be a half-saved file.
+pub(crate) const GRACE: Duration = Duration::from_secs(60);
+
+/// What a server knows a webhook subscription by (W2).
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Grant {
+    pub(crate) server: String,
+    pub(crate) event: String,
+    pub(crate) arguments: JsonObject,
+    pub(crate) callback: Url,
+}
+
+impl Grant {
+    fn selection(&self) -> String {
+        canonical_json(&json!(self))
+    }
+}
+
+impl Journal {
+    /// Notes that the trigger uses `grant` and no other. Says whether the server may still hold it
+    /// from before a pause or a removal.
+    pub(crate) async fn hold(&self, mandate: &Mandate, grant: Option<&Grant>) -> Result<bool> {
+        let (name, selection) = (mandate.agreement.name.clone(), grant.map(Grant::selection));
+        let hold = self.write_under(mandate, move |tx, now| {
+            release_grants(tx, &name, now + millis(GRACE))?;
+            let Some(selection) = selection else {
+                return Ok(false);
+            };
+            let sql = "SELECT 1 FROM host_grants
+                       WHERE trigger_name = ?1 AND selection = ?2 AND release_at <= ?3";
+            let stale = tx.query_opt(sql, params![name, selection, now], |_| Ok(()))?;
+            tx.execute(
+                "INSERT INTO host_grants (trigger_name, selection) VALUES (?1, ?2)
+                 ON CONFLICT (trigger_name, selection) DO UPDATE SET release_at = NULL",
+                params![name, selection],
+            )?;
+            Ok(stale.is_some())
+        });
+        Ok(hold.await?.unwrap_or_default())
+    }
+
+    /// The subscriptions that the trigger no longer uses, each with the time to end it.
+    pub(crate) async fn unused_grants(&self, trigger: &str) -> Result<Vec<(Grant, Millis)>> {
+        let trigger = trigger.to_owned();
+        let sql = "SELECT selection, release_at FROM host_grants
+                   WHERE trigger_name = ?1 AND release_at IS NOT NULL";
+        let read = self.store.read(move |tx| {
+            tx.query(sql, params![trigger], |row| {
+                Ok((json_at(row, 0)?, row.get(1)?))
+            })
+        });
+        read.await
+    }
+
+    pub(crate) async fn is_due(&self, trigger: &str, grant: &Grant) -> Result<bool> {
+        let unused = self.unused_grants(trigger).await?;
+        let (selection, now) = (grant.selection(), self.now());
+        Ok((unused.iter()).any(|(other, time)| *time <= now && other.selection() == selection))
+    }
+
+    pub(crate) async fn forget(&self, trigger: &str, grant: &Grant) -> Result<()> {
+        let (trigger, selection) = (trigger.to_owned(), grant.selection());
+        let sql = "DELETE FROM host_grants WHERE trigger_name = ?1 AND selection = ?2";
+        self.write(move |tx, _| tx.execute(sql, params![trigger, selection]).map(drop))
+            .await
+    }
+}

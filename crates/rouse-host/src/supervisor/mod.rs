@@ -1,0 +1,168 @@
+//! Keeps the triggers that run in step with the store and the configuration.
+//!
+//! Each name has one keeper task at a time, and the next starts only when the last has returned. So
+//! no two of a trigger's subscribes and unsubscribes can overtake each other. Runs are not a
+//! keeper's own tasks, and go on through any change.
+
+mod keeper;
+mod link;
+mod release;
+mod subscriber;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use rouse_client::Receiver;
+use rouse_connect::Pool;
+use rouse_protocol::Cursor;
+use tokio::{
+    sync::{Mutex, watch},
+    task::JoinHandle,
+};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use self::keeper::{Duty, Keeper};
+use crate::{
+    agents::RunFolders,
+    backoff::insist,
+    config::{Config, Limits},
+    intake::Roster,
+    journal::{Journal, registry::Origin},
+    runner::Shared,
+};
+
+/// What all keepers share.
+pub(crate) struct Services {
+    pub(crate) journal: Journal,
+    pub(crate) runners: Arc<Shared>,
+    pub(crate) config: watch::Sender<Arc<Config>>,
+    pub(crate) pool: Pool,
+    pub(crate) receiver: Receiver,
+    pub(crate) roster: Roster,
+    pub(crate) folders: RunFolders,
+    pub(crate) base_dir: PathBuf,
+    pub(crate) public_url: Option<Url>,
+    pub(crate) limits: Limits,
+    pub(crate) stop: CancellationToken,
+}
+
+pub(crate) struct Supervisor {
+    pub(crate) services: Arc<Services>,
+    posts: Mutex<BTreeMap<String, Post>>,
+}
+
+/// A name's latest keeper.
+struct Post {
+    duty: Duty,
+    retire: CancellationToken,
+    keeper: JoinHandle<()>,
+}
+
+impl Supervisor {
+    pub(crate) fn new(services: Services) -> Self {
+        Self {
+            services: Arc::new(services),
+            posts: Mutex::default(),
+        }
+    }
+
+    /// Puts a checked configuration in force. Its new triggers on `local` begin at `start`.
+    pub(crate) async fn configure(
+        &self,
+        config: &Config,
+        start: Option<Cursor>,
+    ) -> rouse_store::Result<()> {
+        // The store and the configuration change as one, for whoever reads both.
+        let mut posts = self.posts.lock().await;
+        let Services { journal, .. } = &*self.services;
+        journal.configure(config.triggers.clone(), start).await?;
+        self.services.config.send_replace(Arc::new(config.clone()));
+        // The write above was announced, so `follow` makes up for a failure here.
+        let _ = self.reconcile(&mut posts).await;
+        let _ = warn_of_orphans(journal).await;
+        Ok(())
+    }
+
+    /// Follows what commands and approvals do to the store.
+    pub(crate) async fn follow(&self, mut changes: watch::Receiver<u64>) {
+        loop {
+            let reconcile = || async { self.reconcile(&mut *self.posts.lock().await).await };
+            insist("read the triggers", reconcile).await;
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn reconcile(&self, posts: &mut BTreeMap<String, Post>) -> rouse_store::Result<()> {
+        let services = &self.services;
+        let (entries, leaving) = services.journal.triggers().await?;
+        let config = Arc::clone(&services.config.borrow());
+        let mut duties = BTreeMap::new();
+        for (name, revision) in leaving {
+            duties.insert(name, Duty::Idle { revision });
+        }
+        for entry in entries {
+            // A command may have read a file that is not in force yet.
+            if entry.origin != Origin::Configuration || config.triggers.contains_key(&entry.name) {
+                let duty = Duty::of(&entry, &config, services.public_url.is_some());
+                duties.insert(entry.name, duty);
+            }
+        }
+
+        posts.retain(|name, post| {
+            if duties.get(name) != Some(&post.duty) {
+                post.retire.cancel();
+            }
+            !(post.retire.is_cancelled() && post.keeper.is_finished())
+        });
+        services.roster.retain(|name| duties.contains_key(name));
+        for (name, duty) in duties {
+            let last = posts.remove(&name);
+            let post = match last {
+                Some(post) if !post.retire.is_cancelled() => post,
+                last => self.post(&name, duty, last),
+            };
+            posts.insert(name, post);
+        }
+        Ok(())
+    }
+
+    fn post(&self, name: &str, duty: Duty, last: Option<Post>) -> Post {
+        let retire = self.services.stop.child_token();
+        let keeper = Keeper {
+            services: Arc::clone(&self.services),
+            name: name.into(),
+            signals: self.services.roster.enter(name),
+            retire: retire.clone(),
+        };
+        let work = keeper.run(duty.clone());
+        let keeper = self.services.runners.tasks.spawn(async {
+            if let Some(last) = last {
+                // A panic has been reported already, and is no reason to stay down.
+                let _ = last.keeper.await;
+            }
+            work.await;
+        });
+        Post {
+            duty,
+            retire,
+            keeper,
+        }
+    }
+}
+
+/// What waits for a name that has left the configuration is kept, and the owner should know.
+async fn warn_of_orphans(journal: &Journal) -> rouse_store::Result<()> {
+    let (entries, _) = journal.triggers().await?;
+    for (trigger, events) in journal.backlogs().await? {
+        if !entries.iter().any(|entry| entry.name == trigger) {
+            tracing::warn!(
+                %trigger, events,
+                "events wait for a removed trigger; add it to run them, or drop them with \
+                 `rouse trigger remove`"
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,323 @@
+//! Keeps one trigger subscribed: through faults, a replaced connection, and the machine's sleep.
+//!
+//! Refreshing, backing off and reconnecting are the client library's work. This decides what to do
+//! when that gives up, or cannot know that something was missed.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+use rouse_client::{Connection, Error, ErrorKind, Subscription, Update, Webhook};
+use rouse_protocol::DeliveryMode;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{
+    keeper::Keeper,
+    link::{Cause, LONG_ABSENCE, Link, Reading},
+    release,
+};
+use crate::{
+    Notice,
+    backoff::insist,
+    clock::millis,
+    counters,
+    intake::{Intake, Intaken},
+    journal::{Grant, Journal, Mandate, Place},
+};
+
+/// How often the clocks are compared, as no timer fires when the machine wakes.
+const GLANCE: Duration = Duration::from_secs(2);
+
+/// How soon a subscription that only the owner can mend is tried again, if no reload comes first.
+const MEND: Duration = Duration::from_secs(60);
+
+/// Time for the pool to put a new connection in the place of one that it closed.
+const REPLACEMENT: Duration = Duration::from_millis(250);
+
+pub(super) struct Subscriber<'a> {
+    keeper: &'a Keeper,
+    mandate: &'a Mandate,
+    journal: &'a Journal,
+    grant: Option<Grant>,
+    link: Link,
+    has_cursor: bool,
+    /// The server may hold a webhook subscription that has moved past the cursor. A live one
+    /// ignores the cursor (W4), so it is ended and made anew.
+    must_rewind: bool,
+}
+
+/// Why a subscription is left.
+enum Exit {
+    Retired,
+    Woke,
+    Rewind,
+    Ended(Error),
+}
+
+pub(super) fn lasting_fault(mandate: &Mandate, fault: &str) -> Notice {
+    let name = &mandate.agreement.name;
+    let text = format!(
+        "The trigger {name} gets no events, and will go on by itself once this is put right: {fault}"
+    );
+    Notice::new("fault", text).about(name, &mandate.agreement.terms)
+}
+
+impl<'a> Subscriber<'a> {
+    pub(super) fn new(
+        keeper: &'a Keeper,
+        mandate: &'a Mandate,
+        grant: Option<Grant>,
+        is_stale: bool,
+    ) -> Self {
+        Self {
+            journal: &keeper.services.journal,
+            link: Link::default(),
+            has_cursor: false,
+            must_rewind: is_stale,
+            keeper,
+            mandate,
+            grant,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let Keeper {
+            services,
+            retire,
+            signals,
+            ..
+        } = self.keeper;
+        let mut reloads = services.config.subscribe();
+        loop {
+            let read = insist("read a cursor", || self.journal.place(self.mandate));
+            let Some(Some(place)) = retire.run_until_cancelled(read).await else {
+                return;
+            };
+            reloads.mark_unchanged();
+            // A server that is gone from the pool is gone from the configuration, too.
+            let Ok(connection) = services.pool.events(&self.mandate.agreement.terms.server) else {
+                retire.run_until_cancelled(reloads.changed()).await;
+                continue;
+            };
+            let mut subscription = self.subscribe(&connection, place);
+            let exit = retire.run_until_cancelled(self.follow(&mut subscription));
+            let exit = exit.await.unwrap_or(Exit::Retired);
+            signals.caught_up.store(false, Relaxed);
+            match exit {
+                Exit::Retired => return self.leave(subscription).await,
+                Exit::Woke => {
+                    tracing::info!(trigger = %self.keeper.name, "catching up after a sleep");
+                    self.must_rewind = true;
+                    subscription.stop().await;
+                }
+                Exit::Rewind => {
+                    // If this fails, the subscription that stands is better than none.
+                    self.must_rewind = false;
+                    self.unsubscribe(subscription).await;
+                }
+                Exit::Ended(error) if error.kind() == ErrorKind::Closed => {
+                    retire.run_until_cancelled(sleep(REPLACEMENT)).await;
+                }
+                Exit::Ended(error) => {
+                    let Some(cause) = self.mendable(&error) else {
+                        retire.run_until_cancelled(self.end(&error)).await;
+                        return;
+                    };
+                    self.fault(&error, cause).await;
+                    let mended = timeout(MEND, reloads.changed());
+                    retire.run_until_cancelled(mended).await;
+                }
+            }
+        }
+    }
+
+    fn subscribe(&mut self, connection: &Connection, place: Place) -> Subscription {
+        let terms = &self.mandate.agreement.terms;
+        let away = place.caught_up_at.map(|time| self.journal.now() - time);
+        self.has_cursor = place.cursor.is_some();
+        self.must_rewind |= self.has_cursor && away >= Some(millis(LONG_ABSENCE));
+
+        let mut request = connection
+            .subscribe(&terms.event)
+            .arguments(terms.arguments.clone())
+            .cursor(place.cursor)
+            .mode(terms.mode.required());
+        if let Some(grant) = &self.grant {
+            let (receiver, route) = (&self.keeper.services.receiver, &self.keeper.name);
+            let webhook = Webhook::new(receiver, route, grant.callback.clone());
+            request = request.webhook(webhook.secret(place.secret));
+        }
+        request.start()
+    }
+
+    async fn follow(&mut self, subscription: &mut Subscription) -> Exit {
+        let Keeper {
+            services, signals, ..
+        } = self.keeper;
+        let capacity = services.limits.inbox_events;
+        let mut intake = Intake::new(self.mandate, self.journal, signals, capacity);
+        let began = self.reading();
+        loop {
+            let wanted = intake.room().await;
+            let batch = loop {
+                let next = timeout(GLANCE, subscription.next_batch(wanted)).await;
+                // Before anything is stored: what comes first after a sleep may carry a cursor
+                // that passes events which the server gave up on.
+                if self.can_catch_up() && self.reading().slept_since(began) {
+                    return Exit::Woke;
+                }
+                match next {
+                    Ok(Some(batch)) => break batch,
+                    Ok(None) => return Exit::Retired,
+                    Err(_) => {}
+                }
+            };
+            if self.calls_for_rewind(batch.updates()) {
+                return Exit::Rewind;
+            }
+            let more_to_come = match intake.store(&batch).await {
+                Intaken::Stored { events } => events == wanted,
+                Intaken::Superseded => return Exit::Retired,
+                Intaken::Failed => {
+                    // Unacknowledged, so a sender gets 503 and the batch is offered again.
+                    drop(batch);
+                    intake.pause().await;
+                    continue;
+                }
+            };
+            self.has_cursor |= batch.cursor().is_some();
+            let mut ended = None;
+            for update in batch.updates() {
+                ended = self.observe(update).await;
+            }
+            let caught_up = self.link.is_up() && !more_to_come;
+            signals.caught_up.store(caught_up, Relaxed);
+            batch.ack();
+            if let Some(error) = ended {
+                return Exit::Ended(error);
+            }
+        }
+    }
+
+    fn reading(&self) -> Reading {
+        Reading {
+            steady: Instant::now(),
+            time: self.journal.now(),
+        }
+    }
+
+    /// Rouse's own gateway sleeps when its triggers do.
+    fn can_catch_up(&self) -> bool {
+        self.has_cursor && !self.mandate.agreement.terms.is_local()
+    }
+
+    fn calls_for_rewind(&mut self, updates: &[Update]) -> bool {
+        let by_webhook = |update: &Update| matches!(update, Update::Connected { mode, .. } if *mode == DeliveryMode::Webhook);
+        if !updates.iter().any(by_webhook) {
+            return false;
+        }
+        if self.can_catch_up() && self.link.was_long_down(Instant::now()) {
+            self.link.connected();
+            return true;
+        }
+        self.must_rewind
+    }
+
+    /// Gives the error if `update` is the last.
+    async fn observe(&mut self, update: &Update) -> Option<Error> {
+        let (trigger, terms) = (&self.keeper.name, &self.mandate.agreement.terms);
+        let server = &terms.server;
+        match update {
+            Update::Connected { mode, .. } => {
+                self.link.connected();
+                // Only `rouse trigger show` is the worse for it if this fails.
+                let _ = self.journal.connected(self.mandate, *mode).await;
+                tracing::info!(%trigger, %server, %mode, "listening for {}", terms.event);
+            }
+            Update::Fault {
+                error,
+                retry_in: None,
+                ..
+            } => {
+                counters::subscription_problem("fault");
+                let error = self.explain(error);
+                tracing::warn!(%trigger, %server, "the server reports a fault: {error}");
+            }
+            Update::Fault { error, .. } => self.fault(error, Cause::Server).await,
+            Update::Gap => {
+                counters::subscription_problem("gap");
+                tracing::warn!(%trigger, %server, "the server skipped events, which get no run");
+            }
+            Update::Ended(error) => return Some(error.clone()),
+            _ => {}
+        }
+        None
+    }
+
+    /// Without the server's secrets, which its own words may repeat.
+    fn explain(&self, error: &Error) -> String {
+        let server = &self.mandate.agreement.terms.server;
+        self.keeper.services.pool.explain(server, error)
+    }
+
+    /// The cause, if it lies on this side, where the owner can put it right.
+    fn mendable(&self, error: &Error) -> Option<Cause> {
+        match error.kind() {
+            ErrorKind::Unauthorized => Some(Cause::Credentials),
+            ErrorKind::Configuration => Some(Cause::Configuration),
+            _ if self.mandate.agreement.terms.is_local() => Some(Cause::Configuration),
+            _ => None,
+        }
+    }
+
+    async fn fault(&mut self, error: &Error, cause: Cause) {
+        let (trigger, server) = (&self.keeper.name, &self.mandate.agreement.terms.server);
+        let error = self.explain(error);
+        let fault = format!("server {server:?}: {error}");
+        let reaction = self.link.failed(&fault, cause, Instant::now());
+        counters::subscription_problem("fault");
+        if reaction.is_news {
+            tracing::warn!(%trigger, %server, "no events for now, still trying: {error}");
+        } else if !reaction.tell_owner {
+            return;
+        }
+        let notice = (reaction.tell_owner).then(|| lasting_fault(self.mandate, &fault));
+        let recorded = self.journal.faulted(self.mandate, &fault, notice).await;
+        if recorded.is_ok() && reaction.tell_owner {
+            self.link.owner_was_told();
+        }
+    }
+
+    async fn end(&self, error: &Error) {
+        let (name, terms) = (&self.keeper.name, &self.mandate.agreement.terms);
+        let reason = self.explain(error);
+        let text = format!(
+            "The trigger {name} has ended, and gets no more {} events from {}: {reason}. Once the \
+             cause is fixed, `rouse trigger resume {name}` turns it back on.",
+            terms.event, terms.server
+        );
+        let notice = || Notice::new("ended", &text).about(name, terms);
+        counters::subscription_problem("ended");
+        let end = || self.journal.end(self.mandate, &reason, notice());
+        insist("record a trigger's end", end).await;
+    }
+
+    /// The server's side stays through a restart or an edit, and holds events meanwhile. If it is
+    /// to go, this is the place: only the subscription knows of a subscribe that is under way.
+    async fn leave(&self, subscription: Subscription) {
+        let (journal, name) = (self.journal, &self.keeper.name);
+        match &self.grant {
+            Some(grant) if journal.is_due(name, grant).await.unwrap_or(false) => {
+                if self.unsubscribe(subscription).await {
+                    // Otherwise the server is asked once more.
+                    let _ = journal.forget(name, grant).await;
+                }
+            }
+            _ => subscription.stop().await,
+        }
+    }
+
+    async fn unsubscribe(&self, subscription: Subscription) -> bool {
+        let request = timeout(release::TIMEOUT, subscription.unsubscribe());
+        let outcome = self.keeper.services.stop.run_until_cancelled(request);
+        matches!(outcome.await, Some(Ok(Ok(()))))
+    }
+}
