@@ -335,11 +335,27 @@ impl StreamableHttpClient for Session {
     ) -> Result<StreamableHttpPostResponse, HttpError> {
         let is_initialize = matches!(&message, JsonRpcMessage::Request(request)
             if matches!(request.request, ClientRequest::InitializeRequest(_)));
+        let asked = match &message {
+            JsonRpcMessage::Request(request) => Some(request.id.clone()),
+            _ => None,
+        };
+        let has_session = session.is_some();
         let Endpoint { client, limits, .. } = &*self.endpoint;
-        let response = client
+        let mut response = client
             .post_message_with_response_limits(url, message, session, token, headers, *limits)
             .await
             .map_err(without_url)?;
+        // A request that is turned away unread gets an error without its id, which rmcp ignores.
+        if let StreamableHttpPostResponse::Json(JsonRpcMessage::Error(refusal), _) = &mut response
+            && asked.is_some()
+            && refusal.id != asked
+        {
+            // Many servers say this with 400, where MCP asks for 404.
+            if has_session && refusal.error.message.to_lowercase().contains("session") {
+                return Err(HttpError::SessionExpired);
+            }
+            refusal.id = asked;
+        }
         if is_initialize
             && let StreamableHttpPostResponse::Json(_, id) | StreamableHttpPostResponse::Sse(_, id) =
                 &response

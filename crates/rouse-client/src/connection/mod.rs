@@ -144,6 +144,15 @@ impl Connection {
 
     /// Every event type that the server offers to this client.
     pub async fn list(&self) -> Result<Vec<EventDescriptor>, Error> {
+        match self.list_pages().await {
+            // A server that came up in mid-handshake passes for an old one, which has no events.
+            // As that would end subscriptions for good, it takes two handshakes to say so.
+            Err(error) if error.kind() == ErrorKind::Unsupported => self.list_pages().await,
+            listed => listed,
+        }
+    }
+
+    async fn list_pages(&self) -> Result<Vec<EventDescriptor>, Error> {
         let (mut events, mut params) = (Vec::new(), ListParams::default());
         for _ in 0..MAX_LIST_PAGES {
             let page: ListResult = parse("list", self.request(method::LIST, &params).await?)?;
@@ -270,12 +279,15 @@ impl Connection {
 }
 
 fn puts_in_doubt(error: &Error, method: &str, link: &Link) -> bool {
+    let is_list = matches!(method, method::LIST | tools::LIST);
     match error.kind() {
         // What comes back over HTTP may be another version of the server.
         ErrorKind::Unreachable if link.is_http() => true,
         ErrorKind::Unsupported => link.is_stateless(),
+        // It may have forgotten the session, and said so in words of its own.
+        ErrorKind::Server => is_list && link.is_http(),
         // A child is shared, so it is replaced only when it is idle and cannot even list.
-        ErrorKind::Unreachable => matches!(method, method::LIST | tools::LIST) && !link.is_busy(),
+        ErrorKind::Unreachable => is_list && !link.is_busy(),
         _ => false,
     }
 }

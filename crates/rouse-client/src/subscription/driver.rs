@@ -65,8 +65,9 @@ impl Driver {
     }
 
     pub(super) async fn run(mut self, mut registration: Option<Registration>) {
+        let mut pause = None;
         let reason = loop {
-            let Err(error) = self.attempt(registration.as_mut()).await else {
+            let Err(error) = self.attempt(pause.take(), registration.as_mut()).await else {
                 continue;
             };
             if !self.deserves_retry(&error) {
@@ -77,14 +78,23 @@ impl Driver {
                 error,
                 retry_in: Some(delay),
             }]);
-            self.meanwhile(sleep(delay)).await;
+            pause = Some(delay);
         };
         drop(registration);
         self.send(vec![Update::Ended(reason)]).await;
     }
 
     /// `Ok` asks for another attempt at once.
-    async fn attempt(&mut self, registration: Option<&mut Registration>) -> Result<(), Error> {
+    async fn attempt(
+        &mut self,
+        pause: Option<Duration>,
+        mut registration: Option<&mut Registration>,
+    ) -> Result<(), Error> {
+        match (pause, &mut registration) {
+            (Some(pause), Some(registration)) => self.wait(pause, registration).await?,
+            (Some(pause), None) => self.meanwhile(sleep(pause)).await,
+            (None, _) => {}
+        }
         let mode = self.choose_mode().await?;
         *self.shared.mode.lock() = Some(mode);
         match (mode, registration) {

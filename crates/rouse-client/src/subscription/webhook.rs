@@ -1,6 +1,7 @@
 //! Webhook mode: keep the grant alive. The events themselves come in through the receiver.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rouse_protocol::method;
@@ -27,20 +28,29 @@ impl Driver {
         loop {
             let grant = self.refresh(registration).await?;
             while let Some(wait) = grant.next_wait(now()) {
-                if let Ok((error, receipt)) = self
-                    .meanwhile(timeout(wait, registration.terminated()))
-                    .await
-                {
-                    self.owed = Some(receipt);
-                    self.grant = None;
-                    self.missed_some = !self.has_cursor();
-                    return Err(error);
-                }
+                self.wait(wait, registration).await?;
             }
             if listed.elapsed() >= self.shared.request.settings.refresh_max {
                 return Ok(());
             }
         }
+    }
+
+    /// Lets time pass, unless a `terminated` message comes. Left for later, that would be held
+    /// against the next grant (R5).
+    pub(super) async fn wait(
+        &mut self,
+        time: Duration,
+        registration: &mut Registration,
+    ) -> Result<(), Error> {
+        let terminated = timeout(time, registration.terminated());
+        let Ok((error, receipt)) = self.meanwhile(terminated).await else {
+            return Ok(());
+        };
+        self.owed = Some(receipt);
+        self.grant = None;
+        self.missed_some = !self.has_cursor();
+        Err(error)
     }
 
     async fn refresh(&mut self, registration: &Registration) -> Result<Grant, Error> {

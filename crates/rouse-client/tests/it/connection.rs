@@ -1,9 +1,11 @@
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::Redirect;
-use axum::{Router, routing::post};
+use axum::{Router, extract::Request, middleware, routing::post};
 use rmcp::model::ProtocolVersion;
 use rouse_client::{Connection, ErrorKind, Http, JsonObject, Update};
 use serde_json::json;
@@ -285,4 +287,24 @@ async fn unusual_payloads_arrive_as_they_were_sent() {
             "{mode}, over HTTP: {is_http}"
         );
     }
+}
+
+/// What a proxy says until the server behind it is up is also what an old server says.
+#[tokio::test]
+async fn d2_a_server_that_comes_up_in_mid_handshake_is_not_taken_for_an_old_one() {
+    let mut server = Server::offering(ALL_MODES);
+    server.handler.discovery_takes = Some(Duration::ZERO);
+    let is_up = Arc::new(AtomicBool::new(false));
+    let proxy = middleware::from_fn(move |request: Request, next: middleware::Next| {
+        let was_up = is_up.swap(true, Ordering::Relaxed);
+        async move {
+            match was_up {
+                true => Ok(next.run(request).await),
+                false => Err(StatusCode::NOT_FOUND),
+            }
+        }
+    });
+    let url = serve(server.routes().layer(proxy)).await;
+    let connection = Connection::http(Http::new(url)).unwrap();
+    assert_eq!(connection.list().await.unwrap().len(), 1);
 }

@@ -6,4 +6,5 @@ mod lifecycle;
 mod poll;
 mod push;
 mod support;
+mod tools;
 mod webhook;

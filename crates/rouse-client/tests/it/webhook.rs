@@ -297,3 +297,16 @@ async fn an_unsubscribe_does_not_overtake_the_subscribe() {
     unsubscribe.answer(json!({}));
     leaving.await.unwrap().unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn r5_a_termination_is_taken_while_a_failed_refresh_waits_for_its_retry() {
+    let mut hooked = Hooked::subscribed(Settings::default()).await;
+    let refresh = hooked.server.expect("events/subscribe").await;
+    refresh.refuse(-32025, json!({ "retryAfterMs": 600_000 }));
+    expect(&mut hooked.orders, &["fault Server"]).await;
+
+    let terminated = json!({ "type": "terminated", "error": { "code": -32024 } });
+    let answer = hooked.post("m", &terminated);
+    expect(&mut hooked.orders, &["ended Forbidden"]).await;
+    assert_eq!(status(answer).await, 200);
+}
