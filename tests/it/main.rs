@@ -12,6 +12,7 @@ mod init;
 mod publish;
 mod publish_command;
 mod sdk;
+mod servers;
 mod subscriptions;
 mod tokens;
 mod triggers;
