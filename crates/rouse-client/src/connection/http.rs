@@ -24,7 +24,6 @@ use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
     StreamableHttpPostResponse, StreamableHttpResponseLimits,
 };
-use rouse_protocol::header;
 use url::Url;
 
 use super::link::client_info;
@@ -206,7 +205,7 @@ impl Session {
         &self,
         version: &ProtocolVersion,
         mut request: ClientRequest,
-        name: Option<&str>,
+        mirrored: &[(String, String)],
     ) -> Result<Frames, Error> {
         let id = RequestId::Number(self.next_request.fetch_add(1, Ordering::Relaxed));
         let mut headers = self.endpoint.headers.clone();
@@ -229,8 +228,8 @@ impl Session {
                 ));
         }
         set(&mut headers, "mcp-method", request.method());
-        if let Some(name) = name {
-            set(&mut headers, header::MCP_NAME, &header::encode(name));
+        for (name, value) in mirrored {
+            set(&mut headers, name, value);
         }
 
         let messages = match self
@@ -267,9 +266,9 @@ impl Session {
     }
 }
 
-fn set(headers: &mut Headers, name: &'static str, value: &str) {
-    if let Ok(value) = HeaderValue::from_str(value) {
-        headers.insert(HeaderName::from_static(name), value);
+fn set(headers: &mut Headers, name: &str, value: &str) {
+    if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+        headers.insert(name, value);
     }
 }
 

@@ -173,20 +173,21 @@ impl Link {
     }
 
     /// Makes an `events/*` request, but only of a server that advertises events (D2).
-    pub(super) async fn send(&self, method: &str, params: Value) -> Result<Frames, Error> {
+    pub(super) async fn send(
+        &self,
+        method: &str,
+        params: Value,
+        mirrored: &[(String, String)],
+    ) -> Result<Frames, Error> {
         if !self.has_events() {
             let message = "the server speaks MCP, but offers no events";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let name = params
-            .get("name")
-            .and_then(Value::as_str)
-            .map(str::to_owned);
+
         let request = ClientRequest::CustomRequest(CustomRequest::new(method, Some(params)));
         match (&self.http, self.peer.peer_info()) {
             (Some(http), Some(server)) => {
-                http.send(&server.protocol_version, request, name.as_deref())
-                    .await
+                http.send(&server.protocol_version, request, mirrored).await
             }
             _ => pipe::send(&self.peer, request).await,
         }

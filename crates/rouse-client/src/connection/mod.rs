@@ -3,6 +3,7 @@
 mod child;
 mod http;
 mod link;
+mod mirror;
 mod pipe;
 mod tools;
 
@@ -14,8 +15,8 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use rmcp::model::{CustomNotification, ServerResult};
 use rmcp::{ServerHandler, ServiceExt};
-use rouse_protocol::method;
 use rouse_protocol::wire::{ListParams, ListResult, UnsubscribeParams};
+use rouse_protocol::{ErrorKind as WireKind, method};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -28,6 +29,7 @@ use self::child::Restarts;
 pub use self::http::Http;
 pub(crate) use self::http::HttpError;
 use self::link::{Link, Server};
+use self::mirror::Marks;
 use crate::{Error, ErrorKind, EventDescriptor, JsonObject, SubscriptionBuilder};
 
 /// Only a server whose pages never end gets this far.
@@ -47,6 +49,7 @@ pub struct Connection {
 struct Shared {
     server: Server,
     current: Mutex<Current>,
+    marks: Marks,
     closed: CancellationToken,
 }
 
@@ -126,6 +129,7 @@ impl Connection {
         let shared = Shared {
             server,
             current: Mutex::default(),
+            marks: Marks::default(),
             closed: CancellationToken::new(),
         };
         Self {
@@ -142,7 +146,8 @@ impl Connection {
         self
     }
 
-    /// Every event type that the server offers to this client.
+    /// Every event type that the server offers to this client. Over HTTP, one whose `x-mcp-header`
+    /// marks are illegal is left out.
     pub async fn list(&self) -> Result<Vec<EventDescriptor>, Error> {
         match self.list_pages().await {
             // A server that came up in mid-handshake passes for an old one, which has no events.
@@ -155,10 +160,17 @@ impl Connection {
     async fn list_pages(&self) -> Result<Vec<EventDescriptor>, Error> {
         let (mut events, mut params) = (Vec::new(), ListParams::default());
         for _ in 0..MAX_LIST_PAGES {
-            let page: ListResult = parse("list", self.request(method::LIST, &params).await?)?;
+            let page: ListResult = parse(
+                "list",
+                self.send(method::LIST, &to_json(&params)?, read_result)
+                    .await?,
+            )?;
             events.extend(page.events);
             params.cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
             if params.cursor.is_none() {
+                if matches!(self.shared.server, Server::Http(_)) {
+                    self.shared.marks.learn(&mut events);
+                }
                 return Ok(events);
             }
         }
@@ -199,38 +211,50 @@ impl Connection {
         method: &str,
         params: &impl Serialize,
     ) -> Result<Value, Error> {
-        self.exchange(method, params, |mut frames| async move {
-            while let Some(frame) = frames.next().await {
-                if let Frame::Result(result) = frame? {
-                    return Ok(result);
-                }
-            }
-            Err(Error::disconnected())
-        })
-        .await
+        self.exchange(method, params, read_result).await
     }
 
     /// Returns once the first frame is there, which is all that the timeout covers (U11).
     pub(crate) async fn stream(&self, params: &impl Serialize) -> Result<Frames, Error> {
-        let closed = self.shared.closed.clone();
+        let closed = &self.shared.closed;
         self.exchange(method::STREAM, params, |mut frames| async move {
             let first = frames.next().await.ok_or_else(Error::disconnected)??;
             let frames = futures_util::stream::iter([Ok(first)]).chain(frames);
-            Ok(frames.take_until(closed.cancelled_owned()).boxed())
+            Ok(frames.take_until(closed.clone().cancelled_owned()).boxed())
         })
         .await
     }
 
+    /// A header may be refused because the type's marks have changed since it was listed (B5).
     async fn exchange<T, F: Future<Output = Result<T, Error>>>(
         &self,
         method: &str,
         params: &impl Serialize,
+        read: impl Fn(Frames) -> F,
+    ) -> Result<T, Error> {
+        let params = to_json(params)?;
+        match self.send(method, &params, &read).await {
+            Err(error)
+                if error
+                    .reply()
+                    .is_some_and(|reply| reply.kind() == WireKind::HeaderMismatch) =>
+            {
+                self.list().await?;
+                self.send(method, &params, &read).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn send<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        method: &str,
+        params: &Value,
         read: impl FnOnce(Frames) -> F,
     ) -> Result<T, Error> {
-        let params = serde_json::to_value(params)
-            .map_err(|error| Error::new(ErrorKind::Configuration, error.to_string()))?;
+        let headers = self.shared.marks.headers(params);
         self.on_link(method, |link| async move {
-            read(link.send(method, params).await?).await
+            read(link.send(method, params.clone(), &headers).await?).await
         })
         .await
     }
@@ -276,6 +300,20 @@ impl Connection {
         };
         Ok(Arc::clone(current.link.insert(link)))
     }
+}
+
+fn to_json(params: &impl Serialize) -> Result<Value, Error> {
+    serde_json::to_value(params)
+        .map_err(|error| Error::new(ErrorKind::Configuration, error.to_string()))
+}
+
+async fn read_result(mut frames: Frames) -> Result<Value, Error> {
+    while let Some(frame) = frames.next().await {
+        if let Frame::Result(result) = frame? {
+            return Ok(result);
+        }
+    }
+    Err(Error::disconnected())
 }
 
 fn puts_in_doubt(error: &Error, method: &str, link: &Link) -> bool {

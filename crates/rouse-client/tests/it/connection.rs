@@ -308,3 +308,25 @@ async fn d2_a_server_that_comes_up_in_mid_handshake_is_not_taken_for_an_old_one(
     let connection = Connection::http(Http::new(url)).unwrap();
     assert_eq!(connection.list().await.unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn b5_marked_arguments_are_mirrored_and_a_mismatch_lists_again() {
+    let mut server = Server::offering(&["poll"]);
+    let marked = |kind, header| json!({ "properties": { "shop": { "type": kind, "x-mcp-header": header } } });
+    let illegal = json!({ "name": "illegal", "inputSchema": marked("number", "Shop") });
+    server.handler.types.lock().push(illegal);
+    server.handler.types.lock()[0]["inputSchema"] = marked("string", "Shop");
+    let connection = server.over_http().await;
+    assert_eq!(connection.list().await.unwrap().len(), 1);
+    assert_eq!(server.in_process().list().await.unwrap().len(), 2);
+
+    let arguments = JsonObject::from_iter([("shop".into(), "é".into())]);
+    let _orders = connection.subscribe(NAME).arguments(arguments).start();
+    let poll = server.expect("events/poll").await;
+    assert_eq!(poll.header("mcp-param-shop"), Some("=?base64?w6k=?="));
+
+    server.handler.types.lock()[0]["inputSchema"] = marked("string", "Tenant");
+    poll.refuse(-32020, json!({}));
+    let poll = server.expect("events/poll").await;
+    assert!(poll.header("mcp-param-shop").is_none() && poll.header("mcp-param-tenant").is_some());
+}
