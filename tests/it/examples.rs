@@ -131,6 +131,7 @@ async fn load_and_start(mut config: Table) {
 
 /// The docs name other people's hosts, programs and folders, which a test must leave alone.
 fn keep_to_site(config: &mut Table, site: &Site) {
+    config.remove("tls");
     let here = format!("http://{}", site.listen.address());
     let mut each = |section: &str, change: &dyn Fn(&mut Table)| {
         let tables = config.get_mut(section).and_then(Value::as_table_mut);

@@ -3,6 +3,7 @@
 mod config;
 mod crash;
 mod demo;
+mod edge;
 mod examples;
 mod gateway_tools;
 mod github;

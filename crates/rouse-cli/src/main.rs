@@ -8,6 +8,7 @@ mod exit;
 mod logging;
 mod output;
 mod signals;
+mod tls;
 
 use std::process::ExitCode;
 

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use axum::Router;
 use rouse_config::Problem;
+use rouse_server::trouble::{self, Trouble};
 use rouse_server::{EventType, Events, Log, Settings};
 use rouse_store::Store;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
@@ -110,6 +111,11 @@ impl Gateway {
             events: self.events.clone(),
             on_http: false,
         }
+    }
+
+    /// News of subscriptions that are suspended or have lapsed. Only the first caller gets it.
+    pub fn troubles(&self) -> Option<mpsc::Receiver<Trouble>> {
+        trouble::take(&self.events)
     }
 
     /// Ends streams and deliveries. Subscriptions go on at the next start.

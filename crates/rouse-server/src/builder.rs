@@ -13,6 +13,7 @@ use crate::events::Core;
 use crate::log::{Appender, Journal};
 use crate::sender::{Network, Sender, SystemNetwork};
 use crate::slots::Slots;
+use crate::trouble::Troubles;
 use crate::webhook::Webhooks;
 use crate::{
     EventType, Events, InvalidEventType, Log, Principal, Publisher, Settings, Standing,
@@ -114,6 +115,7 @@ impl Builder {
             streams: Slots::new(settings.max_streams),
             rechecks: watch::Sender::new(()),
             settings: Arc::clone(&settings),
+            troubles: Troubles::new(),
             stop: stop.clone(),
             tasks: TaskTracker::new(),
         });

@@ -10,6 +10,7 @@ use crate::access::Access;
 use crate::clock::Clock;
 use crate::log::Journal;
 use crate::slots::{Slot, Slots};
+use crate::trouble::Troubles;
 use crate::webhook::Webhooks;
 use crate::{Builder, EventType, InvalidEventType, Principal, Publisher, Settings, event_type};
 
@@ -31,6 +32,7 @@ pub(crate) struct Core {
     pub(crate) streams: Slots,
     /// Tells open streams to check their rights again.
     pub(crate) rechecks: watch::Sender<()>,
+    pub(crate) troubles: Troubles,
     pub(crate) stop: CancellationToken,
     pub(crate) tasks: TaskTracker,
 }

@@ -70,6 +70,8 @@ mod settings;
 mod slots;
 #[cfg(all(test, feature = "sqlite"))]
 mod tests;
+#[doc(hidden)]
+pub mod trouble;
 mod webhook;
 
 pub use access::Standing;

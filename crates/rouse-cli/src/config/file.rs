@@ -2,10 +2,12 @@
 
 use std::{
     collections::BTreeMap,
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     num::NonZeroUsize,
+    path::Path,
 };
 
+use ipnet::IpNet;
 use rouse_config::{ConfigPath, Duration, Problem, Secret};
 use rouse_server::Settings;
 use serde::Deserialize;
@@ -14,6 +16,7 @@ use super::{
     address::{ListenAddress, Network, PublicUrl, check_public_url},
     limits::{Limits, set},
 };
+use crate::tls::TlsFiles;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -22,6 +25,8 @@ pub(super) struct File {
     console: Option<ListenAddress>,
     pub(super) data_dir: Option<ConfigPath>,
     pub(super) public_url: Option<PublicUrl>,
+    trusted_proxies: Option<Vec<Network>>,
+    tls: Option<Tls>,
     store: Option<Secret>,
     retention: Option<Duration>,
     strict: Option<bool>,
@@ -36,6 +41,13 @@ pub(super) struct File {
     pub(super) agents: BTreeMap<String, rouse_host::Agent>,
     pub(super) destinations: BTreeMap<String, rouse_host::Destination>,
     pub(super) triggers: BTreeMap<String, rouse_host::Trigger>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tls {
+    certificate: ConfigPath,
+    key: ConfigPath,
 }
 
 #[derive(Default, Deserialize)]
@@ -94,6 +106,24 @@ impl File {
     pub(super) fn console(&self) -> SocketAddr {
         self.console
             .map_or((Ipv4Addr::LOCALHOST, 7412).into(), |address| address.0)
+    }
+
+    /// By default, a proxy or tunnel on this machine.
+    pub(super) fn trusted_proxies(&self) -> Vec<IpNet> {
+        match &self.trusted_proxies {
+            Some(networks) => networks.iter().map(|network| network.0).collect(),
+            None => vec![
+                IpAddr::from(Ipv4Addr::LOCALHOST).into(),
+                IpAddr::from(Ipv6Addr::LOCALHOST).into(),
+            ],
+        }
+    }
+
+    pub(super) fn tls(&self, base_dir: &Path) -> Option<TlsFiles> {
+        self.tls.as_ref().map(|tls| TlsFiles {
+            certificate: tls.certificate.resolve(base_dir),
+            key: tls.key.resolve(base_dir),
+        })
     }
 
     pub(super) fn settings(&self) -> Settings {

@@ -12,6 +12,8 @@ const DEEPEST_NESTING: usize = 100;
 #[serde(deny_unknown_fields)]
 pub(super) struct Limits {
     connections: Option<NonZeroUsize>,
+    connections_per_address: Option<NonZeroUsize>,
+    first_request: Option<Duration>,
     idle_connection: Option<Duration>,
     disk_reserve: Option<ByteSize>,
 
@@ -47,6 +49,9 @@ pub(super) struct Limits {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ListenerLimits {
     pub(crate) connections: usize,
+    pub(crate) connections_per_address: usize,
+    /// How long a new connection has for its TLS handshake and the head of its first request.
+    pub(crate) first_request: std::time::Duration,
     /// How long a connection may wait for the head of its next request.
     pub(crate) idle_connection: std::time::Duration,
 }
@@ -76,10 +81,17 @@ impl Limits {
     pub(super) fn for_listeners(&self) -> ListenerLimits {
         let mut limits = ListenerLimits {
             connections: 50_000,
+            connections_per_address: 12_000,
+            first_request: std::time::Duration::from_secs(30),
             // Longer than proxies keep an idle connection, so that they are the ones to close it.
             idle_connection: std::time::Duration::from_secs(3 * 60),
         };
         set(&mut limits.connections, self.connections);
+        set(
+            &mut limits.connections_per_address,
+            self.connections_per_address,
+        );
+        set(&mut limits.first_request, self.first_request);
         set(&mut limits.idle_connection, self.idle_connection);
         limits
     }

@@ -12,12 +12,13 @@ use std::{
 
 use anyhow::Context;
 use directories::ProjectDirs;
+use ipnet::IpNet;
 use rouse_config::{Document, Problem};
 use url::Url;
 
 use self::file::File;
 pub(crate) use self::limits::ListenerLimits;
-use crate::exit::Usage;
+use crate::{exit::Usage, tls::TlsFiles};
 
 pub(crate) const FILE_NAME: &str = "rouse.toml";
 
@@ -39,6 +40,8 @@ pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
     pub(crate) console: SocketAddr,
     pub(crate) public_url: Option<Url>,
+    pub(crate) trusted_proxies: Vec<IpNet>,
+    pub(crate) tls: Option<TlsFiles>,
     pub(crate) disk_reserve: Option<u64>,
     pub(crate) listener_limits: ListenerLimits,
     pub(crate) settings: rouse_server::Settings,
@@ -91,6 +94,8 @@ impl Config {
 
         let config = Self {
             path: path.map(Path::to_owned),
+            tls: file.tls(&base_dir),
+            trusted_proxies: file.trusted_proxies(),
             base_dir,
             data_dir,
             listen: file.listen(),

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use rouse_protocol::wire::DeliveryError;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::network::{Answer, Post};
 use super::world::*;
+use crate::trouble::{self, TroubleKind};
 use crate::{Dialect, Principal};
 
 on_every_log!(
@@ -429,4 +431,24 @@ async fn h6_the_largest_event_fits_in_256_kib(kind: Kind) {
     world.publish_data(&"\"".repeat(255), data).await;
     sleep(SECOND).await;
     assert!(world.net.attempts()[0].raw.len() <= 256 << 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_owner_hears_once_of_each_outage_and_of_a_lapse() {
+    let world = subscribed(Kind::Memory).await;
+    let mut news = trouble::take(world.events()).unwrap();
+    for id in ["a", "b"] {
+        world.net.answer(|_| Answer::Status(503));
+        world.publish([id]).await;
+        for _ in 0..3 {
+            sleep(20 * SECOND).await;
+            world.client().subscribe(json!({})).await;
+        }
+        world.net.answer(|_| Answer::Ok);
+        sleep(2 * MINUTE).await;
+    }
+    sleep(10 * MINUTE).await;
+    let told: Vec<_> = std::iter::from_fn(|| Some(news.try_recv().ok()?.kind)).collect();
+    let suspended = TroubleKind::Suspended(DeliveryError::Http5xx);
+    assert_eq!(told, [suspended, suspended, TroubleKind::Lapsed]);
 }

@@ -13,6 +13,7 @@ use super::Webhooks;
 use super::subscription::{State, Subscription, Task};
 use crate::log::{Batch, Position, Record};
 use crate::sender::{Letter, Outcome, Schedule};
+use crate::trouble::TroubleKind;
 
 const READ_RETRY: Duration = Duration::from_secs(2);
 /// How long a shutdown waits for attempts under way. The rest are repeated after the restart.
@@ -189,6 +190,13 @@ impl<'a> Driver<'a> {
             Finished::Event(seq, outcome) => {
                 let id = &self.subscription.key.id;
                 state.finish(id, seq, &outcome, core.clock.now(), &core.settings);
+                if let Some(error) = state.take_news_of_outage() {
+                    self.webhooks.tell_owner(
+                        self.subscription,
+                        state,
+                        TroubleKind::Suspended(error),
+                    );
+                }
             }
             Finished::Pruned(seq) => state.lose(seq, now),
             Finished::Gap(outcome) => {

@@ -27,6 +27,7 @@ use crate::events::Core;
 use crate::log::{Feed, GivenUp, Inheritance, Position, RowKey, Unsettled};
 use crate::sender::{CallbackUrl, Letter, Outcome, Schedule, Sender};
 use crate::slots::{Slot, Slots};
+use crate::trouble::{Trouble, TroubleKind};
 use crate::{StorageError, counters, random};
 
 pub(crate) struct Webhooks {
@@ -151,6 +152,7 @@ impl Webhooks {
         for subscription in self.all() {
             let state = &mut *subscription.state.lock();
             if state.grant.has_lapsed(now) {
+                self.tell_owner(&subscription, state, TroubleKind::Lapsed);
                 self.end(&subscription, state, "lapsed");
             } else if let Some((since, reason)) = state.suspension()
                 && state.grant.expires_at.is_none()
@@ -158,11 +160,23 @@ impl Webhooks {
             {
                 let message = "the callback has failed for longer than events are kept";
                 let error = Error::callback_endpoint(reason, message);
+                self.tell_owner(&subscription, state, TroubleKind::Dropped(reason));
                 self.terminate(&subscription, state, "failing", error);
             } else if state.stalled && state.may_send(wall) {
                 // The clock that made it lapse has been put right.
                 self.wake(&subscription);
             }
+        }
+    }
+
+    fn tell_owner(&self, subscription: &Subscription, state: &State, kind: TroubleKind) {
+        if !state.ended {
+            self.core.troubles.tell(Trouble {
+                subscription: subscription.key.id.to_string(),
+                event: state.permission.name.clone(),
+                host: subscription.url.host().to_owned(),
+                kind,
+            });
         }
     }
 

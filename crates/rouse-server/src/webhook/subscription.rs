@@ -57,6 +57,8 @@ pub(super) struct State {
     pub(super) given_up: Vec<GivenUp>,
     pub(super) saved: Option<super::checkpoint::Mark>,
     suspended: bool,
+    /// The owner has heard of this outage.
+    outage_told: bool,
     last_delivery_at: Option<WallTime>,
     last_error: Option<DeliveryError>,
     /// Since when the callback has seemed to be down, and why.
@@ -94,6 +96,7 @@ impl Subscription {
             given_up: Vec::new(),
             saved: (progress.is_none() && !saved.gap).then_some(super::checkpoint::Mark::CAUGHT_UP),
             suspended: false,
+            outage_told: false,
             last_delivery_at: None,
             last_error: failing.map(|(_, error)| error),
             failing,
@@ -191,7 +194,7 @@ impl State {
         }
         // However an attempt settles an event, it shows that the callback is there.
         if fate != Fate::Unsettled {
-            self.failing = None;
+            (self.failing, self.outage_told) = (None, false);
         }
         match fate {
             Fate::Delivered => {
@@ -224,6 +227,12 @@ impl State {
             );
         }
         self.suspended = suspended;
+    }
+
+    /// Why it is suspended, the first time that it is asked in each outage.
+    pub(super) fn take_news_of_outage(&mut self) -> Option<DeliveryError> {
+        let (_, error) = self.suspension()?;
+        (!std::mem::replace(&mut self.outage_told, true)).then_some(error)
     }
 
     fn give_up(&mut self, seq: u64, reason: &'static str) {

@@ -7,21 +7,25 @@ use std::{
 };
 
 use anyhow::anyhow;
-use axum::Router;
-use hyper::service::service_fn;
+use axum::{Router, extract::ConnectInfo};
+use hyper::{Request, body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
+use ipnet::IpNet;
 use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
     sync::Notify,
     task::{JoinHandle, JoinSet},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
+use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_service::Service as _;
 
+use super::peers::{Peers, Seat};
 use crate::config::ListenerLimits;
 
 /// Room for every client to reconnect at once after a restart.
@@ -33,6 +37,8 @@ const CONNECTIONS_REFUSED: &str = "rouse_connections_refused_total";
 pub(super) struct Listener {
     socket: TcpListener,
     address: SocketAddr,
+    peers: Peers,
+    tls: Option<TlsAcceptor>,
 }
 
 pub(super) struct Serving {
@@ -46,6 +52,8 @@ pub(super) struct Serving {
 struct Service {
     routes: Router,
     limits: ListenerLimits,
+    peers: Peers,
+    tls: Option<TlsAcceptor>,
     /// Requests that have no reply yet. An open stream has begun its reply.
     unanswered: TaskTracker,
     closing: CancellationToken,
@@ -76,13 +84,28 @@ impl Listener {
         Ok(Self {
             address: socket.local_addr()?,
             socket: socket.listen(BACKLOG)?,
+            peers: Peers::new(&[]),
+            tls: None,
         })
+    }
+
+    /// Believes these about who a request came from.
+    pub(super) fn behind(mut self, proxies: &[IpNet]) -> Self {
+        self.peers = Peers::new(proxies);
+        self
+    }
+
+    pub(super) fn with_tls(mut self, acceptor: TlsAcceptor) -> Self {
+        self.tls = Some(acceptor);
+        self
     }
 
     pub(super) fn serve(self, routes: Router, limits: ListenerLimits) -> Serving {
         let service = Service {
             routes,
             limits,
+            peers: self.peers.clone(),
+            tls: self.tls.clone(),
             unanswered: TaskTracker::new(),
             closing: CancellationToken::new(),
         };
@@ -95,22 +118,27 @@ impl Listener {
 
     async fn accept_all(self, service: Service) {
         let mut open = JoinSet::new();
-        while let Some(stream) = service.closing.run_until_cancelled(self.accept()).await {
+        while let Some((stream, peer)) = service.closing.run_until_cancelled(self.accept()).await {
             while open.try_join_next().is_some() {}
-            if open.len() < service.limits.connections {
-                open.spawn(converse(stream, service.clone()));
-            } else {
-                refuse(stream);
+            let seat = service
+                .peers
+                .seat(peer.ip(), service.limits.connections_per_address);
+            match seat {
+                _ if open.len() >= service.limits.connections => {
+                    refuse(stream, "limit", "connections")
+                }
+                None => refuse(stream, "address_limit", "connections_per_address"),
+                Some(seat) => drop(open.spawn(greet(stream, peer, seat, service.clone()))),
             }
         }
         drop(self);
         while open.join_next().await.is_some() {}
     }
 
-    async fn accept(&self) -> TcpStream {
+    async fn accept(&self) -> (TcpStream, SocketAddr) {
         loop {
             match self.socket.accept().await {
-                Ok((stream, _)) => return stream,
+                Ok(accepted) => return accepted,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     // Usually there are no files left, which trying again at once will not change.
@@ -143,14 +171,51 @@ impl Serving {
     }
 }
 
-async fn converse(stream: TcpStream, service: Service) {
+async fn greet(mut stream: TcpStream, peer: SocketAddr, _seat: Seat, service: Service) {
     // Otherwise a small event on a stream waits for the acknowledgement of the one before it.
     let _ = stream.set_nodelay(true);
+    let deadline = Instant::now() + service.limits.first_request;
+    let Some(tls) = &service.tls else {
+        return converse(stream, peer, deadline, &service).await;
+    };
+    let handshake = async {
+        let mut start = [0; 1024];
+        stream.peek(&mut start).await.ok()?;
+        if start[0].is_ascii_uppercase() {
+            // Closing with the request unread would reset the connection under the reply.
+            let _ = stream.read(&mut start).await;
+            answer_early(
+                stream,
+                "400 Bad Request",
+                "this port speaks TLS; use https://",
+            );
+            return None;
+        }
+        tls.accept(stream).await.ok()
+    };
+    let handshake = service
+        .closing
+        .run_until_cancelled(timeout_at(deadline, handshake));
+    if let Some(Ok(Some(stream))) = handshake.await {
+        converse(stream, peer, deadline, &service).await;
+    }
+}
 
+/// `deadline` is for the head of the first request.
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: SocketAddr,
+    deadline: Instant,
+    service: &Service,
+) {
     let idle = service.limits.idle_connection;
     let requested = Notify::new();
-    let answer = service_fn(|request| {
+    let answer = service_fn(|mut request: Request<Incoming>| {
         requested.notify_one();
+        let client = service.peers.client(peer.ip(), request.headers());
+        request
+            .extensions_mut()
+            .insert(ConnectInfo(SocketAddr::new(client, peer.port())));
         service
             .unanswered
             .track_future(service.routes.clone().call(request))
@@ -169,7 +234,7 @@ async fn converse(stream: TcpStream, service: Service) {
     tokio::select! {
         _ = connection.as_mut() => {}
         // hyper's timers start only once the first bytes have told it the version of HTTP.
-        Err(_) = timeout(idle, requested.notified()) => {}
+        Err(_) = timeout_at(deadline.min(Instant::now() + idle), requested.notified()) => {}
         () = service.closing.cancelled() => {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
@@ -177,14 +242,18 @@ async fn converse(stream: TcpStream, service: Service) {
     }
 }
 
-fn refuse(stream: TcpStream) {
-    const REPLY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\n\
-        retry-after: 5\r\nconnection: close\r\ncontent-length: 48\r\n\r\n\
-        too many connections; raise `limits.connections`";
+fn refuse(stream: TcpStream, reason: &'static str, limit: &str) {
+    metrics::counter!(CONNECTIONS_REFUSED, "reason" => reason).increment(1);
+    let text = format!("too many connections; raise `limits.{limit}`");
+    answer_early(stream, "503 Service Unavailable\r\nretry-after: 5", &text);
+}
 
-    metrics::counter!(CONNECTIONS_REFUSED, "reason" => "limit").increment(1);
-    // A new socket's buffer has room, so this does not wait on the client.
+/// A new socket's buffer has room, so this does not wait on the client.
+fn answer_early(stream: TcpStream, status: &str, text: &str) {
+    let length = text.len();
+    let reply =
+        format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{text}");
     let _ = stream
         .into_std()
-        .and_then(|mut stream| stream.write_all(REPLY));
+        .and_then(|mut stream| stream.write_all(reply.as_bytes()));
 }

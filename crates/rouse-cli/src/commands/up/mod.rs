@@ -3,8 +3,10 @@
 mod health;
 mod listener;
 mod metrics;
+mod peers;
 mod reload;
 mod summary;
+mod troubles;
 
 use std::time::Duration;
 
@@ -40,13 +42,22 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     raise_open_file_limit();
 
     let store = claim_store(&config)?;
-    let listen = Listener::bind("listen", config.listen)?;
+    let mut listen = Listener::bind("listen", config.listen)?.behind(&config.trusted_proxies);
+    if let Some(files) = config.tls.clone() {
+        let (acceptor, renewals) = files.serve().map_err(|problem| config.locate(&problem))?;
+        listen = listen.with_tls(acceptor);
+        tokio::spawn(renewals);
+    }
     let console = Listener::bind("console", config.console)?;
     let metrics = metrics::start()?;
     let (gateway, host) = tokio::select! {
         parts = start_parts(&config, &store) => parts?,
         () = stop.requested() => return Ok(()),
     };
+
+    if let Some(news) = gateway.troubles() {
+        tokio::spawn(troubles::notify(news, store.clone()));
+    }
 
     // Connections have waited in the backlog until now, when triggers on `local` hold a cursor.
     let routes = gateway

@@ -13,12 +13,17 @@ use crate::{
 pub(crate) const UP_AT: &str = "Rouse is up at ";
 
 pub(super) fn print(config: &Config, listen: SocketAddr, console: SocketAddr) {
+    let scheme = if config.tls.is_some() {
+        "https"
+    } else {
+        "http"
+    };
     // Nobody reading stdout is no reason to stop serving.
-    let _ = outln!("{UP_AT}http://{listen}");
+    let _ = outln!("{UP_AT}{scheme}://{listen}");
 
     let base = match &config.public_url {
         Some(url) => url.as_str().trim_end_matches('/').to_owned(),
-        None => format!("http://{listen}"),
+        None => format!("{scheme}://{listen}"),
     };
     let row = |label: &str, text: &str| errln!("  {label:<15}{}", safe(text));
     match &config.path {
