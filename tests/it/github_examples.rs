@@ -47,6 +47,7 @@ fn expected(kind: &str, payload: &Value) -> Option<Value> {
     let mut data = json!({
         "repository": payload["repository"]["full_name"],
         "owner": payload["repository"]["owner"]["login"],
+        "repository_name": payload["repository"]["name"],
         "repository_url": payload["repository"]["html_url"],
         "actor": payload["sender"]["login"],
         "id": subject["id"],
