@@ -119,7 +119,12 @@ async fn load_and_start(mut config: Table) {
     for reference in text.split("${").skip(1) {
         let (name, _) = reference.split_once('}').unwrap();
         if !name.contains(":-") {
-            site = site.env(name, &format!("a-value-for-{name}"));
+            let value = match name.rsplit('_').next() {
+                Some("URL") => format!("http://{}", site.listen.address()),
+                Some("WHSEC") => WEBHOOK_SECRET.into(),
+                _ => format!("a-value-for-{name}"),
+            };
+            site = site.env(name, &value);
         }
     }
     site.run(["token", "list"]).await.success();
@@ -143,7 +148,11 @@ fn keep_to_site(config: &mut Table, site: &Site) {
         *server = format!("url = '{here}/mcp'").parse().unwrap()
     });
     each("agents", &|agent| *agent = toml::toml!(command = ["cat"]));
-    each("destinations", &|place| *place = toml::toml!(kind = "log"));
+    each("destinations", &|place| match place["kind"].as_str() {
+        // These stay what they are, since a trigger may pick a chat of theirs.
+        Some("discord" | "telegram" | "ntfy") => drop(place.insert("url".into(), (*here).into())),
+        _ => *place = toml::toml!(kind = "log"),
+    });
     merge(
         config,
         format!("public_url = '{here}'\negress.allow_loopback = true")

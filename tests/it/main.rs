@@ -3,6 +3,7 @@
 mod config;
 mod crash;
 mod demo;
+mod destinations;
 mod edge;
 mod examples;
 mod gateway_tools;

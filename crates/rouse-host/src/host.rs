@@ -118,6 +118,7 @@ impl Host {
         // Nothing fails from here on, so no task is left behind by an error.
         let surroundings = Surroundings {
             base_dir,
+            pool: pool.clone(),
             limits: limits.clone(),
         };
         let host = Self(Arc::new(Inner {

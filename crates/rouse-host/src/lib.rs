@@ -36,7 +36,10 @@ mod runner;
 mod supervisor;
 mod upkeep;
 
-pub use config::{Agent, Config, Destination, Limits, Mode, Rate, Server, Trigger};
+pub use config::{
+    Agent, Arguments, ChatId, Config, Destination, Input, Limits, Mode, Rate, SecretUrl, Server,
+    Trigger,
+};
 pub use host::{Context, Host, StartError};
 pub use journal::tool_calls::{CallState, ToolCall};
 pub use journal::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run, notify};

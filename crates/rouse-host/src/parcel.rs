@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{config::Trigger, notice::Notice, report::Report};
+use crate::{
+    config::{ChatId, Trigger},
+    notice::Notice,
+    report::Report,
+};
 
 /// All that a delivery needs, so that it outlasts its trigger. Its JSON is stored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,7 +22,7 @@ pub(crate) struct Parcel {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Audience {
     pub(crate) destinations: BTreeSet<String>,
-    pub(crate) chat_id: Option<String>,
+    pub(crate) chat_id: Option<ChatId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -45,11 +49,26 @@ impl Content {
         }
     }
 
+    /// What the agent answered, if it did and said anything.
+    pub(crate) fn answer(&self) -> Option<&str> {
+        let output = self.report()?.output.as_deref();
+        output.filter(|answer| !answer.trim().is_empty())
+    }
+
     pub(crate) fn trigger(&self) -> Option<&str> {
         match self {
             Self::Result { report, .. } => Some(&report.trigger),
             Self::Notice(notice) => notice.trigger.as_deref(),
         }
+    }
+
+    /// [`Self::record`] with the event's payload, for a program that acts on the result.
+    pub(crate) fn record_with_data(&self) -> Value {
+        let mut record = self.record();
+        if let Self::Result { event, .. } = self {
+            record["data"] = event["data"].clone();
+        }
+        record
     }
 
     /// The object that programs read. Fields may be added to it, but never changed.

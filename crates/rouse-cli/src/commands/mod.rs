@@ -1,5 +1,6 @@
 //! One module per command.
 
+mod delivery;
 mod demo;
 mod events;
 mod init;
@@ -26,6 +27,8 @@ pub(crate) enum Command {
     Watch(watch::Args),
     /// Add, list, pause, resume and remove triggers
     Trigger(trigger::Args),
+    /// List results that have not been delivered, and send them again
+    Delivery(delivery::Args),
     /// Make, list and revoke tokens
     Token(token::Args),
     /// List webhook subscriptions, and replay what was given up
@@ -42,6 +45,7 @@ impl Command {
             Self::Events(args) => events::run(args).await,
             Self::Watch(args) => watch::run(args).await,
             Self::Trigger(args) => trigger::run(args).await,
+            Self::Delivery(args) => delivery::run(args).await,
             Self::Token(args) => token::run(args).await,
             Self::Subscription(args) => subscription::run(args).await,
         }

@@ -10,7 +10,7 @@ mod trigger;
 use std::collections::BTreeMap;
 
 pub use agent::Agent;
-pub use destination::Destination;
+pub use destination::{Arguments, ChatId, Destination, Input, SecretUrl};
 pub use limits::Limits;
 pub use rate::Rate;
 use rouse_config::Problem;

@@ -6,7 +6,7 @@ use rouse_protocol::DeliveryMode;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Config, LOCAL, LOG, Rate};
+use super::{ChatId, Config, LOCAL, LOG, Rate, destination::check_chat};
 
 const LONGEST_NAME: usize = 100;
 
@@ -28,7 +28,7 @@ pub struct Trigger {
     pub deliver: BTreeSet<String>,
     /// The Telegram chat, Discord thread or ntfy topic, in place of the destination's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub deliver_chat_id: Option<String>,
+    pub deliver_chat_id: Option<ChatId>,
     /// What its runs may call.
     #[serde(default)]
     pub tools: BTreeSet<ToolPattern>,
@@ -121,7 +121,8 @@ impl Trigger {
         }
         self.deliver.iter().try_for_each(|wanted| {
             find("destination", wanted, &config.destinations, Some(LOG)).map_err(at("deliver"))
-        })
+        })?;
+        check_chat(self, config).map_err(at("deliver_chat_id"))
     }
 }
 

@@ -46,7 +46,7 @@ impl Routes {
             if declared.takes_notices() && !matches!(declared, config::Destination::Log {}) {
                 routes.take_notices.insert(name.clone());
             }
-            let destination = Destination::new(&declared, surroundings);
+            let destination = Destination::new(declared, surroundings);
             routes.destinations.insert(name, destination);
         }
         routes.notify.clone_from(&config.notify);

@@ -103,9 +103,11 @@ impl Courier {
     }
 
     async fn deliver(&mut self, destination: &Destination, batch: &[Delivery]) {
-        let Some(first) = batch.first() else { return };
-        let (journal, kind) = (&self.journal, destination.kind());
-        let attempt = destination.send(first, batch).await;
+        let Some((first, behind)) = batch.split_first() else {
+            return;
+        };
+        let (journal, kind) = (&self.journal, destination.kind);
+        let attempt = destination.send(first, behind).await;
         self.paced_until = Instant::now() + attempt.pause;
         match attempt.result {
             Ok(Progress::Done) => {
@@ -140,8 +142,8 @@ impl Courier {
                 let notice = report.map(|report| {
                     let text = format!(
                         "The destination {name:?} did not take the result of {}: {cause}\n\
-                         It is set aside. `rouse delivery list` shows it and any more, and \
-                         `rouse delivery retry {id}` sends it again.",
+                         It is set aside, for `limits.run_retention`. `rouse delivery list` shows \
+                         it and any more, and `rouse delivery retry {id}` sends it again.",
                         report.run_id
                     );
                     notice_about(delivery, "delivery_refused", text)

@@ -57,3 +57,20 @@ impl From<Result<Progress, Failure>> for Attempt {
         }
     }
 }
+
+impl From<Failure> for Attempt {
+    fn from(failure: Failure) -> Self {
+        Err(failure).into()
+    }
+}
+
+/// Outside text as a short line, to explain a failure.
+pub(super) fn excerpt(text: &str) -> String {
+    const LONGEST: usize = 300;
+    let mut line = Vec::from_iter(text.split_whitespace().take(LONGEST)).join(" ");
+    if line.len() > LONGEST {
+        line.truncate(line.floor_char_boundary(LONGEST));
+        line.push('…');
+    }
+    line
+}

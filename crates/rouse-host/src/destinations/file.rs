@@ -17,9 +17,12 @@ use crate::journal::Delivery;
 /// How much another writer may have appended since the last try, without hiding it.
 const SLACK: u64 = 256 << 10;
 
-pub(super) async fn append(path: &Path, batch: &[Delivery]) -> Result<Progress, Failure> {
+pub(super) async fn append(
+    path: &Path,
+    batch: impl Iterator<Item = &Delivery>,
+) -> Result<Progress, Failure> {
     let line = |one: &Delivery| one.parcel.content.record().to_string().into_bytes();
-    let (file, lines): (_, Vec<_>) = (path.to_owned(), batch.iter().map(line).collect());
+    let (file, lines): (_, Vec<_>) = (path.to_owned(), batch.map(line).collect());
     let appended = tokio::task::spawn_blocking(move || append_lines(&file, &lines)).await;
     match appended.unwrap_or_else(|error| Err(error.into())) {
         Ok(()) => Ok(Progress::Done),

@@ -1,10 +1,10 @@
 //! The `log` destination: the whole answer, on one line of Rouse's own log.
 
-use super::{Failure, Progress};
+use super::Progress;
 use crate::journal::Delivery;
 
-pub(super) fn write(batch: &[Delivery]) -> Result<Progress, Failure> {
-    for report in batch.iter().filter_map(|one| one.parcel.content.report()) {
+pub(super) fn write<'a>(batch: impl Iterator<Item = &'a Delivery>) -> Progress {
+    for report in batch.filter_map(|one| one.parcel.content.report()) {
         // A failure was logged when it happened.
         let Some(output) = &report.output else {
             continue;
@@ -18,5 +18,5 @@ pub(super) fn write(batch: &[Delivery]) -> Result<Progress, Failure> {
             "result"
         );
     }
-    Ok(Progress::Done)
+    Progress::Done
 }

@@ -30,8 +30,7 @@ pub struct DeliverySummary {
     pub error: Option<String>,
 }
 
-/// Which deliveries a command is about. Each field that is set narrows the choice.
-#[derive(Default)]
+/// Which deliveries a command is about: one, by its id, or all of a destination.
 pub struct DeliveryChoice {
     pub id: Option<String>,
     pub destination: Option<String>,
@@ -39,7 +38,6 @@ pub struct DeliveryChoice {
 
 const SUMMARIES: &str = "SELECT id, destination, refused_at IS NOT NULL, trigger_name, run_id,
                                 created_at, attempts, error FROM host_deliveries";
-const CHOSEN: &str = "id = COALESCE(?1, id) AND destination = COALESCE(?2, destination)";
 
 fn summary(row: &Row<'_>) -> Result<DeliverySummary> {
     let error: Option<String> = row.get(7)?;
@@ -67,10 +65,9 @@ impl Outbox {
         Journal::open(store, clock::wall).await.map(Self)
     }
 
-    pub async fn list(&self, choice: DeliveryChoice) -> Result<Vec<DeliverySummary>> {
-        let sql = format!("{SUMMARIES} WHERE {CHOSEN} ORDER BY destination, position");
-        let DeliveryChoice { id, destination } = choice;
-        let read = move |tx: &Tx<'_>| tx.query(&sql, params![id, destination], summary);
+    pub async fn list(&self) -> Result<Vec<DeliverySummary>> {
+        let sql = format!("{SUMMARIES} ORDER BY destination, position");
+        let read = move |tx: &Tx<'_>| tx.query(&sql, &[], summary);
         self.0.store.read(read).await
     }
 
@@ -98,7 +95,7 @@ impl Outbox {
     }
 
     async fn change(&self, change: &str, choice: DeliveryChoice) -> Result<usize> {
-        let sql = format!("{change} WHERE {CHOSEN}");
+        let sql = format!("{change} WHERE id = ?1 OR destination = ?2");
         let write = self.0.store.write(move |tx| {
             tx.announce_change()?;
             tx.execute(&sql, params![choice.id, choice.destination])

@@ -1,0 +1,196 @@
+//! What the chat services share: the wording of a message, and its parts if it is long.
+
+use std::borrow::Cow;
+
+use super::{Attempt, Failure, Fault, Progress, attempt::excerpt};
+use crate::{config::ChatId, journal::Delivery, parcel::Content};
+
+const FENCE: &str = "```";
+
+/// Room for a part's number, the line break after the heading, and a fence at each end.
+const FRAME: usize = 32;
+
+pub(super) trait Chat {
+    /// The most that a message may hold, by the measure of [`Chat::size`].
+    const LIMIT: usize;
+    /// Whether the service shows a fenced block as code.
+    const FENCES: bool;
+
+    fn size(c: char) -> usize {
+        c.len_utf16()
+    }
+
+    /// A text as it must be to ping nobody, if that has to be done before it is measured.
+    fn tame(text: &str) -> Cow<'_, str> {
+        text.into()
+    }
+
+    /// Posts to the trigger's own `chat`, or else to the destination's.
+    async fn post(&self, message: &Message, chat: Option<&ChatId>) -> Result<Attempt, Failure>;
+}
+
+pub(super) struct Message {
+    pub(super) heading: String,
+    pub(super) body: String,
+    /// How much of the whole text has been sent after this, in bytes.
+    end: usize,
+}
+
+impl Message {
+    pub(super) fn text(&self) -> String {
+        format!("{}\n{}", self.heading, self.body)
+    }
+}
+
+/// A trigger that relied on the destination's chat can outlive that key.
+pub(super) fn no_chat(key: &str) -> Failure {
+    Fault::Refused.because(format!("the destination has no `{key}`"))
+}
+
+/// Sends the first part that has not arrived.
+pub(super) async fn send<C: Chat>(chat: &C, delivery: &Delivery, most_parts: usize) -> Attempt {
+    let parts = compose::<C>(&delivery.parcel.content, most_parts);
+    let mut unsent = parts.iter().filter(|part| part.end > delivery.sent);
+    let Some(part) = unsent.next() else {
+        return Ok(Progress::Done).into();
+    };
+    let chat_id = delivery.parcel.audience.chat_id.as_ref();
+    let mut attempt = chat.post(part, chat_id).await.unwrap_or_else(Attempt::from);
+    if attempt.result.is_ok() && unsent.next().is_some() {
+        attempt.result = Ok(Progress::Until(part.end));
+    }
+    attempt
+}
+
+/// Rouse writes the first line of each message, so an answer cannot pass for a notice.
+fn compose<C: Chat>(content: &Content, most_parts: usize) -> Vec<Message> {
+    let (heading, text, rest) = match content {
+        Content::Notice(notice) => {
+            let about = notice.trigger.as_ref().map(|name| format!(" about {name}"));
+            let heading = format!("Notice from Rouse{}", about.unwrap_or_default());
+            (heading, Cow::from(&notice.text), "Rouse's log".into())
+        }
+        Content::Result { report, .. } => {
+            let (name, show) = (&report.trigger, format!("rouse run show {}", report.run_id));
+            match report.output.as_deref().map(str::trim) {
+                Some("") => (format!("{name}: empty answer"), show.clone().into(), show),
+                Some(answer) => (name.clone(), answer.into(), show),
+                None => {
+                    let error = excerpt(report.error.as_deref().unwrap_or_default());
+                    let text = format!("There is no answer: {error}\nMore: {show}");
+                    (format!("{name}: the run failed"), text.into(), show)
+                }
+            }
+        }
+    };
+    let cut = format!("\n[Cut at limits.result_parts. The whole text: {rest}]");
+    split::<C>(&heading, &C::tame(&text), &cut, most_parts)
+}
+
+/// The messages that hold `text`. If it needs more than `most`, the last one ends with `cut`.
+fn split<C: Chat>(heading: &str, text: &str, cut: &str, most: usize) -> Vec<Message> {
+    let size = |text: &str| text.chars().map(C::size).sum::<usize>();
+    let room = C::LIMIT.saturating_sub(size(heading) + FRAME);
+    let (mut parts, mut start, mut in_code) = (Vec::new(), 0, false);
+    while start < text.len() && parts.len() < most {
+        let rest = &text[start..];
+        let mut piece = front::<C>(rest, room);
+        let is_cut = piece.len() < rest.len() && parts.len() + 1 == most;
+        if is_cut {
+            piece = front::<C>(rest, room.saturating_sub(size(cut)));
+        }
+        start += piece.len();
+        let mut body = piece.to_owned();
+        if in_code {
+            body.insert_str(0, &format!("{FENCE}\n"));
+        }
+        in_code ^= C::FENCES && piece.matches(FENCE).count() % 2 == 1;
+        if in_code && start < text.len() {
+            body += &format!("\n{FENCE}");
+        }
+        if is_cut {
+            body += cut;
+        }
+        // Services refuse a blank message, or put words of their own in its place.
+        if !body.trim().is_empty() {
+            parts.push((body, start));
+        }
+    }
+    let count = parts.len();
+    let message = |((body, end), number)| Message {
+        heading: match count {
+            1 => heading.into(),
+            _ => format!("{heading} ({number}/{count})"),
+        },
+        body,
+        end,
+    };
+    parts.into_iter().zip(1..).map(message).collect()
+}
+
+/// The start of `text` that fits, up to the end of a line or word if one is near. Never empty.
+fn front<C: Chat>(text: &str, room: usize) -> &str {
+    let mut used = 0;
+    let over = text.char_indices().find(|&(at, c)| {
+        used += C::size(c);
+        used > room && at > 0
+    });
+    let Some((end, _)) = over else { return text };
+    let after = |gap| text[..end].rfind(gap).filter(|&at| at >= end / 2);
+    &text[..after('\n').or_else(|| after(' ')).map_or(end, |at| at + 1)]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    struct Tiny<const FENCES: bool>;
+
+    impl<const FENCES: bool> Chat for Tiny<FENCES> {
+        const LIMIT: usize = 60;
+        const FENCES: bool = FENCES;
+
+        async fn post(&self, _: &Message, _: Option<&ChatId>) -> Result<Attempt, Failure> {
+            unreachable!()
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_text_arrives_whole_or_says_that_it_was_cut(
+            text in "(x[ \n]?|😀|é|```){1,200}",
+            most in 1..12_usize,
+        ) {
+            for part in split::<Tiny<true>>("t", &text, "[cut]", most) {
+                prop_assert!(part.text().encode_utf16().count() <= 60);
+            }
+            let text = text.trim();
+            let parts = split::<Tiny<false>>("t", text, "[cut]", most);
+            let sent: String = parts.iter().map(|part| &*part.body).collect();
+            prop_assert!(parts.len() <= most);
+            match sent.strip_suffix("[cut]") {
+                Some(start) => prop_assert!(parts.len() == most && text.starts_with(start)),
+                None => prop_assert_eq!(sent, text),
+            }
+        }
+    }
+
+    #[test]
+    fn parts_end_with_a_line_and_code_stays_code() {
+        let text = "Try this:\n```\nlet a = 1;\nlet b = 2;\n```\nDone.";
+        let parts = split::<Tiny<true>>("t", text, "", 9);
+        let expected = [
+            "t (1/2)\nTry this:\n```\nlet a = 1;\n\n```",
+            "t (2/2)\n```\nlet b = 2;\n```\nDone.",
+        ];
+        assert_eq!(Vec::from_iter(parts.iter().map(Message::text)), expected);
+    }
+}
