@@ -62,24 +62,77 @@ CREATE TABLE host_keys (
 );
 CREATE INDEX host_keys_by_age ON host_keys (trigger_name, seen_at);
 
--- One row for each accepted event. Those that wait are the inbox.
+-- What the gate let through: one event, or a batch.
 CREATE TABLE host_runs (
-    id              TEXT PRIMARY KEY,
+    id           TEXT PRIMARY KEY,
+    trigger_name TEXT NOT NULL,
+    position     BIGINT NOT NULL, -- of its latest event
+    events       BIGINT NOT NULL, -- how many it has
+    batch_key    TEXT,            -- JSON, or its digest; null if the trigger makes no batches
+    state        TEXT NOT NULL,   -- waiting, running, held, succeeded, failed or cancelled
+    reason       TEXT,            -- a JSON string
+    not_before   BIGINT,          -- its next attempt; null if the owner asked for that
+    failures     BIGINT NOT NULL DEFAULT 0,
+    crashes      BIGINT NOT NULL DEFAULT 0,
+    agreement_id TEXT NOT NULL,   -- this and the next two are of the latest attempt
+    acts_unseen  BIGINT NOT NULL DEFAULT 0, -- whether the agent has write or shell tools of its own
+    prompt       TEXT,            -- a JSON string
+    started_at   BIGINT NOT NULL,
+    finished_at  BIGINT,
+    result       TEXT             -- JSON
+);
+CREATE INDEX host_runs_by_state ON host_runs (trigger_name, state);
+CREATE INDEX host_runs_by_start ON host_runs (trigger_name, started_at);
+CREATE INDEX host_runs_by_finish ON host_runs (finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX host_runs_by_trigger_finish ON host_runs (trigger_name, finished_at, position)
+    WHERE finished_at IS NOT NULL;
+
+CREATE TABLE host_attempts (
+    run_id       TEXT NOT NULL REFERENCES host_runs (id) ON DELETE CASCADE,
+    number       BIGINT NOT NULL,
+    trigger_name TEXT NOT NULL,
+    started_at   BIGINT NOT NULL,
+    finished_at  BIGINT,
+    outcome      TEXT,   -- answered, failed, unavailable, interrupted or cancelled
+    error        TEXT,   -- a JSON string
+    cost         BIGINT, -- millionths of a US dollar
+    PRIMARY KEY (run_id, number)
+);
+CREATE INDEX host_attempts_open ON host_attempts (trigger_name) WHERE finished_at IS NULL;
+CREATE INDEX host_attempts_paid ON host_attempts (trigger_name, finished_at) WHERE cost > 0;
+
+-- One row for each event that a trigger accepted. Those that wait are its inbox.
+CREATE TABLE host_events (
     trigger_name    TEXT NOT NULL,
     position        BIGINT NOT NULL,
+    event_id        TEXT NOT NULL, -- a JSON string
     event_id_digest TEXT NOT NULL,
-    state           TEXT NOT NULL, -- waiting, running, succeeded or failed
-    attempts        BIGINT NOT NULL DEFAULT 0,
-    agreement_id    TEXT,          -- of the latest attempt
     accepted_at     BIGINT NOT NULL,
-    started_at      BIGINT,        -- of the first attempt
-    finished_at     BIGINT,
+    repeats         BIGINT NOT NULL DEFAULT 0,
+    fate            TEXT NOT NULL, -- waiting, run, superseded, filtered, undecided or cancelled
+    reason          TEXT,          -- a JSON string; null while it waits
+    agreement_id    TEXT,          -- under which it met its fate
+    settled_at      BIGINT,
+    run_id          TEXT REFERENCES host_runs (id) ON DELETE CASCADE,
     event           TEXT NOT NULL, -- JSON
-    result          TEXT           -- JSON
+    PRIMARY KEY (trigger_name, position)
 );
-CREATE INDEX host_runs_by_state ON host_runs (state, trigger_name, position);
-CREATE INDEX host_runs_by_start ON host_runs (trigger_name, started_at) WHERE started_at IS NOT NULL;
-CREATE INDEX host_runs_by_finish ON host_runs (finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX host_events_by_fate ON host_events (trigger_name, fate, position);
+CREATE INDEX host_events_by_id ON host_events (event_id_digest);
+CREATE INDEX host_events_by_run ON host_events (run_id) WHERE run_id IS NOT NULL;
+CREATE INDEX host_events_without_run ON host_events (fate, settled_at)
+    WHERE run_id IS NULL AND settled_at IS NOT NULL;
+
+-- Lasting troubles with a trigger's runs, of which the owner has been told.
+CREATE TABLE host_alerts (
+    trigger_name TEXT NOT NULL,
+    topic        TEXT NOT NULL,
+    subject      TEXT NOT NULL, -- what is at fault; the owner is told once for each
+    text         TEXT NOT NULL, -- a JSON string
+    since        BIGINT NOT NULL,
+    active       BIGINT NOT NULL,
+    PRIMARY KEY (trigger_name, topic)
+);
 
 -- Notices that `rouse up` has yet to address.
 CREATE TABLE host_notices (

@@ -15,10 +15,6 @@ impl Backoff {
         self.last = Some(pause);
         tokio::time::sleep(pause).await;
     }
-
-    pub(crate) fn reset(&mut self) {
-        self.last = None;
-    }
 }
 
 /// Tries a call to the store until it works.

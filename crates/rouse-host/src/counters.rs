@@ -2,6 +2,8 @@
 
 use metrics::counter;
 
+use crate::gate::Verdict;
+
 use crate::CallState;
 
 /// Events stored in an inbox.
@@ -25,7 +27,18 @@ pub(crate) fn subscription_problem(reason: &'static str) {
     counter!("rouse_trigger_problems_total", "reason" => reason).increment(1);
 }
 
-/// Times that a trigger's events began to wait: `max_runs`, `disk` or `cannot_start`.
+/// Events that the gate has judged. One that still waits is judged again at each start.
+pub(crate) fn verdict(verdict: &Verdict) {
+    let reason = match verdict {
+        Verdict::Passed { .. } => "passed",
+        Verdict::Filtered { .. } => "filtered",
+        Verdict::Undecided { .. } => "undecided",
+    };
+    counter!("rouse_gate_verdicts_total", "reason" => reason).increment(1);
+}
+
+/// Times that a trigger's events were made to wait: `max_runs`, `max_daily_cost`, `disk`, `loop`,
+/// `tools`, or why the agent is unavailable.
 pub(crate) fn runs_held(reason: &'static str) {
     counter!("rouse_runs_held_total", "reason" => reason).increment(1);
 }
@@ -41,6 +54,11 @@ pub(crate) fn run_interrupted(reason: &'static str) {
 
 pub(crate) fn run_succeeded() {
     counter!("rouse_runs_succeeded_total").increment(1);
+}
+
+/// Failed attempts that will be followed by another, with the reasons of [`run_failed`].
+pub(crate) fn run_retried(reason: &'static str) {
+    counter!("rouse_runs_retried_total", "reason" => reason).increment(1);
 }
 
 /// Runs that gave no answer: `exit`, `timeout`, `output`, `attempts` or `io`.

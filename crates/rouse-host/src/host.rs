@@ -8,11 +8,7 @@ use rouse_config::Problem;
 use rouse_connect::Pool;
 use rouse_protocol::Cursor;
 use rouse_store::Store;
-use tokio::{
-    sync::{Semaphore, watch},
-    time::timeout,
-};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::{sync::watch, time::timeout};
 use url::Url;
 
 use crate::{
@@ -90,16 +86,8 @@ impl Host {
         recover(&journal, folders.clone()).await?;
 
         let (roster, receiver) = (Roster::default(), Receiver::default());
-        let slots = limits.concurrent_runs.min(Semaphore::MAX_PERMITS);
-        let shared = Arc::new(Shared {
-            journal: journal.clone(),
-            slots: Arc::new(Semaphore::new(slots)),
-            max_attempts: limits.run_attempts,
-            run_tools: RunTools::new(pool.clone(), journal.clone(), &limits),
-            tasks: TaskTracker::new(),
-            stop: CancellationToken::new(),
-            abort: CancellationToken::new(),
-        });
+        let run_tools = RunTools::new(pool.clone(), journal.clone(), &limits);
+        let shared = Shared::new(journal.clone(), run_tools, &limits);
         let supervisor = Supervisor::new(Services {
             journal: journal.clone(),
             runners: Arc::clone(&shared),

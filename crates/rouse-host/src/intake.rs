@@ -29,6 +29,8 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Signals {
     pub(crate) event_stored: Notify,
+    pub(crate) attempt_ended: Notify,
+    /// There may be room in the inbox.
     pub(crate) run_finished: Notify,
     pub(crate) inbox_full: AtomicBool,
     /// Connected, and with nothing known to wait at the server.

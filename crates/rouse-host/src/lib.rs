@@ -8,7 +8,7 @@
 //! ```
 //!
 //! - A trigger's intake stores events with their cursor, and only then acknowledges them.
-//! - Its runner starts an agent for each, when the gate and a free slot allow.
+//! - Its runner shows them to the gate, and starts an agent for each event or batch that passes.
 //! - A destination's courier delivers the stored results, and retries until it can.
 //!
 //! Triggers come from the configuration or from the [`registry`], which any process may change. The
@@ -37,11 +37,17 @@ mod supervisor;
 mod upkeep;
 
 pub use config::{
-    Agent, Arguments, ChatId, Config, Destination, Input, Limits, Mode, Rate, SecretUrl, Server,
-    Trigger,
+    Agent, Arguments, Batch, ChatId, Config, Destination, Dollars, Input, Keep, Limits, Mode, Rate,
+    SecretUrl, Server, Trigger,
 };
+pub use gate::{Expression, Verdict};
 pub use host::{Context, Host, StartError};
 pub use journal::tool_calls::{CallState, ToolCall};
+pub use journal::{
+    Alert, Attempt, EventFate, Fate, FateFilter, RunDetail, RunFilter, RunRefusal, RunState,
+    RunSummary, Runs,
+};
 pub use journal::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run, notify};
 pub use journal::{migrate, registry};
 pub use notice::Notice;
+pub use runner::{Preview, Trial};

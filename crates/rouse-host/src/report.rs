@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
-    agents::Failure,
     clock::{Millis, timestamp},
     journal::Run,
 };
@@ -15,7 +15,11 @@ use crate::{
 pub(crate) struct Report {
     pub(crate) trigger: String,
     pub(crate) event: String,
+    /// Of a batch, the latest.
     pub(crate) event_id: String,
+    /// Every event of a batch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) event_ids: Vec<String>,
     pub(crate) run_id: String,
     pub(crate) status: Status,
     pub(crate) started_at: Timestamp,
@@ -42,16 +46,19 @@ impl Report {
         ends.map(str::trim).any(|line| MARKERS.contains(&line))
     }
 
-    pub(crate) fn new(run: &Run, outcome: Result<String, Failure>, finished_at: Millis) -> Self {
+    pub(crate) fn new(run: &Run, outcome: Result<String, String>, finished_at: Millis) -> Self {
         let (status, output, error) = match outcome {
             Ok(answer) => (Status::Succeeded, Some(answer), None),
-            Err(failure) => (Status::Failed, None, Some(failure.to_string())),
+            Err(error) => (Status::Failed, None, Some(error)),
         };
+        let text = |event: &Value, field: &str| event[field].as_str().unwrap_or_default().into();
+        let batch = (run.plan.events.iter()).filter(|_| run.agreement.terms.gathers());
         Self {
-            trigger: run.trigger.clone(),
-            event: run.event_field("name").into(),
-            event_id: run.event_field("eventId").into(),
-            run_id: run.id.clone(),
+            trigger: run.agreement.name.clone(),
+            event: text(run.last_event(), "name"),
+            event_id: text(run.last_event(), "eventId"),
+            event_ids: batch.map(|event| text(event, "eventId")).collect(),
+            run_id: run.id().into(),
             status,
             started_at: timestamp(run.started_at),
             finished_at: timestamp(finished_at),

@@ -13,7 +13,9 @@ pub(crate) async fn run(journal: Journal, triggers: Roster, limits: Limits) {
             journal.age(INTERVAL, triggers.caught_up()).await?;
             journal.prune_keys(limits.key_retention).await?;
             journal.prune_refused(limits.run_retention).await?;
-            journal.prune_runs(limits.run_retention).await
+            journal
+                .prune_runs(limits.run_retention, limits.filtered_retention)
+                .await
         };
         if let Err(error) = round.await {
             tracing::warn!("cannot remove old runs: {error}");

@@ -126,7 +126,7 @@ async fn r2_h4_deliveries_out_of_order_are_on_disk_at_2xx_and_a_replay_adds_no_r
 async fn r2_a_store_failure_is_a_503_and_the_same_id_again_runs_once() {
     let hook = Hook::start(ECHO, "").await;
     hook.execute(
-        "CREATE TRIGGER fault BEFORE INSERT ON host_runs BEGIN SELECT RAISE(ABORT, 'fault'); END",
+        "CREATE TRIGGER fault BEFORE INSERT ON host_events BEGIN SELECT RAISE(ABORT, 'fault'); END",
     )
     .await;
     assert_eq!(hook.send("a").await.status, 503);

@@ -107,10 +107,7 @@ async fn events_over_max_runs_wait_through_restarts_and_removal_and_run_on_the_n
     publish(&rouse, &["a", "b", "c"]).await;
     assert_results(&rouse, &["a", "b"]).await;
     rouse.restart().await;
-    rouse
-        .process
-        .wait_for_stderr("`triggers.orders.max_runs` allows 2/h")
-        .await;
+    rouse.process.wait_for_stderr("`max_runs` allows 2/h").await;
     assert_eq!(runs(&rouse).len(), 2);
 
     rouse.configure(PUBLISHER);

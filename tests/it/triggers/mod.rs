@@ -1,12 +1,15 @@
 //! Triggers: from an event, through the inbox and an agent, to a saved result.
 
 mod commands;
+mod gate;
 mod hooks;
 mod local;
 mod reload;
 mod remote;
+mod retries;
 mod runs;
 mod sdk;
+mod trial;
 
 use serde_json::{Value, json};
 
@@ -73,12 +76,7 @@ pub(crate) async fn results(site: &Site, count: usize) -> Vec<Value> {
 
 /// Waits for a notice among the results, and gives its text.
 async fn notice(site: &Site, reason: &str) -> String {
-    let look = async || {
-        let lines = site.json_lines("results.jsonl");
-        let line = lines.iter().find(|line| line["reason"] == reason)?;
-        Some(line["notice"].as_str().unwrap().to_owned())
-    };
-    wait_for(&format!("a notice of {reason}"), look).await
+    notices(site, reason).await.remove(0)
 }
 
 /// `rouse trigger WORDS`.
@@ -117,4 +115,40 @@ pub(crate) async fn assert_results(site: &Site, expected: &[&str]) {
 /// The id of each run that [`ECHO`] has started.
 pub(crate) fn runs(site: &Site) -> Vec<String> {
     site.read("runs.txt").lines().map(str::to_owned).collect()
+}
+
+/// Waits for a notice with this reason, and gives the text of all such so far.
+pub(crate) async fn notices(site: &Site, reason: &str) -> Vec<String> {
+    let told = async || {
+        let lines = site.json_lines("results.jsonl").into_iter();
+        let told = lines.filter(|line| line["reason"] == reason);
+        Some(Vec::from_iter(
+            told.map(|line| line["notice"].as_str().unwrap().to_owned()),
+        ))
+        .filter(|all| !all.is_empty())
+    };
+    wait_for(&format!("a notice of {reason}"), told).await
+}
+
+/// What `rouse run list` or `rouse run events` prints.
+pub(crate) async fn listed(site: &Site, what: &str) -> Vec<Value> {
+    let lines = site.run(["run", what, "--json"]).await.success();
+    Vec::from_iter(
+        lines
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap()),
+    )
+}
+
+/// Waits for a run to be in this state, and gives its id.
+pub(crate) async fn run_in_state(site: &Site, state: &str) -> String {
+    let found = async || {
+        let mut runs = listed(site, "list").await.into_iter();
+        Some(
+            runs.find(|run| run["state"] == state)?["id"]
+                .as_str()?
+                .to_owned(),
+        )
+    };
+    wait_for(&format!("a run to be {state}"), found).await
 }

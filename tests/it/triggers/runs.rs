@@ -32,7 +32,9 @@ async fn a_failed_run_is_reported_once_and_holds_up_no_other() {
         echo "$ROUSE_RUN_ID" >> runs.txt
         if grep -q '"bad"' "$ROUSE_EVENT_FILE"; then echo 'out of ideas' >&2; exit 7; fi
         echo fine"#;
-    let mut rouse = site(script, "[limits]\nconcurrent_runs = 1").up().await;
+    let mut rouse = site(script, "retry = []\n[limits]\nconcurrent_runs = 1")
+        .up()
+        .await;
     publish(&rouse, &["bad", "good"]).await;
     let lines = results(&rouse, 2).await;
     let error = "the agent failed (exit status: 7). It said: out of ideas";
@@ -127,7 +129,7 @@ async fn a_nearly_full_disk_starts_no_run_until_there_is_room() {
     rouse.restart().await;
     rouse
         .process
-        .wait_for_stderr("events wait in the inbox: the disk has")
+        .wait_for_stderr("wait in its inbox: the disk has")
         .await;
     assert_eq!(runs(&rouse).len(), 1);
 

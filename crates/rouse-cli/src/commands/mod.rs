@@ -5,6 +5,7 @@ mod demo;
 mod events;
 mod init;
 mod publish;
+mod run;
 mod subscription;
 mod token;
 mod trigger;
@@ -25,10 +26,12 @@ pub(crate) enum Command {
     Events(events::Args),
     /// Print any server's events as they come
     Watch(watch::Args),
-    /// Add, list, pause, resume and remove triggers
+    /// Add, list, test, pause, resume and remove triggers
     Trigger(trigger::Args),
     /// List results that have not been delivered, and send them again
     Delivery(delivery::Args),
+    /// List, show, retry and cancel runs, and see what became of each event
+    Run(run::Args),
     /// Make, list and revoke tokens
     Token(token::Args),
     /// List webhook subscriptions, and replay what was given up
@@ -46,6 +49,7 @@ impl Command {
             Self::Watch(args) => watch::run(args).await,
             Self::Trigger(args) => trigger::run(args).await,
             Self::Delivery(args) => delivery::run(args).await,
+            Self::Run(args) => run::run(args).await,
             Self::Token(args) => token::run(args).await,
             Self::Subscription(args) => subscription::run(args).await,
         }

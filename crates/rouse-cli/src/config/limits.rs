@@ -35,6 +35,7 @@ pub(super) struct Limits {
     concurrent_runs: Option<NonZeroUsize>,
     run_output: Option<SizeLimit>,
     run_attempts: Option<NonZeroU32>,
+    failing_runs: Option<NonZeroU32>,
     result_attempts: Option<NonZeroU32>,
     result_parts: Option<NonZeroUsize>,
     result_timeout: Option<Duration>,
@@ -42,6 +43,7 @@ pub(super) struct Limits {
     tool_request: Option<SizeLimit>,
     hook_body: Option<SizeLimit>,
     run_retention: Option<Duration>,
+    filtered_retention: Option<Duration>,
     key_retention: Option<Duration>,
 }
 
@@ -124,6 +126,7 @@ impl Limits {
         set(&mut limits.concurrent_runs, self.concurrent_runs);
         set(&mut limits.run_output, size(self.run_output));
         set(&mut limits.run_attempts, self.run_attempts);
+        set(&mut limits.failing_runs, self.failing_runs);
         set(&mut limits.result_attempts, self.result_attempts);
         set(&mut limits.result_parts, self.result_parts);
         set(&mut limits.result_timeout, self.result_timeout);
@@ -131,6 +134,7 @@ impl Limits {
         set(&mut limits.tool_request, size(self.tool_request));
         set(&mut limits.hook_body, size(self.hook_body));
         set(&mut limits.run_retention, self.run_retention);
+        set(&mut limits.filtered_retention, self.filtered_retention);
         set(&mut limits.key_retention, self.key_retention);
         limits
     }

@@ -1,6 +1,6 @@
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::InvalidValue;
 
@@ -52,6 +52,12 @@ impl fmt::Display for ByteSize {
             .find(|&(size, _)| self.0 >= size && self.0.is_multiple_of(size))
             .unwrap_or((1, "B"));
         write!(f, "{}{unit}", self.0 / size)
+    }
+}
+
+impl Serialize for ByteSize {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

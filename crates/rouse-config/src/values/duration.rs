@@ -1,7 +1,7 @@
 use std::{fmt, str::FromStr, time};
 
 use jiff::{Span, SpanRelativeTo};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{InvalidValue, parse_string};
 
@@ -63,7 +63,7 @@ impl FromStr for Duration {
 impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.subsec_nanos() != 0 {
-            return write!(f, "{}ms", self.0.as_millis());
+            return write!(f, "{}ms", self.0.as_millis().max(1));
         }
         let seconds = self.0.as_secs();
         let (size, unit) = [(DAY, "d"), (60 * 60, "h"), (60, "m")]
@@ -71,6 +71,12 @@ impl fmt::Display for Duration {
             .find(|&(size, _)| seconds >= size && seconds.is_multiple_of(size))
             .unwrap_or((1, "s"));
         write!(f, "{}{unit}", seconds / size)
+    }
+}
+
+impl Serialize for Duration {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Limits {
     pub run_output: u64,
     /// Starts of one run that Rouse's crashes may cut short, before the run counts as failed.
     pub run_attempts: u32,
+    /// Runs of one trigger that fail in a row before the owner is told.
+    pub failing_runs: u32,
     /// Failed tries at a delivery, after which it no longer holds up those behind it.
     pub result_attempts: u32,
     /// Messages that one answer may fill in a chat.
@@ -28,6 +30,8 @@ pub struct Limits {
     pub hook_body: u64,
     /// How long a finished and delivered run is kept.
     pub run_retention: Duration,
+    /// How long an event is kept that a `where` was false of.
+    pub filtered_retention: Duration,
     /// How long a trigger remembers an event's id, counting only time when it is caught up.
     pub key_retention: Duration,
 }
@@ -39,6 +43,7 @@ impl Default for Limits {
             concurrent_runs: 4,
             run_output: MIB,
             run_attempts: 10,
+            failing_runs: 3,
             result_attempts: 5,
             result_parts: 10,
             result_timeout: Duration::from_secs(60),
@@ -46,6 +51,7 @@ impl Default for Limits {
             tool_request: 16 * MIB,
             hook_body: 4 * MIB,
             run_retention: 30 * DAY,
+            filtered_retention: 7 * DAY,
             key_retention: 7 * DAY,
         }
     }

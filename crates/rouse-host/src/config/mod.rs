@@ -1,7 +1,9 @@
 //! The host's tables in `rouse.toml`, and its limits.
 
 mod agent;
+mod batch;
 mod destination;
+mod dollars;
 mod limits;
 mod offer;
 mod rate;
@@ -10,7 +12,9 @@ mod trigger;
 use std::collections::BTreeMap;
 
 pub use agent::Agent;
+pub use batch::{Batch, Keep};
 pub use destination::{Arguments, ChatId, Destination, Input, SecretUrl};
+pub use dollars::Dollars;
 pub use limits::Limits;
 pub use rate::Rate;
 use rouse_config::Problem;
@@ -21,6 +25,9 @@ pub use trigger::{Mode, Trigger};
 
 /// The destination that exists without being declared.
 pub(crate) const LOG: &str = "log";
+
+/// The agent that is none: an event goes straight to the destinations.
+pub(crate) const NO_AGENT: &str = "none";
 
 /// `[servers]`, `[agents]`, `[destinations]` and `[triggers]`.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -50,6 +57,10 @@ impl Config {
             server.check(name)?;
         }
         for (name, agent) in &self.agents {
+            if name == NO_AGENT {
+                let message = "`agent = \"none\"` means no agent, so give this one another name";
+                return Err(Problem::new(["agents", name], message));
+            }
             agent.check(name)?;
         }
         destination::check_all(self)?;

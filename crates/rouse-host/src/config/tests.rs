@@ -24,6 +24,7 @@ fn an_event_and_an_agent_make_a_trigger() {
             "server": "local", "event": "e", "arguments": {}, "agent": "a",
             "instructions": "Summarize this event in a few sentences.",
             "tools": [], "deliver": ["log"], "mode": "auto", "max_runs": "60/h",
+            "max_daily_cost": "$10", "max_echoes": 5, "retry": ["10s", "1m"],
         })
     );
 }
@@ -46,9 +47,33 @@ fn a_trigger_that_names_nothing_real_is_told_its_choices() {
             "remove its `events = false`",
         ),
         ("mode = 'pull'", "`poll`"),
+        ("where = 'total > 1'", "`data.total`"),
+        ("batch.key = 'data.'", "Write CEL"),
+        ("batch.keep = 'first'", "`latest`"),
+        ("max_daily_cost = 0", "above zero"),
+        ("max_daily_cost = '5 EUR'", "US dollars"),
     ] {
         assert_refused(&format!("{AGENT}{TRIGGER}{line}"), expected);
     }
+}
+
+#[test]
+fn the_gates_keys_survive_being_stored() {
+    let keys = "where = 'data.n > 1'\nbatch.key = 'name'\nmax_daily_cost = 0.07\ntimeout = '90s'";
+    let terms = &load(&format!("{AGENT}{TRIGGER}{keys}")).unwrap().triggers["t"];
+    let stored = serde_json::to_string(terms).unwrap();
+    assert_eq!(serde_json::from_str::<Trigger>(&stored).unwrap(), *terms);
+    let as_number = stored.replace(r#""$0.07""#, "0.07");
+    assert_ne!(as_number, stored);
+    assert_eq!(serde_json::from_str::<Trigger>(&as_number).unwrap(), *terms);
+}
+
+#[test]
+fn none_is_the_agent_that_needs_no_table() {
+    let trigger = "[triggers.t]\nevent = 'e'\nagent = 'none'\n";
+    assert!(!load(trigger).unwrap().triggers["t"].has_agent());
+    assert_refused(&format!("{trigger}tools = ['local/*']"), "no agent to use");
+    assert_refused("[agents.none]\ncommand = ['cat']", "another name");
 }
 
 #[test]

@@ -1,12 +1,18 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::{NonZeroU32, NonZeroUsize},
+};
 
-use rouse_config::{OneOrMany, Problem};
+use rouse_config::{Duration, OneOrMany, Problem};
 use rouse_connect::ToolPattern;
 use rouse_protocol::DeliveryMode;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ChatId, Config, LOCAL, LOG, Rate, destination::check_chat};
+use super::{
+    Batch, ChatId, Config, Dollars, Keep, LOCAL, LOG, NO_AGENT, Rate, destination::check_chat,
+};
+use crate::gate::Expression;
 
 const LONGEST_NAME: usize = 100;
 
@@ -34,8 +40,27 @@ pub struct Trigger {
     pub tools: BTreeSet<ToolPattern>,
     #[serde(default)]
     pub mode: Mode,
+    /// Only events of which this is true get a run.
+    #[serde(default, rename = "where", skip_serializing_if = "Option::is_none")]
+    pub filter: Option<Expression>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Batch>,
     #[serde(default)]
     pub max_runs: Rate,
+    /// `limits.concurrent_runs` applies too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_concurrent: Option<NonZeroUsize>,
+    #[serde(default = "default_max_daily_cost")]
+    pub max_daily_cost: Dollars,
+    /// How many times in a row its own results may wake it before it is paused.
+    #[serde(default = "default_max_echoes")]
+    pub max_echoes: NonZeroU32,
+    /// The agent's own `timeout` applies too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
+    /// The pause before each further attempt at a run that fails.
+    #[serde(default = "default_retry")]
+    pub retry: Vec<Duration>,
 }
 
 /// How a trigger's events travel from its server.
@@ -74,6 +99,18 @@ fn default_deliver() -> BTreeSet<String> {
     [LOG.into()].into()
 }
 
+fn default_max_daily_cost() -> Dollars {
+    Dollars::whole(10)
+}
+
+fn default_max_echoes() -> NonZeroU32 {
+    const { NonZeroU32::new(5).expect("5 is not zero") }
+}
+
+fn default_retry() -> Vec<Duration> {
+    [10, 60].map(Duration::from_secs).into()
+}
+
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<String>, D::Error> {
     let names = OneOrMany::<String>::deserialize(deserializer)?;
     Ok(names.as_slice().iter().cloned().collect())
@@ -82,6 +119,15 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<St
 impl Trigger {
     pub fn is_local(&self) -> bool {
         self.server == LOCAL
+    }
+
+    pub fn has_agent(&self) -> bool {
+        self.agent != NO_AGENT
+    }
+
+    /// Whether a run gets a list of events, rather than one.
+    pub(crate) fn gathers(&self) -> bool {
+        (self.batch.as_ref()).is_some_and(|batch| batch.keep == Keep::All)
     }
 
     /// Finds the first fault that shows without asking the server.
@@ -115,7 +161,12 @@ impl Trigger {
         if self.event.trim().is_empty() {
             return Err(at("event")("name an event type".into()));
         }
-        find("agent", &self.agent, &config.agents, None).map_err(at("agent"))?;
+        find("agent", &self.agent, &config.agents, Some(NO_AGENT)).map_err(at("agent"))?;
+        if !self.has_agent() && !self.tools.is_empty() {
+            return Err(at("tools")(
+                "there is no agent to use them; remove them, or name one".into(),
+            ));
+        }
         if self.deliver.is_empty() {
             return Err(at("deliver")(format!("name a destination, like {LOG:?}")));
         }

@@ -1,25 +1,37 @@
 //! Everything that the host keeps in the store. Each method is one transaction.
 
+mod alerts;
+mod control;
 mod deliveries;
 mod grants;
+mod history;
 mod inbox;
 mod notices;
 mod outbox;
 mod pruning;
 pub mod registry;
 mod runs;
+mod sorting;
 pub(crate) mod tool_calls;
 mod triggers;
 
 use std::sync::Arc;
 
+pub use alerts::Alert;
+pub(crate) use alerts::Topic;
+pub use control::RunRefusal;
 pub(crate) use deliveries::{Delivery, queue_result};
 pub(crate) use grants::{GRACE, Grant};
-pub(crate) use inbox::Arrivals;
+pub use history::{
+    Attempt, EventFate, Fate, FateFilter, RunDetail, RunFilter, RunState, RunSummary, Runs,
+};
+pub(crate) use inbox::{Arrivals, stored_form};
 pub use notices::notify;
 pub use outbox::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run};
 use rouse_store::{Result, Store, Tx, params};
-pub(crate) use runs::{Run, Waiting};
+pub(crate) use runs::{Ending, Plan, Run};
+pub(crate) use sorting::Stored;
+use tokio::sync::watch;
 pub(crate) use triggers::{Agreement, Mandate, Place};
 
 use crate::clock::{Clock, Millis};
@@ -62,6 +74,11 @@ impl Journal {
         self.clock.now()
     }
 
+    /// Changes when another task or process may have left something to do.
+    pub(crate) fn changes(&self) -> watch::Receiver<u64> {
+        self.store.changes()
+    }
+
     pub(crate) fn ensure_room(&self) -> Result<()> {
         self.store.ensure_room()
     }
@@ -74,7 +91,9 @@ impl Journal {
         let clock = Arc::clone(&self.clock);
         let write = self.store.write(move |tx| {
             let now = clock.now();
-            tx.execute("UPDATE host_clock SET latest = ?1", params![now])?;
+            // Another process may have a later time than this one.
+            let sql = "UPDATE host_clock SET latest = ?1 WHERE latest < ?1";
+            tx.execute(sql, params![now])?;
             work(tx, now)
         });
         write.await

@@ -1,11 +1,14 @@
-//! Letting finished runs and de-duplication keys grow old, and removing them.
+//! Letting finished runs, settled events and de-duplication keys grow old, and removing them.
 
 use std::time::Duration;
 
 use rouse_store::{Result, params};
 
 use super::Journal;
-use crate::clock::{Millis, millis};
+use crate::{
+    clock::{Millis, millis},
+    gate::COST_PERIOD,
+};
 
 /// After a stop or a jump of the clock, runs age this many times faster until they have caught up.
 /// So a laptop that is awake three hours a day keeps pace, and a wrong date removes nothing at once.
@@ -13,6 +16,9 @@ const CATCH_UP: Millis = 8;
 
 /// Rows removed in one transaction, so that other writes do not wait long.
 const CHUNK: usize = 1000;
+
+/// Fewer, as each takes its whole batch with it.
+const RUN_CHUNK: usize = 50;
 
 impl Journal {
     /// Notes that Rouse ran for `elapsed`, with these triggers caught up. The keys of any other
@@ -36,14 +42,39 @@ impl Journal {
         .await
     }
 
-    /// Removes old runs, except those with a result that some destination has yet to take.
-    pub(crate) async fn prune_runs(&self, retention: Duration) -> Result<()> {
-        let sql = "DELETE FROM host_runs WHERE id IN (
-                       SELECT id FROM host_runs
-                       WHERE finished_at < (SELECT aged_to FROM host_clock) - ?1
-                         AND NOT EXISTS (SELECT 1 FROM host_deliveries WHERE run_id = host_runs.id)
-                       LIMIT ?2)";
-        self.prune(sql, retention).await
+    /// Removes old runs with their events, and old events that had no run. A run stays while a
+    /// destination has yet to take its result, or while its cost counts against a limit.
+    pub(crate) async fn prune_runs(&self, retention: Duration, filtered: Duration) -> Result<()> {
+        let runs = format!(
+            "DELETE FROM host_runs WHERE id IN (
+                 SELECT id FROM host_runs CROSS JOIN host_clock
+                 WHERE finished_at < (SELECT aged_to FROM host_clock) - ?1
+                   AND NOT EXISTS (SELECT 1 FROM host_deliveries WHERE run_id = host_runs.id)
+                   AND NOT EXISTS (
+                       SELECT 1 FROM host_attempts attempt WHERE run_id = host_runs.id AND (
+                           attempt.finished_at IS NULL
+                           OR (cost > 0 AND attempt.finished_at > aged_to - {COST_PERIOD})))
+                 LIMIT ?2)"
+        );
+        self.prune(&runs, retention, RUN_CHUNK).await?;
+        for (fates, retention) in [
+            ("'filtered'", filtered),
+            ("'undecided', 'cancelled'", retention),
+        ] {
+            let events = format!(
+                "DELETE FROM host_events WHERE (trigger_name, position) IN (
+                     SELECT trigger_name, position FROM host_events
+                     WHERE run_id IS NULL AND fate IN ({fates})
+                       AND settled_at < (SELECT aged_to FROM host_clock) - ?1
+                     LIMIT ?2)"
+            );
+            self.prune(&events, retention, CHUNK).await?;
+        }
+        let sql = "UPDATE host_alerts SET active = 0
+                   WHERE topic = 'undecided' AND active = 1 AND NOT EXISTS (
+                       SELECT 1 FROM host_events
+                       WHERE trigger_name = host_alerts.trigger_name AND fate = 'undecided')";
+        self.store.write(|tx| tx.execute(sql, &[]).map(drop)).await
     }
 
     pub(crate) async fn prune_keys(&self, retention: Duration) -> Result<()> {
@@ -51,16 +82,16 @@ impl Journal {
                        SELECT trigger_name, event_key FROM host_triggers CROSS JOIN host_keys
                        WHERE trigger_name = name AND seen_at < key_clock - ?1
                        LIMIT ?2)";
-        self.prune(sql, retention).await
+        self.prune(sql, retention, CHUNK).await
     }
 
-    async fn prune(&self, sql: &'static str, retention: Duration) -> Result<()> {
+    async fn prune(&self, sql: &str, retention: Duration, rows: usize) -> Result<()> {
         let age = millis(retention);
         let chunk = || {
-            self.store
-                .write(move |tx| tx.execute(sql, params![age, CHUNK]))
+            let sql = sql.to_owned();
+            (self.store).write(move |tx| tx.execute(&sql, params![age, rows]))
         };
-        while chunk().await? == CHUNK {}
+        while chunk().await? == rows {}
         Ok(())
     }
 }

@@ -42,6 +42,9 @@ pub struct Entry {
     /// Rises whenever the terms or the state change.
     #[serde(skip)]
     pub revision: u64,
+    /// As stored. It cannot be worked out again, as a later version may add defaults to the terms.
+    #[serde(skip)]
+    pub(super) agreement_id: String,
 }
 
 /// How the owner agreed to a trigger.
@@ -101,7 +104,7 @@ impl State {
 }
 
 const ENTRIES: &str = "SELECT name, origin, state, reason, since, fault, mode, caught_up_at,
-                              last_gap_at, accepted, accepted - finished, terms, revision
+                              last_gap_at, accepted, accepted - finished, terms, revision, id
                        FROM host_triggers JOIN host_agreements ON id = agreement_id";
 
 /// Every trigger, by name. One that cannot be read is left out, so that it stops no other.
@@ -145,6 +148,7 @@ pub fn list_with(tx: &Tx<'_>, configured: BTreeMap<String, Trigger>) -> Result<V
                 waiting: 0,
                 terms,
                 revision: 0,
+                agreement_id: String::new(),
             },
         });
     }
@@ -294,6 +298,7 @@ fn erase(tx: &Tx<'_>, now: Millis, name: &str) -> Result<()> {
     ] {
         tx.execute(sql, params![name])?;
     }
+    super::control::cancel_waiting(tx, now, name, "its trigger was removed")?;
     release_grants(tx, name, now)?;
     revise(tx, name)
 }
@@ -354,10 +359,11 @@ fn entry(row: &Row<'_>) -> Result<Entry> {
         waiting: row.get(10)?,
         terms: json_at(row, 11)?,
         revision: row.get(12)?,
+        agreement_id: row.get(13)?,
     })
 }
 
-fn word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+pub(super) fn word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     serde_json::from_value(row.get::<String>(column)?.into()).map_err(Error::corrupt)
 }
 

@@ -1,140 +1,327 @@
-//! A run's life: waiting, running, and then succeeded or failed.
+//! A run's attempts: recording each before it starts, and what follows from its end.
 
 use std::sync::Arc;
 
-use rouse_store::{Error, Result, params};
-use serde_json::Value;
+use rouse_store::{Error, Result, Tx, params};
+use serde_json::{Value, json};
 
-use super::{Agreement, Journal, queue_result};
+use super::{
+    Agreement, Journal,
+    alerts::{self, Topic},
+    control, inbox, notify, queue_result,
+    registry::{self, Origin, json_at},
+    tool_calls,
+};
 use crate::{
+    agents::Cost,
     clock::{Millis, millis},
-    report::{Report, Status},
+    config::Trigger,
+    gate::{Effects, End, Sequel, Work, sequel},
+    notice::Notice,
+    report::Report,
 };
 
-/// The run at the front of an inbox.
-pub(crate) struct Waiting {
-    pub(crate) id: String,
-    /// Whether it has been through the gate before.
-    pub(crate) admitted: bool,
+/// An attempt that is about to start.
+pub(crate) struct Plan {
+    pub(crate) work: Work,
+    pub(crate) run_id: String,
+    /// Oldest first.
+    pub(crate) events: Vec<Value>,
+    /// `None` if there is no agent.
+    pub(crate) prompt: Option<String>,
+    pub(crate) acts_unseen: bool,
 }
 
 /// A run whose attempt is on record.
 pub(crate) struct Run {
-    pub(crate) id: String,
-    pub(crate) trigger: String,
-    pub(crate) event: Value,
-    /// This attempt, and those that a crash cut short.
-    pub(crate) attempts: u32,
+    pub(crate) agreement: Arc<Agreement>,
+    pub(crate) plan: Arc<Plan>,
+    /// The attempts that Rouse's crashes cut short.
+    pub(crate) crashes: u32,
     pub(crate) started_at: Millis,
 }
 
+/// How an attempt ended.
+#[derive(Clone)]
+pub(crate) struct Ending {
+    pub(crate) end: End,
+    /// One word for the cause.
+    pub(crate) reason: &'static str,
+    /// The answer, or else the cause.
+    pub(crate) text: String,
+    pub(crate) cost: Option<Cost>,
+}
+
 impl Run {
-    pub(crate) fn event_field(&self, name: &str) -> &str {
-        self.event[name].as_str().unwrap_or_default()
+    pub(crate) fn id(&self) -> &str {
+        &self.plan.run_id
+    }
+
+    pub(crate) fn last_event(&self) -> &Value {
+        self.plan.events.last().unwrap_or(&Value::Null)
+    }
+}
+
+impl Ending {
+    /// The reason when it is a server of the trigger's `tools` that is unavailable.
+    pub(crate) const TOOLS: &str = "tools";
+
+    pub(crate) fn new(end: End, reason: &'static str, text: impl ToString) -> Self {
+        Self {
+            end,
+            reason,
+            text: text.to_string(),
+            cost: None,
+        }
     }
 }
 
 impl Journal {
-    /// Puts the runs that a crash cut short back in their inboxes, and returns their ids.
+    /// Ends the attempts that a crash cut short. Gives the runs that will start again.
     pub(crate) async fn recover(&self) -> Result<Vec<String>> {
-        let sql = "UPDATE host_runs SET state = 'waiting' WHERE state = 'running' RETURNING id";
-        self.write(|tx, _| tx.query(sql, &[], |row| row.get(0)))
-            .await
-    }
-
-    /// When the runs that still count against `max_runs` started, oldest first.
-    pub(crate) async fn recent_starts(&self, agreement: &Agreement) -> Result<Vec<Millis>> {
-        let name = agreement.name.clone();
-        let since = self.now() - millis(agreement.terms.max_runs.period());
-        let sql = "SELECT started_at FROM host_runs WHERE trigger_name = ?1 AND started_at > ?2
-                   ORDER BY started_at";
-        self.store
-            .read(move |tx| tx.query(sql, params![name, since], |row| row.get(0)))
-            .await
-    }
-
-    pub(crate) async fn first_waiting(&self, trigger: &str) -> Result<Option<Waiting>> {
-        let trigger = trigger.to_owned();
-        let read = self.store.read(move |tx| {
-            tx.query_opt(
-                "SELECT id, started_at FROM host_runs WHERE state = 'waiting' AND trigger_name = ?1
-                 ORDER BY position LIMIT 1",
-                params![trigger],
-                |row| {
-                    let (id, started_at): (_, Option<Millis>) = (row.get(0)?, row.get(1)?);
-                    let admitted = started_at.is_some();
-                    Ok(Waiting { id, admitted })
-                },
-            )
-        });
-        read.await
+        self.write(|tx, now| {
+            let ending = Ending::new(End::CutShort, "crash", "Rouse was killed during the run");
+            let sql = "SELECT run_id FROM host_attempts WHERE finished_at IS NULL";
+            let mut again = Vec::new();
+            for id in tx.query(sql, &[], |row| row.get::<String>(0))? {
+                let sql = "UPDATE host_runs SET crashes = crashes + 1 WHERE id = ?1";
+                tx.execute(sql, params![id])?;
+                if let Some((Sequel::Requeue, _)) = close(tx, now, &id, &ending)? {
+                    again.push(id);
+                }
+            }
+            Ok(again)
+        })
+        .await
     }
 
     /// Records an attempt. This comes before the agent starts, so that no crash can hide one.
-    pub(crate) async fn start_run(&self, id: &str, agreement: &Arc<Agreement>) -> Result<Run> {
-        let (id, agreement) = (id.to_owned(), Arc::clone(agreement));
-        self.write(move |tx, now| {
-            let (event, attempts, started_at): (String, _, _) = tx.query_one(
-                "UPDATE host_runs
-                 SET state = 'running', attempts = attempts + 1, agreement_id = ?2,
-                     started_at = COALESCE(started_at, ?3)
-                 WHERE id = ?1 RETURNING event, attempts, started_at",
-                params![id, agreement.id, now],
-                |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)),
-            )?;
-            Ok(Run {
-                id,
-                trigger: agreement.name.clone(),
-                // As plain text, an event that no longer parses cannot block those behind it.
-                event: serde_json::from_str(&event).unwrap_or(Value::String(event)),
-                attempts,
-                started_at,
-            })
-        })
-        .await
-    }
-
-    /// Puts a run back in its inbox without spending the attempt.
-    pub(crate) async fn release_run(&self, id: &str) -> Result<()> {
-        let id = id.to_owned();
-        let sql = "UPDATE host_runs SET state = 'waiting', attempts = attempts - 1
-                   WHERE id = ?1 AND state = 'running'";
-        self.write(move |tx, _| tx.execute(sql, params![id]).map(drop))
-            .await
-    }
-
-    /// Stores a result, and queues it for each of the agreement's destinations.
-    pub(crate) async fn finish_run(
+    /// `None` if the work was cancelled meanwhile.
+    pub(crate) async fn start_attempt(
         &self,
-        report: &Report,
         agreement: &Arc<Agreement>,
-    ) -> Result<()> {
-        let result = serde_json::to_string(report).map_err(Error::corrupt)?;
-        let state = match report.status {
-            Status::Succeeded => "succeeded",
-            Status::Failed => "failed",
-        };
-        let (id, agreement) = (report.run_id.clone(), Arc::clone(agreement));
-        let report = report.clone();
+        plan: &Arc<Plan>,
+    ) -> Result<Option<Run>> {
+        let (agreement, plan) = (Arc::clone(agreement), Arc::clone(plan));
         self.write(move |tx, now| {
-            let finished = tx.execute(
-                "UPDATE host_runs SET state = ?2, finished_at = ?3, result = ?4
-                 WHERE id = ?1 AND state = 'running'",
-                params![id, state, now, result],
-            )?;
-            // A commit that was reported as failed may have gone through.
-            if finished == 0 {
-                return Ok(());
+            let (id, trigger) = (&plan.run_id, &agreement.name);
+            if let Work::New(group) = &plan.work {
+                inbox::make_run(tx, now, &agreement, id, group)?;
             }
-            tx.execute(
-                "UPDATE host_triggers SET finished = finished + 1 WHERE name = ?1",
-                params![agreement.name],
+            let prompt = plan.prompt.as_ref().map(|text| json!(text).to_string());
+            let started = tx.execute(
+                "UPDATE host_runs
+                 SET state = 'running', reason = NULL, agreement_id = ?2, prompt = ?3,
+                     acts_unseen = ?4
+                 WHERE id = ?1 AND state = 'waiting'",
+                params![id, agreement.id, prompt, plan.acts_unseen],
             )?;
-            let sql = "SELECT event FROM host_runs WHERE id = ?1";
-            let event: String = tx.query_one(sql, params![id], |row| row.get(0))?;
-            let event = serde_json::from_str(&event).unwrap_or_default();
-            queue_result(tx, &report, &agreement.terms, &event)
+            if started > 0 {
+                tx.execute(
+                    "INSERT INTO host_attempts (run_id, number, trigger_name, started_at)
+                     SELECT ?1, 1 + COALESCE(MAX(number), 0), ?2, ?3
+                     FROM host_attempts WHERE run_id = ?1",
+                    params![id, trigger, now],
+                )?;
+            }
+            // A commit that was reported as failed may have gone through, so this asks afresh.
+            tx.query_opt(
+                "SELECT crashes, started_at FROM host_runs WHERE id = ?1 AND state = 'running'",
+                params![id],
+                |row| {
+                    Ok(Run {
+                        agreement: Arc::clone(&agreement),
+                        plan: Arc::clone(&plan),
+                        crashes: row.get(0)?,
+                        started_at: row.get(1)?,
+                    })
+                },
+            )
         })
         .await
     }
+
+    /// Whether the owner has cancelled a run since its attempt began.
+    pub(crate) async fn is_cancelled(&self, run_id: &str) -> Result<bool> {
+        let id = run_id.to_owned();
+        let sql = "SELECT state <> 'running' FROM host_runs WHERE id = ?1";
+        let read = move |tx: &Tx<'_>| tx.query_one(sql, params![id], |row| row.get(0));
+        self.store.read(read).await
+    }
+
+    /// Records how an attempt ended, and all that follows: a result and its deliveries, another
+    /// attempt, a word to the owner. `None` if the run was cancelled.
+    pub(crate) async fn end_attempt(
+        &self,
+        run: &Arc<Run>,
+        ending: &Ending,
+        failing_runs: u32,
+    ) -> Result<Option<Sequel>> {
+        let (run, ending) = (Arc::clone(run), ending.clone());
+        self.write(move |tx, now| {
+            let Some((sequel, effects)) = close(tx, now, run.id(), &ending)? else {
+                return Ok(None);
+            };
+            let Agreement { name, terms, .. } = &*run.agreement;
+            match ending.end {
+                End::Answered | End::Failed => alerts::clear(tx, name, &[Topic::Unavailable])?,
+                End::Unavailable => {
+                    let subject = match ending.reason {
+                        Ending::TOOLS => format!("trigger {name}"),
+                        _ => format!("agent {}", terms.agent),
+                    };
+                    let text = format!(
+                        "The events of {name:?} wait, and Rouse keeps trying: {}",
+                        ending.text
+                    );
+                    alerts::raise(tx, now, &run.agreement, Topic::Unavailable, &subject, &text)?;
+                }
+                End::CutShort | End::Exhausted => {}
+            }
+            if sequel == Sequel::Finish {
+                finish(tx, now, &run, ending, effects)?;
+                watch_failures(tx, now, &run, failing_runs)?;
+            }
+            Ok(Some(sequel))
+        })
+        .await
+    }
+}
+
+/// Closes a run's attempt, and moves the run on unless it is to finish.
+fn close(tx: &Tx<'_>, now: Millis, id: &str, ending: &Ending) -> Result<Option<(Sequel, Effects)>> {
+    let (state, trigger, failures, acts_unseen, terms): (String, String, usize, bool, _) = tx
+        .query_one(
+            "SELECT state, host_runs.trigger_name, failures, acts_unseen, terms
+             FROM host_runs JOIN host_agreements ON host_agreements.id = agreement_id
+             WHERE host_runs.id = ?1",
+            params![id],
+            |row| {
+                let terms = json_at::<Trigger>(row, 4).ok();
+                Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, terms))
+            },
+        )?;
+    let cancelled = state != "running";
+    let outcome = match ending.end {
+        End::Answered => "answered",
+        End::Failed | End::Exhausted => "failed",
+        End::Unavailable => "unavailable",
+        End::CutShort if cancelled => "cancelled",
+        End::CutShort => "interrupted",
+    };
+    // An outage may last for weeks, and its latest try says all that there is to say.
+    tx.execute(
+        "DELETE FROM host_attempts
+         WHERE run_id = ?1 AND outcome = 'unavailable' AND outcome = ?2 AND COALESCE(cost, 0) = 0",
+        params![id, outcome],
+    )?;
+    let error = (ending.end != End::Answered && !cancelled).then(|| json!(ending.text).to_string());
+    let started_at: Option<Millis> = tx.query_opt(
+        "UPDATE host_attempts SET finished_at = ?2, outcome = ?3, error = ?4, cost = ?5
+         WHERE run_id = ?1 AND finished_at IS NULL RETURNING started_at",
+        params![id, now, outcome, error, ending.cost.map(|cost| cost.0)],
+        |row| row.get(0),
+    )?;
+    let Some(started_at) = started_at.filter(|_| !cancelled) else {
+        return Ok(None);
+    };
+
+    // After an earlier attempt that wrote, only the owner can have asked for this one.
+    let effects = match (tool_calls::has_written(tx, id, started_at)?, acts_unseen) {
+        (true, _) => Effects::Wrote,
+        (false, true) => Effects::Unseen,
+        (false, false) => Effects::None,
+    };
+    let next_retry = terms.as_ref().and_then(|terms| terms.retry.get(failures));
+    let sequel = sequel(ending.end, effects, next_retry.map(|pause| pause.get()));
+    let (state, not_before, reason) = match sequel {
+        Sequel::Finish => return Ok(Some((sequel, effects))),
+        Sequel::Retry(pause) => ("waiting", now + millis(pause), ending.text.clone()),
+        Sequel::Requeue => ("waiting", now, ending.text.clone()),
+        Sequel::Hold => (
+            "held",
+            now,
+            format!("{}, and {}", ending.text, risk(effects)),
+        ),
+    };
+    let failures = failures + usize::from(ending.end == End::Failed);
+    tx.execute(
+        "UPDATE host_runs SET state = ?2, not_before = ?3, reason = ?4, failures = ?5 WHERE id = ?1",
+        params![id, state, not_before, json!(reason).to_string(), failures],
+    )?;
+    let standing = registry::standing(tx, &trigger)?;
+    if standing.is_some_and(|it| it.removed && it.origin != Origin::Configuration) {
+        control::cancel_run(tx, now, id, "its trigger was removed")?;
+        return Ok(None);
+    }
+    if sequel == Sequel::Hold {
+        let text = format!(
+            "A run of {trigger:?} waits for you: {reason}. See `rouse run show {id}`, and then \
+             use `rouse run retry {id}` or `rouse run cancel {id}`."
+        );
+        let notice = Notice::new("run_held", text);
+        match &terms {
+            Some(terms) => notify(tx, &notice.about(&trigger, terms))?,
+            None => notify(tx, &notice)?,
+        }
+    }
+    Ok(Some((sequel, effects)))
+}
+
+fn risk(effects: Effects) -> &'static str {
+    match effects {
+        Effects::Wrote => "it had called a tool that writes",
+        _ => "its agent can write or run commands by itself",
+    }
+}
+
+/// Stores a run's result, and queues it for each of the agreement's destinations.
+fn finish(tx: &Tx<'_>, now: Millis, run: &Run, ending: Ending, effects: Effects) -> Result<()> {
+    let terms = &run.agreement.terms;
+    let (state, outcome) = match (ending.end, effects) {
+        (End::Answered, _) => ("succeeded", Ok(ending.text)),
+        (_, Effects::None) => ("failed", Err(ending.text)),
+        _ => {
+            let error = format!("{} (not retried, as {})", ending.text, risk(effects));
+            ("failed", Err(error))
+        }
+    };
+    let report = Report::new(run, outcome, now);
+    let result = serde_json::to_string(&report).map_err(Error::corrupt)?;
+    let silence = report
+        .is_silent()
+        .then_some("the agent chose to say nothing");
+    let reason = (report.error.as_deref().or(silence)).map(|text| json!(text).to_string());
+    let events: i64 = tx.query_one(
+        "UPDATE host_runs SET state = ?2, finished_at = ?3, result = ?4, reason = ?5
+         WHERE id = ?1 RETURNING events",
+        params![run.id(), state, now, result, reason],
+        |row| row.get(0),
+    )?;
+    inbox::count_finished(tx, &run.agreement.name, events)?;
+    queue_result(tx, &report, terms, run.last_event())
+}
+
+/// Tells the owner when the latest `limit` runs have all failed, once until one succeeds.
+fn watch_failures(tx: &Tx<'_>, now: Millis, run: &Run, limit: u32) -> Result<()> {
+    let name = &run.agreement.name;
+    let failed: Vec<bool> = tx.query(
+        "SELECT state = 'failed' FROM host_runs
+         WHERE trigger_name = ?1 AND finished_at IS NOT NULL AND state <> 'cancelled'
+         ORDER BY finished_at DESC, position DESC LIMIT ?2",
+        params![name, limit],
+        |row| row.get(0),
+    )?;
+    if failed.contains(&false) {
+        return alerts::clear(tx, name, &[Topic::Failing]);
+    }
+    if failed.len() < limit as usize {
+        return Ok(());
+    }
+    let text = format!(
+        "The runs of {name:?} keep failing: {limit} in a row. See `rouse run show {}`, and use \
+         `rouse run retry` once the cause is fixed.",
+        run.id()
+    );
+    alerts::raise(tx, now, &run.agreement, Topic::Failing, name, &text).map(drop)
 }

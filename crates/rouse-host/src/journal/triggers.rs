@@ -46,6 +46,10 @@ pub(crate) struct Place {
 
 impl Agreement {
     pub(crate) fn new(name: &str, terms: &Trigger) -> Arc<Self> {
+        Self::with_id(digest(&canonical_json(&json!([name, terms]))), name, terms)
+    }
+
+    fn with_id(id: String, name: &str, terms: &Trigger) -> Arc<Self> {
         // Our own cursors are places in one log, whatever the event and arguments. Another
         // server's are opaque, and may mean nothing to any other subscription.
         let history = if terms.is_local() {
@@ -55,7 +59,7 @@ impl Agreement {
             digest(&canonical_json(&selection))
         };
         Arc::new(Self {
-            id: digest(&canonical_json(&json!([name, terms]))),
+            id,
             name: name.into(),
             terms: terms.clone(),
             history,
@@ -66,7 +70,7 @@ impl Agreement {
 impl Mandate {
     pub(crate) fn of(entry: &Entry) -> Self {
         Self {
-            agreement: Agreement::new(&entry.name, &entry.terms),
+            agreement: Agreement::with_id(entry.agreement_id.clone(), &entry.name, &entry.terms),
             revision: entry.revision,
         }
     }

@@ -120,7 +120,7 @@ impl Keeper {
         })
     }
 
-    fn runner(&self, mandate: &Mandate, agent: Option<&config::Agent>) -> Arc<Runner> {
+    fn runner(&self, mandate: &Mandate, agent: Option<&config::Agent>) -> Runner {
         let (services, agreement) = (&self.services, Arc::clone(&mandate.agreement));
         let agent = agent.map(|agent| {
             Arc::new(Agent::new(
@@ -131,12 +131,12 @@ impl Keeper {
                 services.limits.run_output,
             ))
         });
-        Arc::new(Runner {
+        Runner {
             shared: Arc::clone(&services.runners),
             signals: Arc::clone(&self.signals),
-            agent: agent.expect("the terms were checked"),
+            agent,
             agreement,
-        })
+        }
     }
 
     async fn report_blocked(&self, mandate: &Mandate, fault: &str) {

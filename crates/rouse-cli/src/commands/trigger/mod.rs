@@ -1,6 +1,7 @@
 //! `rouse trigger`: the triggers of the configuration and of the store.
 
 mod add;
+mod test;
 mod view;
 
 use rouse_host::registry::{self, Origin, Refusal, State};
@@ -39,6 +40,8 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Show the gate's verdict and the prompt for a sample or stored event
+    Test(test::Args),
     /// Take in no events and start no runs until it is resumed
     Pause {
         /// The trigger's name, as in `rouse trigger list`
@@ -64,6 +67,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Action::Add(args) => add::run(*args, &config, &store).await,
         Action::List { json } => view::list(json, &config, &store).await,
         Action::Show { name, json } => view::show(&name, json, &config, &store).await,
+        Action::Test(args) => test::run(args, &config, &store).await,
         Action::Pause { name } => pause(&name, &config, &store).await,
         Action::Resume { name } => resume(&name, &config, &store).await,
         Action::Remove { name } => remove(&name, &config, &store).await,

@@ -1,6 +1,9 @@
 //! `rouse trigger list` and `rouse trigger show`.
 
-use rouse_host::registry::{self, Entry, Origin, Refusal, State};
+use rouse_host::{
+    Runs,
+    registry::{self, Entry, Origin, Refusal, State},
+};
 use rouse_store::Store;
 use serde_json::Value;
 
@@ -13,6 +16,12 @@ async fn entries(config: &Config, store: &Store) -> anyhow::Result<Vec<Entry>> {
     let configured = config.host.triggers.clone();
     let read = store.read(move |tx| registry::list_with(tx, configured));
     Ok(read.await?)
+}
+
+pub(super) async fn entry(name: &str, config: &Config, store: &Store) -> anyhow::Result<Entry> {
+    let mut entries = entries(config, store).await?.into_iter();
+    let entry = entries.find(|entry| entry.name == name);
+    Ok(entry.ok_or_else(|| Refusal::Unknown(name.into()))?)
 }
 
 pub(super) async fn list(json: bool, config: &Config, store: &Store) -> anyhow::Result<()> {
@@ -50,9 +59,7 @@ pub(super) async fn show(
     config: &Config,
     store: &Store,
 ) -> anyhow::Result<()> {
-    let mut entries = entries(config, store).await?.into_iter();
-    let entry = entries.find(|entry| entry.name == name);
-    let entry = entry.ok_or_else(|| Refusal::Unknown(name.into()))?;
+    let entry = entry(name, config, store).await?;
     if json {
         return print_json(&entry);
     }
@@ -84,6 +91,9 @@ pub(super) async fn show(
     ];
     for (label, text) in facts {
         text.map_or(Ok(()), |text| row(label, &text))?;
+    }
+    for alert in Runs::open(store.clone()).await?.alerts(Some(name)).await? {
+        row("Trouble", &alert.text)?;
     }
     outln!()?;
     let terms = serde_json::to_value(&entry.terms)?;

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use rouse_protocol::wire::DeliveryError;
-use rouse_protocol::{Cursor, JsonObject};
+use rouse_protocol::{Cursor, JsonObject, Occurrence};
 use rouse_store::{Result, Store, params};
 use serde::Serialize;
 
@@ -40,6 +40,21 @@ pub async fn head_cursor(store: &Store) -> Result<Cursor, StorageError> {
         })
     });
     Ok(head.await?.cursor())
+}
+
+/// The latest event of the type `name`, with this id if one is given.
+pub async fn find_event(store: &Store, name: &str, id: Option<&str>) -> Result<Option<Occurrence>> {
+    store.migrate(COMPONENT, MIGRATIONS).await?;
+    let (name, id) = (name.to_owned(), id.map(str::to_owned));
+    let sql = "SELECT event_id, timestamp, data FROM events
+               WHERE name = ?1 AND event_id = COALESCE(?2, event_id) ORDER BY seq DESC LIMIT 1";
+    let read = store.read(move |tx| {
+        tx.query_opt(sql, params![name, id], |row| {
+            let (id, timestamp): (String, String) = (row.get(0)?, row.get(1)?);
+            Ok(Occurrence::new(id, &name, timestamp, json_at(row, 2)?))
+        })
+    });
+    read.await
 }
 
 pub async fn list_subscriptions(store: &Store) -> Result<Vec<SubscriptionSummary>> {

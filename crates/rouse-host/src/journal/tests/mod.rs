@@ -8,7 +8,14 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{clock::millis, report::Report};
+use crate::{
+    clock::millis,
+    gate::{End, Group, Sequel, Work},
+    ids::new_run_id,
+    report::Report,
+};
+
+mod runs;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const START: Millis = 1_800_000_000_000;
@@ -67,17 +74,41 @@ impl Fixture {
         self.journal.accept(trigger, arrivals).await
     }
 
-    async fn start(&self, trigger: &Arc<Agreement>) -> Run {
-        let waiting = self.journal.first_waiting(&trigger.name).await.unwrap();
-        let id = waiting.unwrap().id;
-        self.journal.start_run(&id, trigger).await.unwrap()
+    async fn begin(&self, trigger: &Arc<Agreement>, work: Work) -> Arc<Run> {
+        let events = self.journal.events_for(&trigger.name, &work).await.unwrap();
+        let plan = Arc::new(Plan {
+            run_id: match &work {
+                Work::New(_) => new_run_id(),
+                Work::Repeat(id) => id.clone(),
+            },
+            work,
+            events: events.into_iter().map(|stored| stored.event).collect(),
+            prompt: None,
+            acts_unseen: false,
+        });
+        let run = self.journal.start_attempt(trigger, &plan).await.unwrap();
+        Arc::new(run.unwrap())
+    }
+
+    /// Starts the first run that waits, or else one for the first event.
+    async fn start(&self, trigger: &Arc<Agreement>) -> Arc<Run> {
+        let load = self.journal.load(trigger).await.unwrap().unwrap();
+        let (events, _) = self.journal.waiting(&trigger.name, 0).await.unwrap();
+        let work = match load.repeats.into_iter().next() {
+            Some(repeat) => Work::Repeat(repeat.run_id),
+            None => Work::New(Group::of_one(events[0].position)),
+        };
+        self.begin(trigger, work).await
+    }
+
+    async fn end(&self, run: &Arc<Run>, end: End) -> Option<Sequel> {
+        let ending = Ending::new(end, "test", "text\0");
+        self.journal.end_attempt(run, &ending, 3).await.unwrap()
     }
 
     async fn run(&self, trigger: &Arc<Agreement>) -> Report {
-        let run = self.start(trigger).await;
-        let report = Report::new(&run, Ok("done\0".into()), self.journal.now());
-        self.journal.finish_run(&report, trigger).await.unwrap();
-        report
+        self.end(&self.start(trigger).await, End::Answered).await;
+        self.undelivered().await.pop().unwrap()
     }
 
     async fn deliver(&self, report: Report) {
@@ -98,7 +129,7 @@ impl Fixture {
         let caught_up = caught_up.iter().map(ToString::to_string).collect();
         self.journal.age(HOUR, caught_up).await.unwrap();
         self.journal.prune_keys(10 * HOUR).await.unwrap();
-        self.journal.prune_runs(10 * HOUR).await.unwrap();
+        self.journal.prune_runs(10 * HOUR, 2 * HOUR).await.unwrap();
     }
 
     async fn count(&self, table: &'static str) -> u64 {
@@ -138,7 +169,7 @@ async fn an_event_its_key_and_its_cursor_are_stored_together_or_not_at_all() {
     f.execute("ALTER TABLE away RENAME TO host_subscriptions")
         .await;
     assert_eq!(f.cursor(json!({})).await, None);
-    assert_eq!(f.count("host_runs").await, 0);
+    assert_eq!(f.count("host_events").await, 0);
     assert_eq!(f.accept(&trigger, &["a"], "c1").await.unwrap(), 1);
 }
 
@@ -200,22 +231,6 @@ async fn a_known_id_is_a_new_event_only_on_another_server_or_event_type() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_crash_spends_an_attempt_and_a_clean_stop_does_not() {
-    let f = Fixture::new().await;
-    let trigger = f.trigger("t").await;
-    f.accept(&trigger, &["a", "b"], "c").await.unwrap();
-    f.run(&trigger).await;
-    let first = f.start(&trigger).await;
-    assert_eq!(f.journal.recover().await.unwrap(), [first.id.as_str()]);
-
-    f.start(&trigger).await;
-    f.journal.release_run(&first.id).await.unwrap();
-    let third = f.start(&trigger).await;
-    assert_eq!((third.id, third.attempts), (first.id, 2));
-    assert_eq!(f.journal.recent_starts(&trigger).await.unwrap().len(), 2);
-}
-
-#[tokio::test(start_paused = true)]
 async fn only_runs_that_are_old_finished_and_delivered_are_pruned() {
     let f = Fixture::new().await;
     let trigger = f.trigger("t").await;
@@ -225,7 +240,7 @@ async fn only_runs_that_are_old_finished_and_delivered_are_pruned() {
     let undelivered = f.run(&trigger).await;
     for hour in 1..=11 {
         f.an_hour_passes(&["t"]).await;
-        assert_eq!(f.count("host_runs").await, if hour <= 10 { 3 } else { 2 });
+        assert_eq!(f.count("host_events").await, if hour <= 10 { 3 } else { 2 });
     }
     assert_eq!(f.undelivered().await, [undelivered]);
 }

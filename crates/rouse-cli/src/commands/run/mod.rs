@@ -1,0 +1,200 @@
+//! `rouse run`: what became of the events that triggers took in.
+
+pub(super) mod show;
+
+use rouse_host::{Fate, FateFilter, RunFilter, RunRefusal, RunState, RunSummary, Runs};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    config::ConfigArg,
+    data::open_store,
+    output::{errln, print_json, print_table, safe},
+};
+
+/// How much of a reason or an id fits in a table. `--json` has all of it.
+const CELL_CHARS: usize = 80;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    config: ConfigArg,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List runs, newest first
+    List {
+        /// Only those that are waiting, running, held, succeeded, failed or cancelled
+        #[arg(long, value_parser = word::<RunState>)]
+        state: Option<RunState>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Show a run's prompt, attempts, tool calls, answer and deliveries
+    Show {
+        /// The run's id, as in `rouse run list`
+        id: String,
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Start a failed, held or cancelled run again, or a waiting one now
+    Retry {
+        /// The run's id, as in `rouse run list`
+        id: String,
+    },
+    /// End a run with no result, and stop its agent
+    Cancel {
+        /// The run's id, as in `rouse run list`
+        id: String,
+    },
+    /// List the events that triggers took in, newest first, each with its fate and the reason
+    Events {
+        /// Only those with this eventId
+        id: Option<String>,
+        /// Only those that are waiting, run, superseded, filtered, undecided or cancelled
+        #[arg(long, value_parser = word::<Fate>)]
+        fate: Option<Fate>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+}
+
+#[derive(clap::Args)]
+struct Listing {
+    /// Only those of this trigger
+    #[arg(long, value_name = "NAME")]
+    trigger: Option<String>,
+    /// At most so many [default: 50, or all with --json]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Print a JSON object for each
+    #[arg(long)]
+    json: bool,
+}
+
+impl Listing {
+    fn limit(&self) -> usize {
+        self.limit
+            .unwrap_or(if self.json { usize::MAX } else { 50 })
+    }
+
+    /// Says what the table alone does not: that it is empty or cut short, and what holds runs up.
+    async fn explain(&self, runs: &Runs, shown: usize, empty: &str) -> anyhow::Result<()> {
+        match shown {
+            0 => errln!("{empty}"),
+            _ if shown == self.limit() => errln!("These are the latest {shown}; see --limit."),
+            _ => {}
+        }
+        for alert in runs.alerts(self.trigger.as_deref()).await? {
+            errln!("{}", safe(&alert.text));
+        }
+        Ok(())
+    }
+}
+
+fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_value(text.into())
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let runs = Runs::open(open_store(&args.config.load()?.data_dir)?).await?;
+    match args.action {
+        Action::List { state, listing } => list(&runs, state, listing).await,
+        Action::Events { id, fate, listing } => events(&runs, id, fate, listing).await,
+        Action::Show { id, json } => match runs.show(&id).await? {
+            Some(run) if json => print_json(&run),
+            Some(run) => show::print(&run),
+            None => Err(RunRefusal::Unknown(id).into()),
+        },
+        Action::Retry { id } => {
+            runs.retry(&id).await??;
+            errln!("`rouse up` will start {id} again, as soon as its trigger allows.");
+            Ok(())
+        }
+        Action::Cancel { id } => {
+            runs.cancel(&id).await??;
+            errln!("Cancelled {id}. `rouse run retry {id}` starts it again.");
+            Ok(())
+        }
+    }
+}
+
+async fn list(runs: &Runs, state: Option<RunState>, listing: Listing) -> anyhow::Result<()> {
+    let filter = RunFilter {
+        trigger: listing.trigger.clone(),
+        state,
+        limit: listing.limit(),
+    };
+    let found = runs.list(filter).await?;
+    if listing.json {
+        return found.iter().try_for_each(print_json);
+    }
+    let row = |run: &RunSummary| {
+        [
+            run.id.clone(),
+            run.trigger.clone(),
+            run.state.as_str().into(),
+            format!("{:.0}", run.started_at),
+            match run.event_count {
+                1 => cut(&run.event_id),
+                count => format!("{count} events"),
+            },
+            run.cost.map(show::dollars).unwrap_or_default(),
+            cut(run.reason.as_deref().unwrap_or_default()),
+        ]
+    };
+    if !found.is_empty() {
+        let header = [
+            "ID", "TRIGGER", "STATE", "STARTED", "EVENT", "COST", "REASON",
+        ];
+        print_table(header, found.iter().map(row))?;
+    }
+    let empty = "No runs. `rouse run events` shows what became of each event.";
+    listing.explain(runs, found.len(), empty).await
+}
+
+async fn events(
+    runs: &Runs,
+    event_id: Option<String>,
+    fate: Option<Fate>,
+    listing: Listing,
+) -> anyhow::Result<()> {
+    let filter = FateFilter {
+        trigger: listing.trigger.clone(),
+        event_id,
+        fate,
+        limit: listing.limit(),
+    };
+    let found = runs.fates(filter).await?;
+    if listing.json {
+        return found.iter().try_for_each(print_json);
+    }
+    let rows = found.iter().map(|event| {
+        let run = event.run_id.as_ref().zip(event.run_state);
+        [
+            cut(&event.event_id),
+            event.trigger.clone(),
+            format!("{:.0}", event.accepted_at),
+            event.fate.as_str().into(),
+            run.map_or_else(String::new, |(id, state)| {
+                format!("{id} ({})", state.as_str())
+            }),
+            cut(&event.reason),
+        ]
+    });
+    if !found.is_empty() {
+        print_table(["EVENT", "TRIGGER", "CAME", "FATE", "RUN", "REASON"], rows)?;
+    }
+    let empty = "No such events. A trigger takes in those that fit its `event` and `arguments`.";
+    listing.explain(runs, found.len(), empty).await
+}
+
+fn cut(text: &str) -> String {
+    match text.char_indices().nth(CELL_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
+}

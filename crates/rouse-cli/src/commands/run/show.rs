@@ -1,0 +1,72 @@
+//! A run's whole trail, for a person to read.
+
+use rouse_host::RunDetail;
+
+use crate::output::{outln, safe, safe_lines};
+
+pub(super) fn dollars(amount: f64) -> String {
+    format!("${amount:.4}")
+}
+
+fn row(label: &str, text: &str) -> anyhow::Result<()> {
+    outln!("{label:<11}{}", safe(text))
+}
+
+fn because(text: String, reason: Option<&String>) -> String {
+    match reason {
+        Some(reason) => format!("{text}: {reason}"),
+        None => text,
+    }
+}
+
+pub(super) fn print(run: &RunDetail) -> anyhow::Result<()> {
+    let summary = &run.summary;
+    row("Run", &summary.id)?;
+    row("Trigger", &summary.trigger)?;
+    row(
+        "State",
+        &because(summary.state.as_str().into(), summary.reason.as_ref()),
+    )?;
+    if let Some(time) = summary.retry_at {
+        row("Due again", &format!("{time:.0}"))?;
+    }
+    match summary.event_count {
+        1 => row("Event", &summary.event_id)?,
+        count => row("Events", &format!("{count}, up to {}", summary.event_id))?,
+    }
+    print_work(run)?;
+    for name in &run.destinations {
+        let waiting = run.undelivered.iter().find(|it| it.destination == *name);
+        let state = waiting.map_or("delivered", |it| it.state);
+        let error = waiting.and_then(|it| it.error.as_ref());
+        row("Delivery", &because(format!("{name}, {state}"), error))?;
+    }
+    for (label, text) in [("Prompt", &run.prompt), ("Answer", &run.output)] {
+        if let Some(text) = text {
+            outln!("\n{label}:\n{}", safe_lines(text))?;
+        }
+    }
+    Ok(())
+}
+
+/// Its attempts and its tool calls.
+pub(crate) fn print_work(run: &RunDetail) -> anyhow::Result<()> {
+    for attempt in &run.attempts {
+        let mut text = format!("{:.0} {}", attempt.started_at, attempt.outcome);
+        if let Some(end) = attempt.finished_at {
+            let seconds = end.duration_since(attempt.started_at).as_secs_f64();
+            text += &format!(" after {seconds:.1} s");
+        }
+        if let Some(cost) = attempt.cost {
+            text += &format!(", for {}", dollars(cost));
+        }
+        row("Attempt", &because(text, attempt.error.as_ref()))?;
+    }
+    for call in &run.tool_calls {
+        let (tool, arguments, state) = (&call.tool, &call.arguments, call.state.as_str());
+        let writes = if call.writes { " (writes)" } else { "" };
+        let text = format!("{:.0} {tool}{writes} {arguments} {state}", call.started_at);
+        row("Tool call", &because(text, call.error.as_ref()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Gathers the events that passed into groups, each of which becomes one run.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::Key;
+use crate::{
+    clock::{Millis, millis},
+    config::{Batch, Keep},
+};
+
+/// An event that passed, by its place in the inbox.
+pub(crate) struct Passed {
+    pub(crate) position: u64,
+    pub(crate) key: Option<Key>,
+    pub(crate) bytes: u64,
+    pub(crate) accepted_at: Millis,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Group {
+    pub(crate) key: Option<Key>,
+    /// The events that the run gets, oldest first.
+    pub(crate) events: Vec<u64>,
+    /// The events that a later one replaced.
+    pub(crate) superseded: Vec<u64>,
+    bytes: u64,
+    first_at: Millis,
+    pub(super) due: Millis,
+}
+
+impl Group {
+    pub(crate) fn of_one(position: u64) -> Self {
+        Self {
+            events: vec![position],
+            ..Self::default()
+        }
+    }
+}
+
+pub(super) struct Batches {
+    rule: Option<Batch>,
+    /// Groups that take no more events, oldest first.
+    full: VecDeque<Group>,
+    /// These stay open after they are due, so events that wait for a limit share a run too.
+    open: BTreeMap<Key, Group>,
+}
+
+impl Batches {
+    pub(super) fn new(rule: Option<Batch>) -> Self {
+        Self {
+            rule,
+            full: VecDeque::new(),
+            open: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn add(&mut self, event: Passed) {
+        let at = event.accepted_at;
+        let new = || Group {
+            key: event.key.clone(),
+            first_at: at,
+            due: at,
+            ..Group::default()
+        };
+        let (Some(rule), Some(key)) = (&self.rule, &event.key) else {
+            let events = vec![event.position];
+            return self.full.push_back(Group { events, ..new() });
+        };
+        let mut group = match self.open.remove(key) {
+            Some(mut group) if rule.keep == Keep::Latest => {
+                group.superseded.append(&mut group.events);
+                group
+            }
+            Some(group) if group.bytes + event.bytes <= rule.max_size.get() => group,
+            Some(mut group) => {
+                group.due = group.due.min(at);
+                self.full.push_back(group);
+                new()
+            }
+            None => new(),
+        };
+        group.events.push(event.position);
+        group.bytes += event.bytes;
+        let deadline = group.first_at + millis(rule.max_wait.get());
+        if rule.keep == Keep::All && group.events.len() >= rule.max_events.get() {
+            group.due = deadline.min(at);
+            self.full.push_back(group);
+        } else {
+            group.due = deadline.min(at + millis(rule.quiet.get()));
+            self.open.insert(key.clone(), group);
+        }
+    }
+
+    /// The group that is due first, of those whose key is free.
+    pub(super) fn first(&self, is_free: impl Fn(&Option<Key>) -> bool) -> Option<&Group> {
+        let free = |group: &&Group| is_free(&group.key);
+        let (full, open) = (self.full.iter().find(free), self.open.values().filter(free));
+        (full.into_iter().chain(open)).min_by_key(|group| group.due)
+    }
+
+    pub(super) fn remove(&mut self, group: &Group) {
+        if let Some(index) = self.full.iter().position(|full| full == group) {
+            self.full.remove(index);
+        } else if let Some(key) = &group.key {
+            self.open.remove(key);
+        }
+    }
+}

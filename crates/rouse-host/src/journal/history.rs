@@ -1,0 +1,342 @@
+//! Reading what became of events and runs, from any process.
+
+use jiff::Timestamp;
+use rouse_protocol::Occurrence;
+use rouse_store::{Error, Result, Row, Store, Tx, params};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Alert, DeliverySummary, Journal,
+    alerts::{self, Topic},
+    deliveries_of_run,
+    registry::{self, State, json_at, word},
+    sorting::events_of_run,
+    tool_calls::{self, ToolCall},
+};
+use crate::{
+    clock::{self, Millis, timestamp},
+    ids::digest,
+    report::Report,
+};
+
+/// The runs in a store, and the fate of each event that a trigger took in.
+#[derive(Clone)]
+pub struct Runs {
+    pub(super) journal: Journal,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RunState {
+    /// For another attempt.
+    Waiting,
+    Running,
+    /// Cut short after it may have changed something, so it waits for the owner.
+    Held,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    Waiting,
+    Run,
+    /// A later event with the same key got the run.
+    Superseded,
+    Filtered,
+    Undecided,
+    Cancelled,
+}
+
+impl RunState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Running => "running",
+            Self::Held => "held",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Fate {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Run => "run",
+            Self::Superseded => "superseded",
+            Self::Filtered => "filtered",
+            Self::Undecided => "undecided",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+pub struct RunFilter {
+    pub trigger: Option<String>,
+    pub state: Option<RunState>,
+    pub limit: usize,
+}
+
+pub struct FateFilter {
+    pub trigger: Option<String>,
+    pub event_id: Option<String>,
+    pub fate: Option<Fate>,
+    pub limit: usize,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunSummary {
+    pub id: String,
+    pub trigger: String,
+    pub state: RunState,
+    /// Why it is in that state, if there is more to say.
+    pub reason: Option<String>,
+    /// Of a batch, the latest.
+    pub event_id: String,
+    pub event_count: u64,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    /// When a run that waits is next due.
+    pub retry_at: Option<Timestamp>,
+    /// In US dollars, if the agent reports it.
+    pub cost: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunDetail {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub events: Vec<Value>,
+    /// Of the latest attempt. `None` if there is no agent.
+    pub prompt: Option<String>,
+    pub attempts: Vec<Attempt>,
+    pub tool_calls: Vec<ToolCall>,
+    pub output: Option<String>,
+    /// The destinations that the result was meant for.
+    pub destinations: Vec<String>,
+    /// The deliveries that have not arrived.
+    pub undelivered: Vec<DeliverySummary>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    /// `running`, `answered`, `failed`, `unavailable`, `interrupted` or `cancelled`.
+    pub outcome: String,
+    pub error: Option<String>,
+    pub cost: Option<f64>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EventFate {
+    pub trigger: String,
+    pub event_id: String,
+    pub accepted_at: Timestamp,
+    pub fate: Fate,
+    pub reason: String,
+    pub run_id: Option<String>,
+    pub run_state: Option<RunState>,
+    /// How often the same `eventId` came again, and was dropped.
+    pub repeats: u64,
+}
+
+const SUMMARIES: &str = "
+    SELECT id, run.trigger_name, state, run.reason, event_id, events, started_at, finished_at,
+           not_before, (SELECT SUM(cost) FROM host_attempts WHERE run_id = id)
+    FROM host_runs run JOIN host_events USING (trigger_name, position)";
+
+impl Runs {
+    pub async fn open(store: Store) -> Result<Self> {
+        Journal::open(store, clock::wall).await.map(Self::new)
+    }
+
+    pub(crate) fn new(journal: Journal) -> Self {
+        Self { journal }
+    }
+
+    /// Newest first.
+    pub async fn list(&self, filter: RunFilter) -> Result<Vec<RunSummary>> {
+        let sql = format!(
+            "{SUMMARIES}
+             WHERE run.trigger_name = COALESCE(?1, run.trigger_name) AND state = COALESCE(?2, state)
+             ORDER BY started_at DESC, position DESC LIMIT ?3"
+        );
+        let state = filter.state.map(RunState::as_str);
+        let read = move |tx: &Tx<'_>| {
+            tx.query(&sql, params![filter.trigger, state, filter.limit], summary)
+        };
+        self.journal.store.read(read).await
+    }
+
+    pub async fn show(&self, id: &str) -> Result<Option<RunDetail>> {
+        let id = id.to_owned();
+        let read = self.journal.store.read(move |tx| {
+            let sql = format!("{SUMMARIES} WHERE id = ?1");
+            let summary = tx.query_opt(&sql, params![id], summary)?;
+            summary.map(|summary| detail(tx, summary)).transpose()
+        });
+        read.await
+    }
+
+    /// Newest first.
+    pub async fn fates(&self, filter: FateFilter) -> Result<Vec<EventFate>> {
+        // Two queries, so that the first can use an index.
+        let by_id = match filter.event_id {
+            Some(_) => "event_id_digest = ?1",
+            None => "?1 IS NULL",
+        };
+        let sql = format!(
+            "SELECT event.trigger_name, event_id, accepted_at, fate, event.reason, run_id, state,
+                    repeats
+             FROM host_events event LEFT JOIN host_runs ON id = run_id
+             WHERE {by_id} AND event.trigger_name = COALESCE(?2, event.trigger_name)
+               AND fate = COALESCE(?3, fate)
+             ORDER BY accepted_at DESC, event.position DESC LIMIT ?4"
+        );
+        let (id, fate) = (
+            filter.event_id.as_deref().map(digest),
+            filter.fate.map(Fate::as_str),
+        );
+        let read = self.journal.store.read(move |tx| {
+            tx.query(
+                &sql,
+                params![id, filter.trigger, fate, filter.limit],
+                |row| {
+                    let trigger: String = row.get(0)?;
+                    let reason: Option<String> = json_at(row, 4)?;
+                    Ok(EventFate {
+                        reason: reason.map_or_else(|| why_waiting(tx, &trigger), Ok)?,
+                        trigger,
+                        event_id: json_at(row, 1)?,
+                        accepted_at: timestamp(row.get(2)?),
+                        fate: word(row, 3)?,
+                        run_id: row.get(5)?,
+                        run_state: row
+                            .get::<Option<String>>(6)?
+                            .map(|_| word(row, 6))
+                            .transpose()?,
+                        repeats: row.get(7)?,
+                    })
+                },
+            )
+        });
+        read.await
+    }
+
+    /// The event with this id, from `trigger`'s own history if it is there. With no id, its latest.
+    pub async fn event(&self, trigger: &str, event_id: Option<&str>) -> Result<Option<Occurrence>> {
+        let (trigger, id) = (trigger.to_owned(), event_id.map(digest));
+        let read = self.journal.store.read(move |tx| match id {
+            Some(id) => tx.query_opt(
+                "SELECT event FROM host_events WHERE event_id_digest = ?2
+                 ORDER BY trigger_name <> ?1, accepted_at DESC LIMIT 1",
+                params![trigger, id],
+                |row| json_at(row, 0),
+            ),
+            None => tx.query_opt(
+                "SELECT event FROM host_events WHERE trigger_name = ?1
+                 ORDER BY position DESC LIMIT 1",
+                params![trigger],
+                |row| json_at(row, 0),
+            ),
+        });
+        read.await
+    }
+
+    /// What is wrong with the runs of one trigger, or of all.
+    pub async fn alerts(&self, trigger: Option<&str>) -> Result<Vec<Alert>> {
+        let trigger = trigger.map(str::to_owned);
+        let read = move |tx: &Tx<'_>| alerts::active(tx, trigger.as_deref());
+        self.journal.store.read(read).await
+    }
+}
+
+fn why_waiting(tx: &Tx<'_>, trigger: &str) -> Result<String> {
+    let holds = |alert: &Alert| {
+        Topic::HOLDS
+            .iter()
+            .any(|hold| hold.as_str() == alert.reason)
+    };
+    let hold = alerts::active(tx, Some(trigger))?.into_iter().find(holds);
+    Ok(match (registry::standing(tx, trigger)?, hold) {
+        (Some(it), _) if it.removed => "its trigger has left the configuration".into(),
+        (Some(it), _) if it.state == State::Paused => "its trigger is paused".into(),
+        (_, Some(hold)) => hold.text,
+        (_, None) => "it waits for its batch or for its turn".into(),
+    })
+}
+
+fn summary(row: &Row<'_>) -> Result<RunSummary> {
+    let state = word(row, 2)?;
+    Ok(RunSummary {
+        id: row.get(0)?,
+        trigger: row.get(1)?,
+        state,
+        reason: json_at(row, 3)?,
+        event_id: json_at(row, 4)?,
+        event_count: row.get(5)?,
+        started_at: timestamp(row.get(6)?),
+        finished_at: time(row, 7)?,
+        retry_at: time(row, 8)?.filter(|_| state == RunState::Waiting),
+        cost: dollars(row, 9)?,
+    })
+}
+
+fn detail(tx: &Tx<'_>, summary: RunSummary) -> Result<RunDetail> {
+    let id = &summary.id;
+    let (prompt, report, terms): (_, Option<Report>, Value) = tx.query_one(
+        "SELECT prompt, result, terms
+         FROM host_runs JOIN host_agreements ON host_agreements.id = agreement_id
+         WHERE host_runs.id = ?1",
+        params![id],
+        |row| Ok((json_at(row, 0)?, json_at(row, 1)?, json_at(row, 2)?)),
+    )?;
+    let attempts = tx.query(
+        "SELECT started_at, finished_at, COALESCE(outcome, 'running'), error, cost
+         FROM host_attempts WHERE run_id = ?1 ORDER BY number",
+        params![id],
+        |row| {
+            Ok(Attempt {
+                started_at: timestamp(row.get(0)?),
+                finished_at: time(row, 1)?,
+                outcome: row.get(2)?,
+                error: json_at(row, 3)?,
+                cost: dollars(row, 4)?,
+            })
+        },
+    )?;
+    let destinations = match report.as_ref().filter(|report| !report.is_silent()) {
+        Some(_) => Vec::deserialize(&terms["deliver"]).map_err(Error::corrupt)?,
+        None => Vec::new(),
+    };
+    Ok(RunDetail {
+        events: Vec::from_iter(events_of_run(tx, id)?.into_iter().map(|it| it.event)),
+        prompt,
+        attempts,
+        tool_calls: tool_calls::of_run(tx, id)?,
+        output: report.and_then(|report| report.output),
+        destinations,
+        undelivered: deliveries_of_run(tx, id)?,
+        summary,
+    })
+}
+
+fn time(row: &Row<'_>, column: usize) -> Result<Option<Timestamp>> {
+    Ok(row.get::<Option<Millis>>(column)?.map(timestamp))
+}
+
+fn dollars(row: &Row<'_>, column: usize) -> Result<Option<f64>> {
+    let millionths: Option<u64> = row.get(column)?;
+    Ok(millionths.map(|millionths| millionths as f64 / 1e6))
+}
