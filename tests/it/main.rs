@@ -1,16 +1,19 @@
 //! Flows through the real `rouse` binary, in one test program to keep link times short.
 
+mod chatgpt;
 mod config;
 mod crash;
 mod demo;
 mod destinations;
 mod edge;
+mod evolution;
 mod examples;
 mod gateway_tools;
 mod github;
 mod github_examples;
 mod harness;
 mod init;
+mod matrix;
 mod publish;
 mod publish_command;
 mod sdk;

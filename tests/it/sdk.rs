@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A peer's report at `index`.
-async fn report(peer: &Process, index: usize) -> Value {
+pub(crate) async fn report(peer: &Process, index: usize) -> Value {
     serde_json::from_str(&peer.stdout_line(index).await).unwrap()
 }
 
@@ -32,8 +32,8 @@ fn sdk_client(peers: &Peers, rouse: &Rouse, mode: &str, more: &[&str]) -> Proces
     Process::spawn(command)
 }
 
-/// The events that the SDK's client got. It must have reported no fault and no gap.
-async fn received(client: &Process) -> Vec<Value> {
+/// The events that a client got. It must have reported no fault and no gap.
+pub(crate) async fn received(client: &Process) -> Vec<Value> {
     let stdout = client.finish().await.success();
     let event = |line| {
         serde_json::from_str::<Value>(line)

@@ -51,7 +51,12 @@ impl Mcp {
 
     /// Opens an `events/stream`. Once this returns, the stream gets every new event.
     pub(crate) async fn stream(&self, params: Value) -> Frames {
-        let response = self.request("events/stream", params).send();
+        self.open("events/stream", params).await
+    }
+
+    /// Makes a request whose reply is a stream.
+    pub(crate) async fn open(&self, method: &str, params: Value) -> Frames {
+        let response = self.request(method, params).send();
         let response = within_deadline("a stream to open", response).await.unwrap();
         let kind = &response.headers().get("content-type");
         if kind.is_none_or(|kind| kind != "text/event-stream") {

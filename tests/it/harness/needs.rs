@@ -51,6 +51,18 @@ pub(crate) fn peers() -> Option<Peers> {
     present(node, "`cargo xtask test` installs it").map(|node| Peers { node })
 }
 
+/// Runs a script of `tests/peers/python` in its virtual environment, or skips.
+pub(crate) fn python_peer(script: &str) -> Option<Command> {
+    let folder = repository("tests/peers/python");
+    let python = present(
+        folder.join(".venv/bin/python"),
+        "`cargo xtask test` installs it",
+    )?;
+    let mut command = Command::new(python);
+    command.arg(folder.join(script));
+    Some(command)
+}
+
 impl Peers {
     pub(crate) fn path(&self, path: &str) -> PathBuf {
         repository("tests/peers").join(path)
