@@ -1,5 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`. It has no dependencies, so that it starts at once.
 
+mod python;
+
 use std::{
     env, fs, io,
     path::Path,
@@ -9,15 +11,17 @@ use std::{
 const USAGE: &str = "\
 Usage: cargo xtask TASK
 
-  test [ARGS]  Install the JavaScript peers, then run every test. ARGS go to `cargo test`
-  peers        Install the JavaScript peers in tests/peers, unless they are up to date";
+  test [ARGS]  Install the peers, then run every test. ARGS go to `cargo test`
+  peers        Install the peers in tests/peers, unless they are up to date";
 
 fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
     let outcome = match args.split_first() {
         Some((task, args)) if task == "test" => test(&root, args),
-        Some((task, [])) if task == "peers" => install_peers(&root),
+        Some((task, [])) if task == "peers" => {
+            install_peers(&root).and_then(|()| python::install(&root))
+        }
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
@@ -38,6 +42,9 @@ fn test(root: &Path, args: &[String]) -> io::Result<()> {
             eprintln!("warning: {error}; the tests that need the JavaScript peers will be skipped");
         }
         installed => installed?,
+    }
+    if let Err(error) = python::install(root) {
+        eprintln!("warning: {error}; the test that needs the Python peer will be skipped");
     }
     let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
     run(Command::new(cargo)
