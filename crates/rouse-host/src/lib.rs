@@ -28,6 +28,7 @@ mod ids;
 mod intake;
 mod journal;
 mod notice;
+mod outbound;
 mod parcel;
 mod prompt;
 mod report;
@@ -36,6 +37,7 @@ mod runner;
 mod supervisor;
 mod upkeep;
 
+pub use agents::{BRIDGE_COMMAND, bridge_run_tools, end_leftover_runs};
 pub use config::{
     Agent, Arguments, Batch, ChatId, Config, Destination, Dollars, Input, Keep, Limits, Mode, Rate,
     SecretUrl, Server, Trigger,

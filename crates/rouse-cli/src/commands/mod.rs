@@ -36,6 +36,9 @@ pub(crate) enum Command {
     Token(token::Args),
     /// List webhook subscriptions, and replay what was given up
     Subscription(subscription::Args),
+    /// Internal: a run's tools on stdio, for its ACP agent to start
+    #[command(name = rouse_host::BRIDGE_COMMAND, hide = true)]
+    Bridge,
 }
 
 impl Command {
@@ -52,6 +55,7 @@ impl Command {
             Self::Run(args) => run::run(args).await,
             Self::Token(args) => token::run(args).await,
             Self::Subscription(args) => subscription::run(args).await,
+            Self::Bridge => Ok(rouse_host::bridge_run_tools().await?),
         }
     }
 }

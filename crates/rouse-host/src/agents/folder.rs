@@ -1,41 +1,62 @@
-//! The private folder that each run has while it lasts. All of this blocks.
+//! The private folder that each run has while it lasts. What touches a folder blocks.
 
 use std::{
-    fs::{self, DirBuilder},
+    collections::HashMap,
+    fs::{self, DirBuilder, Permissions},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use nix::unistd::Pid;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::process_tree::{self, Leader};
 
 /// The place that holds them.
 #[derive(Clone)]
-pub(crate) struct RunFolders(PathBuf);
+pub(crate) struct RunFolders {
+    path: PathBuf,
+    turns: Arc<parking_lot::Mutex<HashMap<PathBuf, Arc<Mutex<()>>>>>,
+}
 
+#[derive(Clone)]
 pub(super) struct RunFolder {
     run_id: String,
     path: PathBuf,
 }
 
+/// Ends the agents that a host on `data_dir` left running. That host must have gone.
+pub fn end_leftover_runs(data_dir: &Path) {
+    RunFolders::new(data_dir).clear_leftovers();
+}
+
 impl RunFolders {
     pub(crate) fn new(data_dir: &Path) -> Self {
-        Self(data_dir.join("runs"))
+        Self {
+            path: data_dir.join("runs"),
+            turns: Arc::default(),
+        }
+    }
+
+    /// Waits until no other run, of whichever agent, has its turn in `workdir`.
+    pub(super) async fn turn_in(&self, workdir: &Path) -> OwnedMutexGuard<()> {
+        let turn = Arc::clone(self.turns.lock().entry(workdir.into()).or_default());
+        turn.lock_owned().await
     }
 
     pub(super) fn of(&self, run_id: &str) -> RunFolder {
         RunFolder {
             run_id: run_id.into(),
-            path: self.0.join(run_id),
+            path: self.path.join(run_id),
         }
     }
 
     /// Ends whatever a crash left running, and removes its folders. A folder is made before its
     /// agent starts and removed after it has ended, so none is missed.
     pub(crate) fn clear_leftovers(&self) {
-        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             let name = entry.file_name();
             if let Some(run_id) = name.to_str().filter(|name| crate::ids::is_run_id(name)) {
                 let folder = self.of(run_id);
@@ -54,6 +75,10 @@ impl RunFolder {
             .create(self.workdir())?;
         fs::write(self.event_file(), event)?;
         fs::write(self.prompt_file(), prompt)
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(super) fn workdir(&self) -> PathBuf {
@@ -86,10 +111,25 @@ impl RunFolder {
     }
 
     pub(super) fn remove(&self) {
-        if let Err(error) = fs::remove_dir_all(&self.path)
+        let removed = fs::remove_dir_all(&self.path).or_else(|_| {
+            unlock(&self.path);
+            fs::remove_dir_all(&self.path)
+        });
+        if let Err(error) = removed
             && error.kind() != io::ErrorKind::NotFound
         {
             tracing::warn!("cannot remove {}: {error}", self.path.display());
         }
+    }
+}
+
+/// Some build tools leave read-only folders, whose files even their owner cannot remove.
+fn unlock(root: &Path) {
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(inner.map(|entry| entry.path()));
     }
 }

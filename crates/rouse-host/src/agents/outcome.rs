@@ -32,10 +32,19 @@ pub(crate) enum Failure {
         status: ExitStatus,
         last_words: String,
     },
-    #[error("the agent was stopped after {limit}; raise `agents.{agent}.timeout`{}", quote(.last_words))]
+    #[error("{setting} failed ({status}){}", quote(.last_words))]
+    Prepare {
+        setting: String,
+        status: ExitStatus,
+        last_words: String,
+    },
+    /// By its own account.
+    #[error("the agent has no answer: {0}")]
+    Reported(String),
+    #[error("the agent was stopped after {limit}; raise {setting}{}", quote(.last_words))]
     Timeout {
-        agent: String,
         limit: Duration,
+        setting: String,
         last_words: String,
     },
     #[error("the agent was stopped for writing more than {0}; raise `limits.run_output`")]
@@ -51,19 +60,43 @@ pub(crate) enum Failure {
 pub(crate) enum Unavailable {
     #[error("the agent cannot start: {0}")]
     CannotStart(String),
+    #[error("the agent has reached a usage limit{}", quote(.0))]
+    UsageLimit(String),
+    #[error(
+        "the agent is not signed in; sign in as the user that runs Rouse, or give the agent a \
+         valid key{}", quote(.0)
+    )]
+    SignedOut(String),
+    #[error("the agent cannot reach its model{}", quote(.0))]
+    Unreachable(String),
+    #[error("the agent asks to be tried later{}", quote(.0))]
+    TryLater(String),
+}
+
+/// Every [`Outcome`] but an answer, so that `?` can end an attempt.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NoAnswer {
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    #[error("the run was ended")]
+    Aborted,
 }
 
 impl Failure {
     /// Whether SIGTERM ended the agent, directly or as a shell reports it.
     pub(crate) fn is_by_stop_signal(&self) -> bool {
         const TERM: i32 = Signal::SIGTERM as i32;
-        matches!(self, Self::Exit { status, .. }
+        matches!(self, Self::Exit { status, .. } | Self::Prepare { status, .. }
             if status.signal() == Some(TERM) || status.code() == Some(128 + TERM))
     }
 
     pub(crate) fn reason(&self) -> &'static str {
         match self {
             Self::Exit { .. } => "exit",
+            Self::Prepare { .. } => "prepare",
+            Self::Reported(_) => "reported",
             Self::Timeout { .. } => "timeout",
             Self::Output(_) => "output",
             Self::Attempts(_) => "attempts",
@@ -76,8 +109,19 @@ impl Unavailable {
     pub(crate) fn reason(&self) -> &'static str {
         match self {
             Self::CannotStart(_) => "cannot_start",
+            Self::UsageLimit(_) => "usage_limit",
+            Self::SignedOut(_) => "signed_out",
+            Self::Unreachable(_) => "unreachable",
+            Self::TryLater(_) => "try_later",
         }
     }
+}
+
+/// As much of the end of what an agent said as explains a failure.
+pub(super) fn last_words(said: &str) -> String {
+    const LONGEST: usize = 2048;
+    let start = said.ceil_char_boundary(said.len().saturating_sub(LONGEST));
+    said[start..].trim().into()
 }
 
 fn quote(last_words: &str) -> String {

@@ -1,42 +1,286 @@
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use rouse_config::{ConfigPath, Duration, EnvValue, Problem, check_program};
+use http::HeaderValue;
+use rouse_config::{ConfigPath, Duration, EnvValue, Problem, Secret, check_program};
 use serde::Deserialize;
+use url::Url;
 
-/// `[agents.NAME]`: a command that reads a prompt on stdin and answers on stdout.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// `[agents.NAME]`: what a run's prompt is given to.
 #[derive(Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(try_from = "Keys")]
 pub struct Agent {
-    pub command: Vec<String>,
-    /// Added after `command`.
-    #[serde(default)]
-    pub args: Vec<String>,
-    #[serde(default)]
-    pub env: BTreeMap<String, EnvValue>,
-    /// Without one, each run starts in an empty folder of its own.
-    pub workdir: Option<ConfigPath>,
-    #[serde(default = "default_timeout")]
-    pub timeout: Duration,
+    pub(crate) kind: Kind,
+    pub(crate) timeout: Duration,
 }
 
-fn default_timeout() -> Duration {
-    Duration::from_secs(15 * 60)
+#[derive(Clone, PartialEq)]
+pub(crate) enum Kind {
+    Local(Local),
+    Chat(Chat),
+}
+
+/// A program on this machine.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Local {
+    pub(crate) interface: Interface,
+    pub(crate) command: Vec<String>,
+    /// Added after `command`, and after a preset's own arguments.
+    pub(crate) args: Vec<String>,
+    pub(crate) env: BTreeMap<String, EnvValue>,
+    pub(crate) model: Option<String>,
+    pub(crate) allow: BTreeSet<Ability>,
+    /// Without one, each run starts in an empty folder of its own.
+    pub(crate) workdir: Option<ConfigPath>,
+    pub(crate) prepare: Option<Vec<String>>,
+}
+
+/// How Rouse talks to a program.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Interface {
+    Command,
+    Preset(Preset),
+    Acp,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Preset {
+    Claude,
+    Codex,
+    Gemini,
+}
+
+/// A group of an agent's own tools, as `allow` names it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Ability {
+    Read,
+    Write,
+    Shell,
+    Web,
+}
+
+/// An OpenAI-compatible endpoint.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Chat {
+    pub(crate) url: Url,
+    pub(crate) model: String,
+    pub(crate) api_key: Option<Secret>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Keys {
+    preset: Option<Preset>,
+    command: Option<Vec<String>>,
+    acp: Option<Vec<String>>,
+    // A `Secret` until it has parsed, because `Url`'s own error repeats the text.
+    url: Option<Secret>,
+    api_key: Option<Secret>,
+    model: Option<String>,
+    allow: Option<BTreeSet<Ability>>,
+    args: Option<Vec<String>>,
+    env: Option<BTreeMap<String, EnvValue>>,
+    workdir: Option<ConfigPath>,
+    prepare: Option<Vec<String>>,
+    timeout: Option<Duration>,
+}
+
+impl TryFrom<Keys> for Agent {
+    type Error = String;
+
+    fn try_from(mut keys: Keys) -> Result<Self, String> {
+        let timeout = keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        // So that `"${MODEL:-}"` can mean the agent's own choice.
+        keys.model.take_if(|model| model.trim().is_empty());
+        let (command, acp, url) = (keys.command.take(), keys.acp.take(), keys.url.take());
+        let kind = match (keys.preset, command, acp, url) {
+            (Some(preset), command, None, None) => {
+                let command = command.unwrap_or_else(|| vec![preset.program().into()]);
+                keys.local(Interface::Preset(preset), command)
+            }
+            (None, Some(command), None, None) => keys.local(Interface::Command, command),
+            (None, None, Some(command), None) => keys.local(Interface::Acp, command),
+            (None, None, None, Some(url)) => keys.chat(&url),
+            _ => Err("an agent needs one of `preset`, `command`, `acp` and `url`".into()),
+        }?;
+        Ok(Self { kind, timeout })
+    }
+}
+
+impl Keys {
+    fn local(self, interface: Interface, command: Vec<String>) -> Result<Kind, String> {
+        if self.api_key.is_some() {
+            return Err("`api_key` goes with `url`; a program gets its key in `env`".into());
+        }
+        if interface == Interface::Command && self.allow.is_some() {
+            return Err(
+                "`allow` goes with `preset` or `acp`; Rouse cannot limit a `command`".into(),
+            );
+        }
+        Ok(Kind::Local(Local {
+            interface,
+            command,
+            args: self.args.unwrap_or_default(),
+            env: self.env.unwrap_or_default(),
+            model: self.model,
+            allow: self.allow.unwrap_or_default(),
+            workdir: self.workdir,
+            prepare: self.prepare,
+        }))
+    }
+
+    fn chat(self, url: &Secret) -> Result<Kind, String> {
+        let for_programs = [
+            ("allow", self.allow.is_some()),
+            ("args", self.args.is_some()),
+            ("env", self.env.is_some()),
+            ("workdir", self.workdir.is_some()),
+            ("prepare", self.prepare.is_some()),
+        ];
+        if let Some((key, _)) = for_programs.iter().find(|(_, is_set)| *is_set) {
+            return Err(format!(
+                "an agent with a `url` starts no program, so remove `{key}`"
+            ));
+        }
+        Ok(Kind::Chat(Chat {
+            url: Url::parse(url.expose())
+                .ok()
+                .filter(|url| matches!(url.scheme(), "http" | "https"))
+                .ok_or(r#"`url` must be a whole address, like "http://localhost:11434/v1""#)?,
+            model: self.model.ok_or("an agent with a `url` needs a `model`")?,
+            api_key: self.api_key,
+        }))
+    }
 }
 
 impl Agent {
     pub(super) fn check(&self, name: &str) -> Result<(), Problem> {
-        check_program(["agents", name], &self.command, &self.env)
+        match &self.kind {
+            Kind::Local(local) => local.check(name),
+            Kind::Chat(Chat { api_key, .. }) => match api_key {
+                Some(key) if HeaderValue::try_from(key.expose()).is_err() => Err(Problem::new(
+                    ["agents", name, "api_key"],
+                    "a key cannot hold a line break or a control character",
+                )),
+                _ => Ok(()),
+            },
+        }
+    }
+
+    pub(super) fn takes_tools(&self) -> bool {
+        matches!(self.kind, Kind::Local(_))
+    }
+
+    /// What it is and what it can do by itself, for an owner who is asked to approve. It leaves
+    /// out the arguments and most of a URL, which may hold a key.
+    pub fn describe(&self) -> String {
+        let what = match &self.kind {
+            Kind::Local(local) => local.describe(),
+            Kind::Chat(Chat { url, model, .. }) => {
+                let host = url.host_str().unwrap_or_default();
+                format!("the model {model} at {host}, with no tools")
+            }
+        };
+        format!("{what}, for up to {}", self.timeout)
     }
 }
 
-/// Leaves out the arguments, which may hold a key.
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Agent")
-            .field("program", &self.command.first())
-            .field("env", &self.env)
-            .field("workdir", &self.workdir)
-            .field("timeout", &self.timeout)
-            .finish_non_exhaustive()
+        f.debug_tuple("Agent").field(&self.describe()).finish()
+    }
+}
+
+impl Local {
+    /// The key that names the program.
+    pub(crate) fn program_key(&self) -> &'static str {
+        match self.interface {
+            Interface::Command | Interface::Preset(_) => "command",
+            Interface::Acp => "acp",
+        }
+    }
+
+    fn check(&self, name: &str) -> Result<(), Problem> {
+        let programs = [
+            (self.program_key(), Some(&self.command)),
+            ("prepare", self.prepare.as_ref()),
+        ];
+        for (key, words) in programs {
+            if words.is_some_and(|words| words.first().is_none_or(|first| first.trim().is_empty()))
+            {
+                return Err(Problem::new(
+                    ["agents", name, key],
+                    r#"name a program and then its arguments, like ["my-program", "--quiet"]"#,
+                ));
+            }
+        }
+        if self.interface == Interface::Preset(Preset::Codex)
+            && self.allow.contains(&Ability::Read)
+            && !self.allow.contains(&Ability::Shell)
+        {
+            return Err(Problem::new(
+                ["agents", name, "allow"],
+                r#"Codex reads files only through its shell, so add "shell"; without "write", its sandbox lets no command change a file"#,
+            ));
+        }
+        check_program(["agents", name], &self.command, &self.env)
+    }
+
+    fn describe(&self) -> String {
+        let program = self.command.first().map_or("", String::as_str);
+        let allowed = Vec::from_iter(self.allow.iter().map(|ability| ability.describe()));
+        let allowed = match allowed.is_empty() {
+            true => "with none of its own tools".into(),
+            false => format!("allowed to {}", allowed.join(" and ")),
+        };
+        let mut text = match self.interface {
+            Interface::Command => format!("the command {program}, which can do whatever you can"),
+            Interface::Preset(preset) => format!("{}, {allowed}", preset.product()),
+            Interface::Acp => {
+                format!("the ACP agent {program}, {allowed} as far as it asks for permission")
+            }
+        };
+        if self.workdir.is_some() {
+            text += ", in its `workdir`";
+        }
+        if let Some(prepare) = self.prepare.iter().flatten().next() {
+            text += &format!(", after the command {prepare}");
+        }
+        text
+    }
+}
+
+impl Preset {
+    fn program(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Gemini => "gemini",
+        }
+    }
+
+    fn product(self) -> &'static str {
+        match self {
+            Self::Claude => "Claude Code",
+            Self::Codex => "Codex",
+            Self::Gemini => "Gemini CLI",
+        }
+    }
+}
+
+impl Ability {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Read => "read files",
+            Self::Write => "write files",
+            Self::Shell => "run commands",
+            Self::Web => "use the web",
+        }
     }
 }

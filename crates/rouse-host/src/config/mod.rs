@@ -1,6 +1,6 @@
 //! The host's tables in `rouse.toml`, and its limits.
 
-mod agent;
+pub(crate) mod agent;
 mod batch;
 mod destination;
 mod dollars;

@@ -123,3 +123,55 @@ fn debug_output_shows_no_secret() {
     let shown = format!("{:?}", config.unwrap());
     assert!(shown.contains("child") && !shown.contains("hunter2"));
 }
+
+#[test]
+fn an_agent_is_of_one_kind_and_has_only_the_keys_of_that_kind() {
+    let chat = "url = 'http://localhost/v1'\nmodel = 'm'";
+    for (keys, expected) in [
+        ("", "needs one of `preset`, `command`, `acp` and `url`"),
+        ("preset = 'claude'\nacp = ['a']", "needs one of"),
+        ("preset = 'clippy'", "`claude`, `codex`, `gemini`"),
+        (
+            "preset = 'claude'\nallow = ['Bash']",
+            "`read`, `write`, `shell`, `web`",
+        ),
+        ("preset = 'claude'\napi_key = 'k'", "gets its key in `env`"),
+        (
+            "preset = 'codex'\nallow = ['read']",
+            r#"a.allow: Codex reads files only through"#,
+        ),
+        ("command = ['a']\nallow = []", "cannot limit a `command`"),
+        ("acp = []", "a.acp: name a program"),
+        ("acp = ['a']\nprepare = ['']", "a.prepare: name a program"),
+        ("url = 'localhost:11434'\nmodel = 'm'", "a whole address"),
+        ("url = 'http://localhost/v1'", "needs a `model`"),
+        (&format!("{chat}\nworkdir = '.'"), "remove `workdir`"),
+        (
+            &format!("{chat}\napi_key = \"k\\n\""),
+            "a.api_key: a key cannot",
+        ),
+        (
+            &format!("{chat}\n{TRIGGER}tools = ['local/*']"),
+            "t.tools: an agent with a `url`",
+        ),
+    ] {
+        assert_refused(&format!("[agents.a]\n{keys}"), expected);
+    }
+}
+
+#[test]
+fn an_agent_says_what_it_can_do_by_itself() {
+    let describe = |keys| load(&format!("[agents.a]\n{keys}")).unwrap().agents["a"].describe();
+    assert_eq!(
+        describe("preset = 'claude'"),
+        "Claude Code, with none of its own tools, for up to 15m"
+    );
+    assert_eq!(
+        describe("preset = 'codex'\nallow = ['shell', 'read']\nprepare = ['./get', 'hunter2']"),
+        "Codex, allowed to read files and run commands, after the command ./get, for up to 15m"
+    );
+    assert_eq!(
+        describe("url = 'https://example.com/hunter2'\nmodel = 'm'\ntimeout = '1m'"),
+        "the model m at example.com, with no tools, for up to 1m"
+    );
+}

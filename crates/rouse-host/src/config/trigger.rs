@@ -155,6 +155,11 @@ impl Trigger {
             let refusal = rouse_connect::Error::EventsOff(self.server.clone());
             return Err(at("server")(refusal.to_string()));
         }
+        let agent = config.agents.get(&self.agent);
+        if !self.tools.is_empty() && agent.is_some_and(|agent| !agent.takes_tools()) {
+            let message = "an agent with a `url` cannot call tools; choose another, or remove them";
+            return Err(at("tools")(message.into()));
+        }
         for pattern in &self.tools {
             find("server", pattern.server(), &config.servers, Some(LOCAL)).map_err(at("tools"))?;
         }

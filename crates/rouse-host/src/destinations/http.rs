@@ -3,13 +3,14 @@
 use std::{error::Error, iter, time::Duration};
 
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
-use reqwest::{Client, RequestBuilder, redirect::Policy};
+use reqwest::{Client, RequestBuilder};
 use rouse_connect::Redactor;
 use serde_json::Value;
 use tokio::sync::OnceCell;
-use url::{Host, Url};
+use url::Url;
 
 use super::{Attempt, Failure, Fault, Progress, attempt::excerpt};
+use crate::outbound::client_for;
 
 /// More of a reply is not read. Some services echo the message in theirs.
 const LONGEST_REPLY: usize = 256 << 10;
@@ -95,23 +96,10 @@ impl Endpoint {
     }
 
     fn connect(&self) -> reqwest::Result<Client> {
-        let mut client = Client::builder()
-            .user_agent(concat!("rouse/", env!("CARGO_PKG_VERSION")))
-            // A redirect would turn the POST into a GET that succeeds, or take it to a stranger.
-            .redirect(Policy::none())
+        client_for(&self.url)
             .connect_timeout(self.timeout / 2)
-            .timeout(self.timeout);
-        if self.url.host().is_some_and(|host| match host {
-            Host::Domain(name) => name == "localhost",
-            Host::Ipv4(address) => address.is_loopback(),
-            Host::Ipv6(address) => address.is_loopback(),
-        }) {
-            client = client.no_proxy();
-        }
-        if self.url.scheme() == "http" {
-            client = client.tls_certs_only([]);
-        }
-        client.build()
+            .timeout(self.timeout)
+            .build()
     }
 
     fn explain(&self, error: reqwest::Error) -> Failure {

@@ -1,0 +1,105 @@
+//! One request to an OpenAI-compatible endpoint, such as Ollama's. It has no tools.
+
+use std::{error::Error, time::Duration};
+
+use reqwest::StatusCode;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::{
+    Failure, Unavailable,
+    attempt::Attempt,
+    outcome::{NoAnswer, last_words},
+    trouble,
+};
+use crate::{config::agent::Chat, outbound::client_for};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) async fn run(attempt: &Attempt<'_>, chat: &Chat) -> Result<String, NoAnswer> {
+    let reply = attempt.within(request(attempt, chat)).await;
+    let (status, body) = reply.map_err(|cut| attempt.explain(cut, String::new()))??;
+    let reply: Value = serde_json::from_str(&body).unwrap_or_default();
+    // Few endpoints give this. OpenRouter does.
+    if let Some(dollars) = reply["usage"]["cost"].as_f64() {
+        attempt.has_cost(dollars);
+    }
+    let choice = &reply["choices"][0];
+    if status.is_success() && choice.is_object() {
+        return answer(choice).map_err(|why| Failure::Reported(why.into()).into());
+    }
+
+    let error = &reply["error"];
+    let message = error["message"]
+        .as_str()
+        .or(error.as_str())
+        .unwrap_or(&body);
+    let said = match &chat.api_key {
+        Some(key) => last_words(&message.replace(key.expose(), "[api_key]")),
+        None => last_words(message),
+    };
+    // An endpoint that has already sent its 200 puts the real status in the body.
+    let status = match (status.is_success(), error["code"].as_u64()) {
+        (false, _) => status.as_u16().into(),
+        (true, Some(code)) => code,
+        (true, None) => {
+            let setting = attempt.agent.setting("url");
+            let said = format!("{setting} gave something other than a chat completion: {said}");
+            return Err(Unavailable::Unreachable(said).into());
+        }
+    };
+    let said = format!("HTTP {status}: {said}");
+    Err(trouble::judge(Some(status), message, said))
+}
+
+fn answer(choice: &Value) -> Result<String, &'static str> {
+    match choice["finish_reason"].as_str() {
+        Some("length") => Err("the model ran out of tokens"),
+        Some("content_filter") => Err("the endpoint's content filter stopped the model"),
+        _ => (choice["message"]["content"].as_str())
+            .map(str::to_owned)
+            .ok_or("the model's reply has no text"),
+    }
+}
+
+async fn request(attempt: &Attempt<'_>, chat: &Chat) -> Result<(StatusCode, String), NoAnswer> {
+    let client = client_for(&chat.url).connect_timeout(CONNECT_TIMEOUT);
+    let mut request = (client.build().map_err(unreachable)?)
+        .post(completions(&chat.url))
+        .json(&json!({
+            "model": chat.model,
+            "messages": [{ "role": "user", "content": attempt.job.prompt }],
+            "stream": false,
+        }));
+    if let Some(key) = &chat.api_key {
+        request = request.bearer_auth(key.expose());
+    }
+    let mut response = request.send().await.map_err(unreachable)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > attempt.longest_message() {
+            return Err(attempt.too_long());
+        }
+    }
+    Ok((response.status(), String::from_utf8_lossy(&body).into()))
+}
+
+/// Providers document either the base or the whole address, so both are taken.
+fn completions(base: &Url) -> Url {
+    const ROUTE: &str = "/chat/completions";
+    let path = base.path().trim_end_matches('/').trim_end_matches(ROUTE);
+    let mut url = base.clone();
+    url.set_path(&format!("{path}{ROUTE}"));
+    url
+}
+
+/// Gives the innermost cause, which says what happened and leaves out the URL.
+fn unreachable(error: reqwest::Error) -> Unavailable {
+    let error = error.without_url();
+    let mut cause: &dyn Error = &error;
+    while let Some(inner) = cause.source() {
+        cause = inner;
+    }
+    Unavailable::Unreachable(cause.to_string())
+}

@@ -1,0 +1,86 @@
+//! Claude Code.
+
+use std::{ffi::OsString, process::Command};
+
+use serde_json::{Value, json};
+
+use super::{Report, allowed, start_with};
+use crate::{
+    agents::{
+        MCP_SERVER,
+        attempt::Attempt,
+        workspace::{Output, TOKEN_VARIABLE, Workspace, variable},
+    },
+    config::agent::Ability,
+};
+
+const FLAGS: [&str; 7] = [
+    "--print",
+    "--output-format=json",
+    "--no-session-persistence",
+    // Ignores every settings file, hooks included, and keeps the file tools to the workdir.
+    "--restricted",
+    "--strict-mcp-config",
+    "--disable-slash-commands",
+    "--permission-mode=dontAsk",
+];
+
+/// Its default keeps trying for minutes, which would make an outage look like a time-out.
+const RETRIES: (&str, &str) = ("CLAUDE_CODE_MAX_RETRIES", "5");
+
+fn tools(ability: Ability) -> &'static [&'static str] {
+    match ability {
+        Ability::Read => &["Read", "Glob", "Grep"],
+        Ability::Write => &["Edit", "Write"],
+        Ability::Shell => &["Bash"],
+        Ability::Web => &["WebFetch", "WebSearch"],
+    }
+}
+
+pub(super) fn command(workspace: &Workspace<'_>) -> Command {
+    let tools = allowed(workspace, tools).join(",");
+    let mut flags = Vec::from(FLAGS.map(OsString::from));
+    flags.push(format!("--tools={tools}").into());
+    flags.push(format!("--allowedTools=mcp__{MCP_SERVER},{tools}").into());
+    if let Some(access) = &workspace.attempt.job.tools {
+        let headers = json!({ "Authorization": format!("Bearer ${{{TOKEN_VARIABLE}}}") });
+        let server = json!({ "type": "http", "url": access.url, "headers": headers });
+        let servers = json!({ "mcpServers": { MCP_SERVER: server } });
+        flags.push(format!("--mcp-config={servers}").into());
+    }
+    let mut command = start_with(workspace, flags, "CLAUDE_CONFIG_DIR");
+    command
+        // Or an `@path` in the prompt would be read, even with no tools.
+        .env("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1")
+        // What one event says must not reach later runs, or the owner's own sessions.
+        .env("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1");
+    if variable(&command, RETRIES.0).is_none() {
+        command.envs([RETRIES]);
+    }
+    command
+}
+
+pub(super) fn report(output: &Output, attempt: &Attempt<'_>) -> Option<Report> {
+    let result = match serde_json::from_str(output.stdout.trim().lines().last()?).ok()? {
+        // With `--verbose` it lists every message, and the result is the last.
+        Value::Array(mut messages) => messages.pop()?,
+        result => result,
+    };
+    if let Some(dollars) = result["total_cost_usd"].as_f64() {
+        attempt.has_cost(dollars);
+    }
+    // An error's text stands where an answer would, and its `subtype` is still "success".
+    let text = result["result"].as_str();
+    if !result["is_error"].as_bool()? {
+        return Some(Report::Answer(text?.into()));
+    }
+    let status = match result["api_error"].as_str() {
+        Some("no_credential") => Some(401),
+        Some("usage_limit_reached") => Some(429),
+        Some("connection_failed") => Some(503),
+        _ => result["api_error_status"].as_u64(),
+    };
+    let message = text.or(result["errors"][0].as_str());
+    let message = message.or(result["subtype"].as_str())?.into();
+    Some(Report::Error { status, message })
+}

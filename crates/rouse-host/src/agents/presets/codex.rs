@@ -1,0 +1,122 @@
+//! Codex.
+
+use std::{ffi::OsString, process::Command};
+
+use serde_json::{Value, json};
+
+use super::{Report, start_with};
+use crate::{
+    agents::{
+        MCP_SERVER,
+        workspace::{Output, TOKEN_VARIABLE, Workspace},
+    },
+    config::agent::Ability,
+};
+
+const FLAGS: [&str; 6] = [
+    "exec",
+    "--json",
+    "--ephemeral",
+    "--skip-git-repo-check",
+    // That also forgets which projects are trusted, so no repository's settings are read.
+    "--ignore-user-config",
+    "--ignore-rules",
+];
+
+const SETTINGS: [&str; 4] = [
+    r#"approval_policy="never""#,
+    "agents.enabled=false",
+    "skills.include_instructions=false",
+    // It would follow an AGENTS.md that is a link to any file of the owner's.
+    "project_doc_max_bytes=0",
+];
+
+/// Off as settings and not by `--disable`, which refuses a name that a version does not know.
+const FEATURES_OFF: [&str; 13] = [
+    "apps",
+    "browser_use",
+    "computer_use",
+    "goals",
+    "hooks",
+    "image_generation",
+    "memories",
+    "plugins",
+    "shell_snapshot",
+    "skill_mcp_dependency_install",
+    "tool_suggest",
+    "unbounded_connection_retries",
+    "view_image",
+];
+
+pub(super) fn command(workspace: &Workspace<'_>) -> Command {
+    let allows = |ability| workspace.config.allow.contains(&ability);
+    let (write, shell) = (allows(Ability::Write), allows(Ability::Shell));
+    let mut settings = Vec::from(SETTINGS.map(String::from));
+    settings.extend(FEATURES_OFF.map(|feature| format!("features.{feature}=false")));
+    settings.push(format!("features.shell_tool={shell}"));
+    let search = if allows(Ability::Web) {
+        "live"
+    } else {
+        "disabled"
+    };
+    settings.push(format!("web_search={search:?}"));
+    if shell {
+        let mode = if write {
+            "workspace-write"
+        } else {
+            "read-only"
+        };
+        settings.push(format!("sandbox_mode={mode:?}"));
+    } else {
+        // Its patch tool cannot be removed, and a failed patch tells what a file holds.
+        let workdir = if write {
+            r#",":workspace_roots"={"."="write"}"#
+        } else {
+            ""
+        };
+        settings.push(format!(
+            r#"permissions.rouse.filesystem={{":minimal"="read"{workdir}}}"#
+        ));
+        settings.push(r#"default_permissions="rouse""#.into());
+    }
+    if let Some(access) = &workspace.attempt.job.tools {
+        let keys = [
+            ("url", json!(access.url)),
+            ("bearer_token_env_var", json!(TOKEN_VARIABLE)),
+            ("required", json!(true)),
+            ("default_tools_approval_mode", json!("approve")),
+        ];
+        settings.extend(keys.map(|(key, value)| format!("mcp_servers.{MCP_SERVER}.{key}={value}")));
+    }
+    let mut flags = Vec::from(FLAGS.map(OsString::from));
+    flags.extend(
+        settings
+            .iter()
+            .map(|setting| format!("--config={setting}").into()),
+    );
+    start_with(workspace, flags, "CODEX_HOME")
+}
+
+/// Its output is a log of events, which ends with the turn's.
+pub(super) fn report(output: &Output) -> Option<Report> {
+    let lines = output.stdout.lines().rev();
+    let mut events = lines.filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let end =
+        events.find(|event| event["type"] == "turn.completed" || event["type"] == "turn.failed")?;
+    if let Some(message) = end["error"]["message"].as_str() {
+        let (status, message) = (status_in(message), message.into());
+        return Some(Report::Error { status, message });
+    }
+    let last_message = events.find(|event| event["item"]["type"] == "agent_message")?;
+    Some(Report::Answer(
+        last_message["item"]["text"].as_str()?.into(),
+    ))
+}
+
+fn status_in(message: &str) -> Option<u64> {
+    let openings = ["unexpected status ", "exceeded retry limit, last status: "];
+    let rest = openings
+        .iter()
+        .find_map(|words| message.strip_prefix(words))?;
+    rest.get(..3)?.parse().ok()
+}
