@@ -141,7 +141,7 @@ impl Courier {
                 let report = delivery.parcel.content.report().filter(|_| tell);
                 let notice = report.map(|report| {
                     let text = format!(
-                        "The destination {name:?} did not take the result of {}: {cause}\n\
+                        "The destination {name:?} did not take the result of {} ({cause}). \
                          It is set aside, for `limits.run_retention`. `rouse delivery list` shows \
                          it and any more, and `rouse delivery retry {id}` sends it again.",
                         report.run_id
@@ -169,8 +169,9 @@ impl Courier {
                 );
                 if tell {
                     let text = format!(
-                        "Results wait for the destination {name:?}: {cause}\n\
-                         Rouse keeps them and goes on trying. `rouse delivery list` shows them."
+                        "Results wait for the destination {name:?} ({cause}). Rouse keeps them and \
+                         goes on trying. `rouse delivery list` shows them, and \
+                         `rouse delivery retry --destination {name}` tries now."
                     );
                     let mut notice = notice_about(delivery, "destination_failing", text);
                     notice.except = Some(name.clone());
