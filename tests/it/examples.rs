@@ -153,6 +153,12 @@ fn keep_to_site(config: &mut Table, site: &Site) {
         Some("discord" | "telegram" | "ntfy") => drop(place.insert("url".into(), (*here).into())),
         _ => *place = toml::toml!(kind = "log"),
     });
+    if let Some(oauth) = config.get_mut("oauth") {
+        oauth["issuer"] = here.clone().into();
+        if let Some(Value::Table(introspection)) = oauth.get_mut("introspection") {
+            introspection.remove("url");
+        }
+    }
     merge(
         config,
         format!("public_url = '{here}'\negress.allow_loopback = true")

@@ -1,5 +1,6 @@
 //! Flows through the real `rouse` binary, in one test program to keep link times short.
 
+mod admin;
 mod chatgpt;
 mod config;
 mod crash;
@@ -14,6 +15,7 @@ mod github_examples;
 mod harness;
 mod init;
 mod matrix;
+mod oauth;
 mod publish;
 mod publish_command;
 mod sdk;

@@ -8,7 +8,7 @@ use crate::{
     publish::{Feed, assert_refused, list, order},
 };
 
-const FORBIDDEN: i32 = -32024;
+pub(crate) const FORBIDDEN: i32 = -32024;
 
 const TENANTS: &str = r#"
 [events."user.joined"]
@@ -40,14 +40,14 @@ async fn create(site: &Site, name: &str, more: &[&str]) -> String {
         .to_owned()
 }
 
-async fn subscribe(rouse: &Rouse, token: &str) -> Receiver {
+pub(crate) async fn subscribe(rouse: &Rouse, token: &str) -> Receiver {
     let receiver = Receiver::start().await;
     let params = json!({ "name": "order.paid", "delivery": receiver.delivery() });
     rouse.mcp(token).result("events/subscribe", params).await;
     receiver
 }
 
-async fn poll(rouse: &Rouse, token: &str) -> Reply {
+pub(crate) async fn poll(rouse: &Rouse, token: &str) -> Reply {
     Reply::of(
         rouse
             .mcp(token)
@@ -57,7 +57,7 @@ async fn poll(rouse: &Rouse, token: &str) -> Reply {
 }
 
 /// Checks that the subscription is ended as Forbidden, and gets nothing that `witness` gets later.
-async fn assert_ended(rouse: &Rouse, ended: &Receiver, witness: &Receiver) {
+pub(crate) async fn assert_ended(rouse: &Rouse, ended: &Receiver, witness: &Receiver) {
     let envelope = ended.wait_for(1).await[0].json();
     assert_eq!(envelope["type"], "terminated");
     assert_eq!(envelope["error"]["code"], FORBIDDEN);
@@ -257,6 +257,12 @@ async fn the_command_explains_what_it_cannot_do() {
             "must be a string",
         ),
         ("create x --publish * --args shop=acme", 2, "JSON object"),
+        ("create x --url --publish *", 2, "only subscribe"),
+        (
+            r#"create x --admin --publish * --args {"a":1}"#,
+            2,
+            "cannot be pinned",
+        ),
         ("create taken --publish *", 1, "already a token"),
         ("create test --publish *", 1, "configuration already has"),
         ("revoke nobody", 1, "no token named"),

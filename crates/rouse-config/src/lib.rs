@@ -42,4 +42,4 @@ pub use error::Error;
 pub use problem::Problem;
 pub use program::{EnvValue, Program, check_program};
 pub use text::decode_text;
-pub use values::{ByteSize, ConfigPath, Duration, InvalidValue, OneOrMany, Secret};
+pub use values::{ByteSize, ConfigPath, Duration, InvalidValue, OneOrMany, Per, Secret};

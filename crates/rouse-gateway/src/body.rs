@@ -50,7 +50,8 @@ impl Buffers {
         let largest = limits
             .ingest_body
             .max(limits.publish_body)
-            .max(limits.mcp_body);
+            .max(limits.mcp_body)
+            .max(limits.admin_body);
         let kib = limits.buffered_bodies.max(largest).div_ceil(1024);
         let kib = usize::try_from(kib).unwrap_or(usize::MAX);
         Self {

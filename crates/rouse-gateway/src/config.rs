@@ -1,26 +1,28 @@
-//! The gateway's three tables of the configuration file, and its limits.
+//! The gateway's tables of the configuration file, and its limits.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rouse_config::{OneOrMany, Problem, Secret};
+use rouse_config::{ByteSize, OneOrMany, Per, Problem, Secret};
 use rouse_server::Dialect;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::catalog::Catalog;
 use crate::declaration::Declaration;
+use crate::oauth;
 use crate::tokens::Rights;
 
 const MIB: u64 = 1024 * 1024;
 
-/// `[sources]`, `[events]` and `[tokens]`.
+/// `[sources]`, `[events]`, `[tokens]` and `[oauth]`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub sources: BTreeMap<String, Source>,
     pub events: BTreeMap<String, Declaration>,
     pub tokens: BTreeMap<String, Token>,
+    pub oauth: Option<oauth::Config>,
 }
 
 impl Config {
@@ -82,6 +84,8 @@ pub struct Token {
     #[serde(default)]
     arguments: Map<String, Value>,
     dialect: Option<Dialect>,
+    #[serde(default)]
+    admin: bool,
 }
 
 impl Token {
@@ -98,6 +102,8 @@ impl Token {
             subscribe: patterns(&self.subscribe),
             arguments: self.arguments.clone(),
             dialect: self.dialect,
+            admin: self.admin,
+            url: false,
         }
     }
 }
@@ -111,12 +117,22 @@ pub struct Limits {
     pub publish_body: u64,
     /// Bytes in one request to `/mcp`.
     pub mcp_body: u64,
+    /// Bytes in one request to `/admin`.
+    pub admin_body: u64,
     /// Bytes of all the bodies that are being received at once.
     pub buffered_bodies: u64,
     /// Events in one request to `/publish`.
     pub publish_batch: usize,
     /// How long a body may take to arrive.
     pub body_timeout: Duration,
+    /// Events from one publisher.
+    pub publish_rate: Per<u64>,
+    /// Bytes from one publisher.
+    pub publish_volume: Per<ByteSize>,
+    /// Wrong tokens from one address.
+    pub failed_auth: Per<u64>,
+    /// Tokens in the store, beyond which an admin token mints none.
+    pub tokens: u64,
 }
 
 impl Default for Limits {
@@ -125,11 +141,21 @@ impl Default for Limits {
             ingest_body: 25 * MIB,
             publish_body: 16 * MIB,
             mcp_body: 4 * MIB,
+            admin_body: 64 * 1024,
             buffered_bodies: 256 * MIB,
             publish_batch: 10_000,
             body_timeout: Duration::from_secs(30),
+            publish_rate: per_minute(2_000_000),
+            publish_volume: per_minute(ByteSize::new(2048 * MIB)),
+            failed_auth: per_minute(100),
+            tokens: 100_000,
         }
     }
+}
+
+fn per_minute<T>(amount: T) -> Per<T> {
+    let period = rouse_config::Duration::from_secs(60);
+    Per { amount, period }
 }
 
 /// Names of sources and tokens end up in URLs, event names and terminals.

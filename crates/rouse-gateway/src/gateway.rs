@@ -11,10 +11,12 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
+use crate::auth::Authenticator;
 use crate::body::Buffers;
 use crate::catalog::Catalog;
 use crate::config::{Config, Limits};
-use crate::routes::{self, Endpoint, Intake, Server, Shared};
+use crate::oauth::Resource;
+use crate::routes::{self, Allowances, Endpoint, Intake, Server, Shared};
 use crate::tokens::{Keyring, TokenStore};
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +32,6 @@ pub enum StartError {
 /// A running gateway. It listens nowhere itself: serve its [`router`](Self::router).
 pub struct Gateway {
     shared: Arc<Shared>,
-    events: Events,
     follower: AbortOnDropHandle<()>,
 }
 
@@ -43,10 +44,13 @@ impl Gateway {
         public_url: Option<&Url>,
     ) -> Result<Self, StartError> {
         let (intake, types) = prepare(config)?;
+        let oauth = resource(config, public_url, None)?;
         let changes = store.changes();
         let tokens = TokenStore::open(store.clone()).await?;
-        let keyring = Arc::new(Keyring::load(&config.tokens, tokens).await?);
-        let access = Arc::clone(&keyring);
+        let keyring = Keyring::load(&config.tokens, tokens).await?;
+        let auth = Arc::new(Authenticator::new(keyring, limits.failed_auth));
+        set_oauth(&auth, oauth);
+        let access = Arc::clone(&auth);
         let max_nesting = settings.max_nesting;
         let events = Events::builder()
             .event_types(types)
@@ -55,12 +59,14 @@ impl Gateway {
             .access(move |principal| access.standing(principal))
             .start()
             .await?;
-        let follower = tokio::spawn(follow_tokens(changes, Arc::clone(&keyring), events.clone()));
+        let follower = tokio::spawn(follow_tokens(changes, Arc::clone(&auth), events.clone()));
 
         let shared = Shared {
             intake: ArcSwap::from_pointee(intake),
-            keyring,
-            publisher: events.publisher().clone(),
+            auth,
+            events: events.clone(),
+            allowances: Allowances::new(&limits),
+            public_url: public_url.cloned(),
             mcp: Endpoint::new(
                 Server {
                     events: events.clone(),
@@ -74,7 +80,6 @@ impl Gateway {
         };
         Ok(Self {
             shared: Arc::new(shared),
-            events,
             follower: AbortOnDropHandle::new(follower),
         })
     }
@@ -89,18 +94,24 @@ impl Gateway {
         })
     }
 
-    /// Takes on new sources, event types and tokens. After an error, nothing has changed.
+    /// Takes on new sources, event types, tokens and `[oauth]`. After an error, nothing has changed.
     pub fn reload(&self, config: &Config) -> Result<(), Problem> {
         let (intake, types) = prepare(config)?;
-        let replaced = self.events.set_event_types(types);
+        let Shared {
+            auth, public_url, ..
+        } = &*self.shared;
+        let oauth = resource(config, public_url.as_ref(), auth.oauth.load().as_deref())?;
+        let replaced = self.shared.events.set_event_types(types);
         replaced.map_err(|invalid| Problem::new(["events"], invalid.to_string()))?;
         self.shared.intake.store(Arc::new(intake));
-        self.shared.keyring.configure(&config.tokens);
-        self.events.recheck_access();
+        auth.keyring.configure(&config.tokens);
+        set_oauth(auth, oauth);
+        self.shared.events.recheck_access();
         Ok(())
     }
 
-    /// `/mcp`, `/publish` and `/ingest/{source}`.
+    /// `/mcp` with its OAuth metadata, `/publish`, `/ingest/{source}` and `/admin`. Failed
+    /// authentication is counted by the `ConnectInfo<SocketAddr>` of each request.
     pub fn router(&self) -> Router {
         routes::router(Arc::clone(&self.shared))
     }
@@ -108,20 +119,20 @@ impl Gateway {
     /// The same events for a client in this process, which needs no token.
     pub fn local_server(&self) -> Server {
         Server {
-            events: self.events.clone(),
+            events: self.shared.events.clone(),
             on_http: false,
         }
     }
 
     /// News of subscriptions that are suspended or have lapsed. Only the first caller gets it.
     pub fn troubles(&self) -> Option<mpsc::Receiver<Trouble>> {
-        trouble::take(&self.events)
+        trouble::take(&self.shared.events)
     }
 
     /// Ends streams and deliveries. Subscriptions go on at the next start.
     pub async fn shutdown(&self) {
         self.follower.abort();
-        self.events.shutdown().await;
+        self.shared.events.shutdown().await;
     }
 }
 
@@ -133,15 +144,45 @@ fn prepare(config: &Config) -> Result<(Intake, Vec<EventType>), Problem> {
             tracing::warn!(token, "{doubt}");
         }
     }
+    for (scope, rights) in config.oauth.iter().flat_map(|oauth| oauth.rights()) {
+        for doubt in catalog.doubts(&rights) {
+            tracing::warn!(scope, "{doubt}");
+        }
+    }
     let sources = config.sources.clone();
     Ok((Intake { sources, catalog }, types))
 }
 
+fn resource(
+    config: &Config,
+    public_url: Option<&Url>,
+    earlier: Option<&Resource>,
+) -> Result<Option<Resource>, Problem> {
+    let oauth = config.oauth.as_ref();
+    oauth
+        .map(|oauth| Resource::new(oauth, public_url, earlier))
+        .transpose()
+}
+
+fn set_oauth(auth: &Authenticator, oauth: Option<Resource>) {
+    if let Some(oauth) = &oauth {
+        // Logs a wrong issuer now, and not at the first sign-in. One that is down stops nothing.
+        let verifier = Arc::clone(&oauth.verifier);
+        tokio::spawn(async move { verifier.check().await });
+    }
+    auth.oauth.store(oauth.map(Arc::new));
+}
+
 /// Ends what a token holds as soon as a command revokes it.
-async fn follow_tokens(mut changes: watch::Receiver<u64>, keyring: Arc<Keyring>, events: Events) {
+async fn follow_tokens(
+    mut changes: watch::Receiver<u64>,
+    auth: Arc<Authenticator>,
+    events: Events,
+) {
+    let keyring = &auth.keyring;
     loop {
         tokio::select! {
-            () = keyring.changed.notified() => events.recheck_access(),
+            () = keyring.withdrawn.notified() => events.recheck_access(),
             Ok(()) = changes.changed() => {
                 if let Err(error) = keyring.refresh(Instant::now()).await {
                     tracing::error!("cannot read the tokens, and will try again: {error}");

@@ -86,6 +86,13 @@ fn escape(text: &str) -> (usize, Option<&'static str>) {
     }
 }
 
+/// The items of a list, or any other value alone.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -7,8 +7,10 @@
 //! the event is on disk.
 //!
 //! Commands work through the store, with or without a running gateway: [`TokenStore`] makes and
-//! revokes tokens, and [`OwnerPublisher`] adds events.
+//! revokes tokens, and [`OwnerPublisher`] adds events. [`oauth`] checks other issuers' tokens, and
+//! needs neither.
 
+mod auth;
 mod body;
 mod catalog;
 mod config;
@@ -16,12 +18,14 @@ mod counters;
 mod declaration;
 mod gateway;
 mod json;
+pub mod oauth;
 mod owner;
 mod projection;
 mod rejection;
 mod routes;
 mod signatures;
 mod sources;
+mod throttle;
 mod tokens;
 mod tools;
 
@@ -30,5 +34,5 @@ pub use declaration::Declaration;
 pub use gateway::{Gateway, StartError};
 pub use owner::{OwnerPublisher, Record};
 pub use rejection::Rejection;
-pub use routes::Server;
+pub use routes::{Server, secret_url};
 pub use tokens::{Rights, StoredToken, TokenError, TokenStore};

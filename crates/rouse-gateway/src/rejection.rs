@@ -1,9 +1,11 @@
 //! Why something was not taken in, and how HTTP says so.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::header::{ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use rouse_server::{PublishError, Refusal};
 use serde_json::json;
 
@@ -16,6 +18,8 @@ pub struct Rejection {
     cause: Cause,
     message: String,
     index: Option<usize>,
+    /// In place of the usual value of the header that goes with its cause.
+    header: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,11 +30,16 @@ pub(crate) enum Cause {
     WrongToken,
     BadSignature,
     Forbidden,
+    InsufficientScope,
+    MissingClaim,
     UnknownSource,
+    UnknownToken,
     WrongMethod,
     Timeout,
+    Conflict,
     TooLarge,
     Encoded,
+    Throttled,
     Busy,
     Unavailable,
 }
@@ -41,6 +50,16 @@ impl Cause {
             cause: self,
             message: message.into(),
             index: None,
+            header: None,
+        }
+    }
+
+    fn challenge(self) -> Option<&'static str> {
+        match self {
+            Self::MissingToken => Some(r#"Bearer realm="rouse""#),
+            Self::WrongToken => Some(r#"Bearer realm="rouse", error="invalid_token""#),
+            Self::InsufficientScope => Some(r#"Bearer realm="rouse", error="insufficient_scope""#),
+            _ => None,
         }
     }
 
@@ -53,11 +72,16 @@ impl Cause {
             Self::WrongToken => (StatusCode::UNAUTHORIZED, "wrong_token"),
             Self::BadSignature => (StatusCode::UNAUTHORIZED, "bad_signature"),
             Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::InsufficientScope => (StatusCode::FORBIDDEN, "insufficient_scope"),
+            Self::MissingClaim => (StatusCode::FORBIDDEN, "missing_claim"),
+            Self::UnknownToken => (StatusCode::NOT_FOUND, "unknown_token"),
             Self::UnknownSource => (StatusCode::NOT_FOUND, "unknown_source"),
             Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, "wrong_method"),
             Self::Timeout => (StatusCode::REQUEST_TIMEOUT, "timeout"),
+            Self::Conflict => (StatusCode::CONFLICT, "conflict"),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::Encoded => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "encoded"),
+            Self::Throttled => (StatusCode::TOO_MANY_REQUESTS, "throttled"),
             Self::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
             Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         }
@@ -72,7 +96,10 @@ impl Rejection {
 
     /// Whether the same request may succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self.cause, Cause::Busy | Cause::Unavailable)
+        matches!(
+            self.cause,
+            Cause::Throttled | Cause::Busy | Cause::Unavailable
+        )
     }
 
     pub(crate) fn at(self, index: Option<usize>) -> Self {
@@ -82,6 +109,34 @@ impl Rejection {
     pub(crate) fn unavailable(cause: impl std::fmt::Display) -> Self {
         tracing::error!("a request was refused: {cause}");
         Cause::Unavailable.because(format!("{cause}. Nothing was stored: try again later"))
+    }
+
+    pub(crate) fn throttled(wait: Duration, cause: String) -> Self {
+        let seconds = wait.as_secs() + 1;
+        Self {
+            header: Some(seconds.to_string()),
+            ..Cause::Throttled.because(format!("{cause}: try again in {seconds} s"))
+        }
+    }
+
+    pub(crate) fn only(method: &Method) -> Self {
+        Self {
+            header: Some(method.to_string()),
+            ..Cause::WrongMethod.because(format!("this address takes only {method} requests"))
+        }
+    }
+
+    /// Adds to its challenge, if it has one, where an OAuth client gets a better token.
+    pub(crate) fn directed(self, directions: &str) -> Self {
+        let Some(challenge) = self.cause.challenge() else {
+            return self;
+        };
+        let description = match self.cause {
+            Cause::MissingToken => String::new(),
+            _ => format!(r#", error_description="{}""#, self.message),
+        };
+        let header = Some(format!("{challenge}{description}, {directions}"));
+        Self { header, ..self }
     }
 
     /// Counts the refusal and makes its reply.
@@ -95,16 +150,14 @@ impl Rejection {
             body["index"] = index.into();
         }
         let header = match self.cause {
-            Cause::MissingToken => Some((WWW_AUTHENTICATE, r#"Bearer realm="rouse""#)),
-            Cause::WrongToken => Some((
-                WWW_AUTHENTICATE,
-                r#"Bearer realm="rouse", error="invalid_token""#,
-            )),
             Cause::WrongMethod => Some((ALLOW, "POST")),
-            Cause::Busy | Cause::Unavailable => Some((RETRY_AFTER, "5")),
-            _ => None,
+            Cause::Throttled | Cause::Busy | Cause::Unavailable => Some((RETRY_AFTER, "5")),
+            other => other.challenge().map(|usual| (WWW_AUTHENTICATE, usual)),
         };
-        let header = header.map(|(name, value)| [(name, HeaderValue::from_static(value))]);
+        let header = header.map(|(name, usual)| {
+            let own = self.header.and_then(|value| value.try_into().ok());
+            [(name, own.unwrap_or(HeaderValue::from_static(usual)))]
+        });
         (status, header, Json(body)).into_response()
     }
 }

@@ -85,6 +85,8 @@ pub use log::durable::admin;
 pub use log::{Log, StorageError};
 pub use matching::{Filter, FilterKind};
 pub use principal::Principal;
+#[doc(hidden)]
+pub use principal::Proof;
 pub use publish::{Event, PublishError, Publisher, Receipt, Refusal};
 pub use rouse_protocol::Dialect;
 pub use settings::Settings;

@@ -30,6 +30,20 @@ pub(crate) struct Rights {
     publish: Vec<String>,
     pub(crate) pins: JsonObject,
     pub(crate) dialect: Option<Dialect>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    proof: Option<Proof>,
+}
+
+/// What a caller showed, kept so that its standing can be judged later. For the `rouse` binary; no
+/// stable interface.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
+    /// When the credential was issued, or else shown.
+    pub since_ms: i64,
+    /// Whose access token it was, if it was one.
+    pub subject: Option<String>,
+    pub scopes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +64,7 @@ impl Principal {
             publish: Vec::new(),
             pins: JsonObject::new(),
             dialect: None,
+            proof: None,
         }))
     }
 
@@ -105,6 +120,28 @@ impl Principal {
     /// Whether one of its patterns lets it publish `name`.
     pub fn may_publish(&self, name: &str) -> bool {
         self.0.publish.iter().any(|pattern| fits(pattern, name))
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn proven_by(self, proof: Proof) -> Self {
+        self.with(|rights| rights.proof = Some(proof))
+    }
+
+    #[doc(hidden)]
+    pub fn proof(&self) -> Option<&Proof> {
+        self.0.proof.as_ref()
+    }
+
+    #[doc(hidden)]
+    pub fn pins(&self) -> &JsonObject {
+        &self.0.pins
+    }
+
+    /// Whether it came with an issuer's token, so that only a new one shows that it still has access.
+    #[doc(hidden)]
+    pub fn is_issued(&self) -> bool {
+        self.proof().is_some_and(|proof| proof.subject.is_some())
     }
 
     /// Who it is. The same id with other pins is someone else.

@@ -1,6 +1,6 @@
 //! `rouse token`: make, list and revoke the tokens for `/mcp` and `/publish`.
 
-use rouse_gateway::{Rights, TokenError, TokenStore};
+use rouse_gateway::{Rights, TokenError, TokenStore, secret_url};
 use rouse_server::Dialect;
 use serde_json::{Map, Value, json};
 
@@ -39,6 +39,11 @@ enum Action {
 #[derive(clap::Args)]
 struct Create {
     /// A name for it: letters, digits, `_` and `-`
+    #[arg(
+        required = false,
+        required_unless_present = "url",
+        default_value_if("url", "true", "url")
+    )]
     name: String,
     /// Event types that it may publish, such as 'order.*'. Repeat it, or use commas
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
@@ -52,7 +57,13 @@ struct Create {
     /// Always answer it in this dialect: final or draft
     #[arg(long, value_parser = dialect)]
     dialect: Option<Dialect>,
-    /// Print a JSON object with `name` and `secret`
+    /// Print a secret URL, for a client that cannot send a header, such as ChatGPT
+    #[arg(long)]
+    url: bool,
+    /// Let it mint and revoke pinned tokens within its own rights, and remove customers
+    #[arg(long)]
+    admin: bool,
+    /// Print a JSON object with `name`, `secret` and any `url`
     #[arg(long)]
     json: bool,
 }
@@ -80,13 +91,18 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 async fn create(args: Create, config: &Config, tokens: &TokenStore) -> anyhow::Result<()> {
     let name = args.name;
     let trimmed = |patterns: Vec<String>| patterns.iter().map(|p| p.trim().to_owned()).collect();
-    let rights = Rights {
+    let mut rights = Rights {
         publish: trimmed(args.publish),
         subscribe: trimmed(args.subscribe),
         arguments: args.arguments.unwrap_or_default(),
         dialect: args.dialect,
+        admin: args.admin,
+        url: args.url,
     };
-    if rights.publish.is_empty() && rights.subscribe.is_empty() {
+    let unspecified = rights.publish.is_empty() && rights.subscribe.is_empty();
+    if unspecified && (rights.url || rights.admin) {
+        rights.subscribe.push("*".into());
+    } else if unspecified {
         let fault =
             "this token could do nothing: add --subscribe '*', --publish 'order.*' or the like";
         return Err(Usage::new(fault).into());
@@ -103,6 +119,12 @@ async fn create(args: Create, config: &Config, tokens: &TokenStore) -> anyhow::R
     for doubt in doubts {
         errln!("warning: {}", safe(&doubt));
     }
+    if unspecified {
+        errln!("It may subscribe to every event type; --subscribe makes a narrower one.");
+    }
+    if rights.url {
+        return print_url(&name, &secret, args.json, config);
+    }
     if args.json {
         return print_json(&json!({ "name": name, "secret": secret }));
     }
@@ -110,6 +132,28 @@ async fn create(args: Create, config: &Config, tokens: &TokenStore) -> anyhow::R
         "Copy this secret now: it cannot be shown again. Send it as `Authorization: Bearer SECRET`."
     );
     outln!("{secret}")
+}
+
+fn print_url(name: &str, secret: &str, json: bool, config: &Config) -> anyhow::Result<()> {
+    let base = match &config.public_url {
+        Some(url) => url.clone(),
+        None => {
+            errln!(
+                "warning: only this machine can use this URL. Set `public_url`, and put that \
+                 address before /mcp."
+            );
+            format!("http://localhost:{}", config.listen.port()).parse()?
+        }
+    };
+    let url = secret_url(&base, secret);
+    if json {
+        return print_json(&json!({ "name": name, "secret": secret, "url": url }));
+    }
+    errln!(
+        "Copy this URL now: it cannot be shown again. It needs no other authentication, so keep it \
+         secret; `rouse token revoke {name}` ends it."
+    );
+    outln!("{url}")
 }
 
 async fn list(json: bool, config: &Config, tokens: &TokenStore) -> anyhow::Result<()> {
@@ -129,6 +173,8 @@ async fn list(json: bool, config: &Config, tokens: &TokenStore) -> anyhow::Resul
                 "subscribe": rights.subscribe,
                 "arguments": rights.arguments,
                 "dialect": rights.dialect,
+                "admin": rights.admin,
+                "url": rights.url,
             }))
         });
     }
@@ -149,8 +195,13 @@ async fn list(json: bool, config: &Config, tokens: &TokenStore) -> anyhow::Resul
             .iter()
             .map(|(name, value)| format!("{name}={value}"));
         let created = created.map_or("in the configuration".into(), |time| format!("{time:.0}"));
+        let kind = match (rights.admin, rights.url) {
+            (true, _) => " (admin)",
+            (_, true) => " (url)",
+            _ => "",
+        };
         [
-            name,
+            name + kind,
             cell(rights.publish),
             cell(rights.subscribe),
             cell(pins.collect()),

@@ -35,6 +35,7 @@ pub(super) struct File {
     delivery: Delivery,
     pub(super) limits: Limits,
     pub(super) tokens: BTreeMap<String, rouse_gateway::Token>,
+    pub(super) oauth: Option<rouse_gateway::oauth::Config>,
     pub(super) sources: BTreeMap<String, rouse_gateway::Source>,
     pub(super) events: BTreeMap<String, rouse_gateway::Declaration>,
     pub(super) servers: BTreeMap<String, rouse_host::Server>,
@@ -94,6 +95,9 @@ impl File {
         if let Some(PublicUrl(url)) = &self.public_url {
             check_public_url(url, self.egress.allow_loopback)
                 .map_err(|message| Problem::new(["public_url"], message))?;
+        }
+        if let Some(oauth) = &self.oauth {
+            oauth.check(self.public_url.as_ref().map(|url| &url.0))?;
         }
         self.limits.check()
     }

@@ -2,7 +2,7 @@
 
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 
-use rouse_config::{ByteSize, Duration, Problem};
+use rouse_config::{ByteSize, Duration, Per, Problem};
 use serde::Deserialize;
 
 /// The JSON parser stops at 128 levels, and the protocol wraps an event in a few of its own.
@@ -20,9 +20,14 @@ pub(super) struct Limits {
     ingest_body: Option<SizeLimit>,
     publish_body: Option<SizeLimit>,
     mcp_body: Option<SizeLimit>,
+    admin_body: Option<SizeLimit>,
     buffered_bodies: Option<SizeLimit>,
     publish_batch: Option<NonZeroUsize>,
     body_timeout: Option<Duration>,
+    publish_rate: Option<Per<u64>>,
+    publish_volume: Option<Per<ByteSize>>,
+    failed_auth: Option<Per<u64>>,
+    tokens: Option<NonZeroU64>,
 
     log_size: Option<SizeLimit>,
     event_size: Option<SizeLimit>,
@@ -103,9 +108,14 @@ impl Limits {
         set(&mut limits.ingest_body, size(self.ingest_body));
         set(&mut limits.publish_body, size(self.publish_body));
         set(&mut limits.mcp_body, size(self.mcp_body));
+        set(&mut limits.admin_body, size(self.admin_body));
         set(&mut limits.buffered_bodies, size(self.buffered_bodies));
         set(&mut limits.publish_batch, self.publish_batch);
         set(&mut limits.body_timeout, self.body_timeout);
+        set(&mut limits.publish_rate, self.publish_rate);
+        set(&mut limits.publish_volume, self.publish_volume);
+        set(&mut limits.failed_auth, self.failed_auth);
+        set(&mut limits.tokens, self.tokens);
         limits
     }
 

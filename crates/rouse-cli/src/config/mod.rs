@@ -110,6 +110,7 @@ impl Config {
                 sources: file.sources,
                 events: file.events,
                 tokens: file.tokens,
+                oauth: file.oauth,
             },
             host: rouse_host::Config {
                 servers: file.servers,

@@ -4,6 +4,7 @@ mod byte_size;
 mod duration;
 mod one_or_many;
 mod path;
+mod per;
 mod secret;
 
 use std::{fmt, marker::PhantomData, str::FromStr};
@@ -12,6 +13,7 @@ pub use byte_size::ByteSize;
 pub use duration::Duration;
 pub use one_or_many::OneOrMany;
 pub use path::ConfigPath;
+pub use per::Per;
 pub use secret::Secret;
 use serde::de::{self, Deserializer};
 

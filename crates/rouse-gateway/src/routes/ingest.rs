@@ -95,7 +95,7 @@ async fn store(
         if let Some(id) = &id {
             event = event.id(id);
         }
-        match shared.publisher.publish(event).await {
+        match shared.events.publisher().publish(event).await {
             Err(PublishError::Refused {
                 reason: Refusal::TooLarge,
                 ..

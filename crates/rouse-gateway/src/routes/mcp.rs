@@ -1,11 +1,14 @@
-//! `POST /mcp`.
+//! `POST /mcp`, and `POST /mcp/{secret}`.
 
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::{Path, Request, State};
 use axum::response::{IntoResponse, Response};
-use http::StatusCode;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::request::Parts;
+use http::{StatusCode, Uri};
+use http_body_util::BodyExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -14,10 +17,13 @@ use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::StreamableHttpService;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use rouse_server::{Events, Principal, listen};
+use rouse_server::{Events, listen};
+use serde::Deserialize;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::{Shared, require_post};
+use crate::auth::{AccessToken, Purpose};
 use crate::body::Upload;
 use crate::rejection::{Cause, Rejection};
 use crate::tools;
@@ -62,9 +68,23 @@ impl ServerHandler for Server {
     async fn on_custom_request(
         &self,
         request: CustomRequest,
-        context: RequestContext<RoleServer>,
+        mut context: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
-        self.events.handle(request, context).await
+        let http = context.extensions.get::<Parts>();
+        let Some(token) = http.and_then(|http| http.extensions.get::<AccessToken>().cloned())
+        else {
+            return self.events.handle(request, context).await;
+        };
+        // A stream closes with its token, and with no `terminated`: the client is to come back
+        // with a new one, and go on from its cursor.
+        context.ct = context.ct.child_token();
+        let close = context.ct.clone();
+        let mut answer = std::pin::pin!(self.events.handle(request, context));
+        tokio::select! {
+            answer = &mut answer => return answer,
+            () = token.lapse() => close.cancel(),
+        }
+        answer.await
     }
 }
 
@@ -92,18 +112,49 @@ impl Endpoint {
 }
 
 pub(super) async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response {
-    let outcome = serve(&shared, request).await;
+    let outcome = serve(&shared, request, None).await;
     outcome.unwrap_or_else(|rejection| rejection.respond("mcp"))
 }
 
-async fn serve(shared: &Shared, request: Request) -> Result<Response, Rejection> {
+pub(super) async fn handle_secret_url(
+    State(shared): State<Arc<Shared>>,
+    Path(secret): Path<String>,
+    mut request: Request,
+) -> Response {
+    // Nothing further in gets to see the secret. On HTTP/2, the rest of the URI names the host.
+    let mut uri = request.uri().clone().into_parts();
+    uri.path_and_query = "/mcp".parse().ok();
+    *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
+    let outcome = serve(&shared, request, Some(&secret)).await;
+    outcome.unwrap_or_else(|rejection| rejection.respond("mcp"))
+}
+
+async fn serve(
+    shared: &Shared,
+    request: Request,
+    url_secret: Option<&str>,
+) -> Result<Response, Rejection> {
     let (mut request, upload) = Upload::split(request);
-    let principal = shared.authenticate(&request).await?;
+    let caller = match url_secret {
+        Some(secret) => {
+            shared
+                .auth
+                .caller(&request, secret, Purpose::SecretUrl)
+                .await?
+        }
+        None => shared.auth.bearer(&request, Purpose::Mcp).await?,
+    };
     require_post(&request)?;
     let limit = shared.limits.mcp_body;
     let mut body = shared.buffers.read(upload, limit, "mcp_body").await?;
 
-    request.extensions.insert(Principal::clone(&principal));
+    // A client with a secret URL must not be sent to sign in.
+    let oauth = shared.auth.oauth.load_full();
+    let oauth = oauth.filter(|_| url_secret.is_none() && lists_tools(&body.bytes));
+    request.extensions.insert(caller.principal);
+    if let Some(token) = caller.access_token {
+        request.extensions.insert(token);
+    }
     listen::reroute(&mut request, &mut body.bytes);
     let request = Request::from_parts(request, Body::from(std::mem::take(&mut body.bytes)));
     let response = shared.mcp.0.handle(request).await;
@@ -114,5 +165,39 @@ async fn serve(shared: &Shared, request: Request) -> Result<Response, Rejection>
              that clients use",
         ));
     }
-    Ok(response.into_response())
+    match oauth {
+        Some(oauth) => declare_scopes(response.into_response(), oauth.requested_scopes()).await,
+        None => Ok(response.into_response()),
+    }
+}
+
+fn lists_tools(body: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Message {
+        method: String,
+    }
+    serde_json::from_slice(body).is_ok_and(|message: Message| message.method == "tools/list")
+}
+
+/// ChatGPT asks only for scopes that a tool names in `securitySchemes`, a field that rmcp lacks.
+/// Some clients read only its copy in `_meta`.
+async fn declare_scopes(response: Response, scopes: &[String]) -> Result<Response, Rejection> {
+    let kind = response.headers().get(CONTENT_TYPE);
+    if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/json")) {
+        return Ok(response);
+    }
+    let (mut head, body) = response.into_parts();
+    let body = body.collect().await.map_err(Rejection::unavailable)?;
+    let mut reply: Value =
+        serde_json::from_slice(&body.to_bytes()).map_err(Rejection::unavailable)?;
+    let schemes = json!([{ "type": "oauth2", "scopes": scopes }]);
+    let tools = reply
+        .pointer_mut("/result/tools")
+        .and_then(Value::as_array_mut);
+    for tool in tools.into_iter().flatten() {
+        tool["securitySchemes"] = schemes.clone();
+        tool["_meta"]["securitySchemes"] = schemes.clone();
+    }
+    head.headers.remove(CONTENT_LENGTH);
+    Ok(Response::from_parts(head, reply.to_string().into()))
 }

@@ -1,7 +1,9 @@
 //! The gateway's HTTP routes, one to a file.
 
+mod admin;
 mod ingest;
 mod mcp;
+mod metadata;
 mod publish;
 
 use std::collections::BTreeMap;
@@ -9,19 +11,22 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use axum::Router;
-use axum::routing::any;
+use axum::routing::{any, get};
+use http::Method;
 use http::request::Parts;
-use http::{Method, header::AUTHORIZATION};
-use rouse_server::{Principal, Publisher, Receipt};
+use rouse_server::{Events, Receipt};
 use serde_json::{Value, json};
+use url::Url;
 
 pub(crate) use self::mcp::Endpoint;
 pub use self::mcp::Server;
+pub(crate) use self::publish::Allowances;
+use crate::auth::Authenticator;
 use crate::body::Buffers;
 use crate::catalog::Catalog;
 use crate::config::{Limits, Source};
-use crate::rejection::{Cause, Rejection};
-use crate::tokens::Keyring;
+use crate::oauth::METADATA_PATH;
+use crate::rejection::Rejection;
 
 /// The sources and their event types. A reload replaces them together.
 pub(crate) struct Intake {
@@ -32,8 +37,10 @@ pub(crate) struct Intake {
 /// What the routes share.
 pub(crate) struct Shared {
     pub intake: ArcSwap<Intake>,
-    pub keyring: Arc<Keyring>,
-    pub publisher: Publisher,
+    pub auth: Arc<Authenticator>,
+    pub events: Events,
+    pub allowances: Allowances,
+    pub public_url: Option<Url>,
     pub mcp: Endpoint,
     pub buffers: Buffers,
     pub limits: Limits,
@@ -44,8 +51,13 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
     // Providers follow no redirect, so a pasted URL works with or without its last slash.
     let routes = [
         ("/mcp", any(mcp::handle)),
+        ("/mcp/{secret}", any(mcp::handle_secret_url)),
         ("/publish", any(publish::handle)),
         ("/ingest/{source}", any(ingest::handle)),
+        ("/admin/tokens", any(admin::mint)),
+        ("/admin/tokens/{name}", any(admin::revoke)),
+        ("/admin/removals", any(admin::remove)),
+        (METADATA_PATH, get(metadata::handle)),
     ];
     let mut router = Router::new();
     for (path, handler) in routes {
@@ -53,36 +65,29 @@ pub(crate) fn router(shared: Arc<Shared>) -> Router {
             .route(&format!("{path}/"), handler.clone())
             .route(path, handler);
     }
-    router.with_state(shared)
+    let for_path = format!("{METADATA_PATH}/{{*path}}");
+    router
+        .route(&for_path, get(metadata::handle))
+        .with_state(shared)
+}
+
+/// Where the world finds one of these routes.
+pub(crate) fn public(base: &Url, path: &str) -> String {
+    format!("{}{path}", base.as_str().trim_end_matches('/'))
+}
+
+/// The address of `/mcp` that needs no header, for a token that may be in a URL.
+pub fn secret_url(base: &Url, secret: &str) -> String {
+    public(base, &format!("/mcp/{secret}"))
 }
 
 fn require_post(request: &Parts) -> Result<(), Rejection> {
     match request.method {
         Method::POST => Ok(()),
-        _ => Err(Cause::WrongMethod.because("this address takes only POST requests")),
+        _ => Err(Rejection::only(&Method::POST)),
     }
 }
 
 fn describe(receipt: &Receipt) -> Value {
     json!({ "eventId": receipt.event_id, "duplicate": receipt.duplicate })
-}
-
-impl Shared {
-    async fn authenticate(&self, request: &Parts) -> Result<Arc<Principal>, Rejection> {
-        let header = request.headers.get(AUTHORIZATION);
-        let (_, secret) = header
-            .and_then(|header| header.to_str().ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .ok_or_else(|| {
-                Cause::MissingToken.because(
-                    "send the header `Authorization: Bearer TOKEN`; `rouse token create` makes a token",
-                )
-            })?;
-        let principal = self.keyring.authenticate(secret.trim()).await;
-        principal.map_err(Rejection::unavailable)?.ok_or_else(|| {
-            Cause::WrongToken.because(
-                "this token is unknown or was revoked; `rouse token create` makes a new one",
-            )
-        })
-    }
 }

@@ -1,18 +1,68 @@
 //! `POST /publish`.
 
+use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Json;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
+use rouse_config::Per;
+use rouse_server::Principal;
 use serde_json::Value;
 
 use super::{Shared, require_post};
+use crate::auth::Purpose;
 use crate::body::Upload;
+use crate::config::Limits;
 use crate::counters;
-use crate::rejection::Rejection;
+use crate::rejection::{Cause, Rejection};
 use crate::sources::publish;
+use crate::throttle::{Over, Throttle};
+
+/// How much each publisher may send, so that none can push the others' events out of the log.
+pub(crate) struct Allowances {
+    events: Allowance,
+    bytes: Allowance,
+}
+
+struct Allowance {
+    throttle: Throttle<String>,
+    /// The setting and its value, for a refusal.
+    limit: String,
+}
+
+impl Allowances {
+    pub(crate) fn new(limits: &Limits) -> Self {
+        Self {
+            events: Allowance::new("publish_rate", limits.publish_rate),
+            bytes: Allowance::new("publish_volume", limits.publish_volume),
+        }
+    }
+}
+
+impl Allowance {
+    fn new(setting: &str, rate: Per<impl Into<u64> + Display>) -> Self {
+        Self {
+            limit: format!("limits.{setting} ({rate})"),
+            throttle: Throttle::new(rate),
+        }
+    }
+
+    fn take(&self, publisher: &Principal, amount: usize) -> Result<(), Rejection> {
+        let (id, limit) = (publisher.id().to_owned(), &self.limit);
+        let taken = self.throttle.take(id, amount as u64, Instant::now());
+        taken.map_err(|over| match over {
+            Over::For(wait) => {
+                Rejection::throttled(wait, format!("this token has used up {limit}"))
+            }
+            Over::Always => Cause::TooLarge.because(format!(
+                "this request alone is more than {limit}: send less, or raise that limit"
+            )),
+        })
+    }
+}
 
 pub(super) async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     match take(shared, request).await {
@@ -24,13 +74,18 @@ pub(super) async fn handle(State(shared): State<Arc<Shared>>, request: Request) 
 async fn take(shared: Arc<Shared>, request: Request) -> Result<Value, Rejection> {
     let (request, upload) = Upload::split(request);
     require_post(&request)?;
-    let principal = shared.authenticate(&request).await?;
+    let principal = shared
+        .auth
+        .bearer(&request, Purpose::Publish)
+        .await?
+        .principal;
     let limit = shared.limits.publish_body;
     let body = shared.buffers.read(upload, limit, "publish_body").await?;
+    shared.allowances.bytes.take(&principal, body.bytes.len())?;
 
     let intake = shared.intake.load_full();
     let prepare = {
-        let (intake, principal) = (Arc::clone(&intake), Arc::clone(&principal));
+        let (intake, principal) = (Arc::clone(&intake), principal.clone());
         let max_batch = shared.limits.publish_batch;
         move |body: &[u8]| {
             let (submissions, is_array) = publish::parse(body, max_batch)?;
@@ -44,8 +99,13 @@ async fn take(shared: Arc<Shared>, request: Request) -> Result<Value, Rejection>
         }
     };
     let ((names, events, is_array), _share) = body.examine(prepare).await?;
+    shared.allowances.events.take(&principal, events.len())?;
 
-    let receipts = shared.publisher.publish_all(Some(&principal), events).await;
+    let receipts = shared
+        .events
+        .publisher()
+        .publish_all(Some(&principal), events)
+        .await;
     let receipts = receipts.map_err(|error| match Rejection::from(error) {
         rejection if is_array => rejection,
         rejection => rejection.at(None),

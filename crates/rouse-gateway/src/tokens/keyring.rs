@@ -1,32 +1,68 @@
-//! All tokens that a running gateway accepts.
+//! All tokens of Rouse's own that a running gateway accepts.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use aws_lc_rs::hmac;
-use rouse_server::{Principal, Standing};
+use jiff::Timestamp;
+use parking_lot::RwLock;
+use rouse_server::{Principal, Proof, Standing};
 use rouse_store::Error;
 use tokio::sync::{Mutex, Notify};
 
-use super::{LEASE, PREFIX, Rights, TokenStore, hash};
+use super::removals::Removals;
+use super::{Customer, LEASE, PREFIX, Rights, TokenStore, hash};
 use crate::config::Token;
 
 const CONFIGURED: &str = "config";
 const STORED: &str = "token";
 
+/// A secret of fewer bytes might be found by trying.
+const UNGUESSABLE: usize = 20;
+
 pub(crate) struct Keyring {
-    store: TokenStore,
+    pub store: TokenStore,
     salt: hmac::Key,
     configured: ArcSwap<Table>,
-    stored: ArcSwap<Table>,
+    stored: RwLock<Table>,
+    removals: ArcSwap<Removals>,
     reading: Mutex<Reading>,
-    /// Signalled when the stored tokens have changed.
-    pub changed: Notify,
+    /// Signalled when a stored token has been revoked, or a customer removed.
+    pub withdrawn: Notify,
+}
+
+/// Whoever has a certain token.
+pub(crate) struct Holder {
+    principal: Principal,
+    pub admin: bool,
+    pub in_url: bool,
+    pub guessable: bool,
+    /// A removal cannot delete its token, which is in the configuration.
+    outlasts_removal: bool,
+}
+
+impl Holder {
+    pub(crate) fn id(&self) -> &str {
+        self.principal.id()
+    }
+
+    /// For a request that is made now.
+    pub(crate) fn principal(&self) -> Principal {
+        if !self.outlasts_removal {
+            return self.principal.clone();
+        }
+        self.principal.clone().proven_by(Proof {
+            since_ms: Timestamp::now().as_millisecond(),
+            subject: None,
+            scopes: Vec::new(),
+        })
+    }
 }
 
 /// The last look at the store.
+#[derive(Default)]
 struct Reading {
     version: Option<i64>,
     began: Option<Instant>,
@@ -35,20 +71,15 @@ struct Reading {
 #[derive(Default)]
 struct Table {
     /// A lookup's timing can only tell about the hash of a guess, which does not help the next one.
-    by_hash: HashMap<String, Arc<Principal>>,
-    by_id: HashMap<String, Arc<Principal>>,
-    names: HashSet<String>,
+    by_hash: HashMap<String, Arc<Holder>>,
+    by_name: HashMap<String, Arc<Holder>>,
 }
 
 impl Table {
-    /// A principal's id depends on the secret, so a replaced secret's subscriptions are not inherited.
-    fn add(&mut self, salt: &hmac::Key, place: &str, name: &str, hash: String, rights: &Rights) {
-        let fingerprint = hex::encode(&hmac::sign(salt, hash.as_bytes()).as_ref()[..8]);
-        let id = format!("{place}:{name}:{fingerprint}");
-        let principal = Arc::new(rights.principal(&id));
-        self.by_hash.insert(hash, Arc::clone(&principal));
-        self.by_id.insert(id, principal);
-        self.names.insert(name.to_owned());
+    fn add(&mut self, name: String, hash: String, holder: Holder) {
+        let holder = Arc::new(holder);
+        self.by_hash.insert(hash, Arc::clone(&holder));
+        self.by_name.insert(name, holder);
     }
 }
 
@@ -62,12 +93,10 @@ impl Keyring {
             store,
             salt,
             configured: ArcSwap::default(),
-            stored: ArcSwap::default(),
-            reading: Mutex::new(Reading {
-                version: None,
-                began: None,
-            }),
-            changed: Notify::new(),
+            stored: RwLock::default(),
+            removals: ArcSwap::default(),
+            reading: Mutex::default(),
+            withdrawn: Notify::new(),
         };
         keyring.configure(tokens);
         keyring.refresh(Instant::now()).await?;
@@ -78,59 +107,119 @@ impl Keyring {
     pub(crate) fn configure(&self, tokens: &BTreeMap<String, Token>) {
         let mut configured = Table::default();
         for (name, token) in tokens {
-            let hash = hash(token.secret().expose());
-            configured.add(&self.salt, CONFIGURED, name, hash, &token.rights());
+            let (secret, rights) = (token.secret().expose(), token.rights());
+            let hash = hash(secret);
+            let holder = Holder {
+                guessable: secret.len() < UNGUESSABLE,
+                outlasts_removal: !rights.arguments.is_empty(),
+                ..self.holder(CONFIGURED, name, &hash, &rights)
+            };
+            configured.add(name.clone(), hash, holder);
         }
         self.configured.store(Arc::new(configured));
     }
 
+    /// A principal's id depends on the secret, so a replaced secret's subscriptions are not inherited.
+    fn holder(&self, place: &str, name: &str, hash: &str, rights: &Rights) -> Holder {
+        let fingerprint = hex::encode(&hmac::sign(&self.salt, hash.as_bytes()).as_ref()[..8]);
+        Holder {
+            principal: rights.principal(&format!("{place}:{name}:{fingerprint}")),
+            admin: rights.admin,
+            in_url: rights.url,
+            guessable: false,
+            outlasts_removal: false,
+        }
+    }
+
+    pub(crate) fn is_configured(&self, name: &str) -> bool {
+        self.configured.load().by_name.contains_key(name)
+    }
+
+    /// The names of the customer's tokens in the configuration.
+    pub(crate) fn configured_for(&self, customer: &Customer) -> Vec<String> {
+        let configured = self.configured.load();
+        let all = configured.by_name.iter();
+        let held = all.filter(|(_, holder)| customer.holds(holder.principal.pins()));
+        held.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Whose secret this is, if anybody's.
-    pub(crate) async fn authenticate(&self, secret: &str) -> Result<Option<Arc<Principal>>, Error> {
+    pub(crate) async fn authenticate(&self, secret: &str) -> Result<Option<Arc<Holder>>, Error> {
         let hash = hash(secret);
-        if let Some(principal) = self.configured.load().by_hash.get(&hash) {
-            return Ok(Some(Arc::clone(principal)));
+        if let Some(holder) = self.configured.load().by_hash.get(&hash) {
+            return Ok(Some(Arc::clone(holder)));
         }
         if !secret.starts_with(PREFIX) {
             return Ok(None);
         }
-        let find = || self.stored.load().by_hash.get(&hash).cloned();
-        // An unknown token may have been made a moment ago. Revoking a known one waits out the lease.
-        let now = Instant::now();
-        let leased = find().and_then(|_| now.checked_sub(LEASE));
-        self.refresh(leased.unwrap_or(now)).await?;
+        let find = || self.stored.read().by_hash.get(&hash).cloned();
+        match find() {
+            Some(_) => self.renew_lease().await?,
+            // It may have been made a moment ago.
+            None => self.refresh(Instant::now()).await?,
+        }
         Ok(find())
     }
 
-    /// Whether the owner of a stream or subscription may still have it.
+    /// Whether the owner of a stream or subscription still has its token.
     pub(crate) fn standing(&self, principal: &Principal) -> Standing {
-        let id = principal.id();
-        let (configured, stored) = (self.configured.load(), self.stored.load());
-        if let Some(current) = configured.by_id.get(id).or_else(|| stored.by_id.get(id)) {
-            return Standing::Current(Principal::clone(current));
-        }
-        let mut parts = id.split(':');
-        match (parts.next(), parts.next()) {
+        let mut parts = principal.id().split(':');
+        let (place, name) = (parts.next(), parts.next().unwrap_or_default());
+        let holder = match place {
+            Some(CONFIGURED) => self.configured.load().by_name.get(name).cloned(),
+            _ => self.stored.read().by_name.get(name).cloned(),
+        };
+        match holder {
+            Some(holder) if holder.id() == principal.id() => {
+                let current = holder.principal.clone();
+                Standing::Current(match principal.proof() {
+                    Some(proof) => current.proven_by(proof.clone()),
+                    None => current,
+                })
+            }
             // The file may be only half saved. A token that is there with a new secret is not that.
-            (Some(CONFIGURED), Some(name)) if !configured.names.contains(name) => Standing::Missing,
+            None if place == Some(CONFIGURED) => Standing::Missing,
             _ => Standing::Revoked,
         }
     }
 
-    /// Makes the copy of the stored tokens at least as new as `as_of`. Callers share a reading.
+    /// Whether it is of a customer who was removed after it got or showed its credential.
+    pub(crate) fn is_removed(&self, principal: &Principal) -> bool {
+        principal.proof().is_some_and(|proof| {
+            let removals = self.removals.load();
+            removals.cover(proof.subject.as_deref(), principal.pins(), proof.since_ms)
+        })
+    }
+
+    /// Learns of every withdrawal that has returned, since each waits out the lease.
+    pub(crate) async fn renew_lease(&self) -> Result<(), Error> {
+        let now = Instant::now();
+        self.refresh(now.checked_sub(LEASE).unwrap_or(now)).await
+    }
+
+    /// Makes the copy of the store at least as new as `as_of`. Callers share a reading.
     pub(crate) async fn refresh(&self, as_of: Instant) -> Result<(), Error> {
         let mut reading = self.reading.lock().await;
         if reading.began.is_some_and(|began| began > as_of) {
             return Ok(());
         }
         let began = Instant::now();
-        if let Some((version, tokens)) = self.store.changed_since(reading.version).await? {
+        if let Some(news) = self.store.news(reading.version).await? {
             let mut table = Table::default();
-            for token in tokens {
-                table.add(&self.salt, STORED, &token.name, token.hash, &token.rights);
+            for token in news.tokens {
+                let holder = self.holder(STORED, &token.name, &token.hash, &token.rights);
+                table.add(token.name, token.hash, holder);
             }
-            self.stored.store(Arc::new(table));
-            reading.version = Some(version);
-            self.changed.notify_one();
+            if let Some(removals) = news.removals {
+                *self.stored.write() = table;
+                self.removals.store(Arc::new(removals));
+                self.withdrawn.notify_one();
+            } else {
+                let mut stored = self.stored.write();
+                stored.by_hash.extend(table.by_hash);
+                stored.by_name.extend(table.by_name);
+            }
+            reading.version = Some(news.version);
         }
         reading.began = Some(began);
         Ok(())
@@ -153,7 +242,12 @@ mod tests {
             Keyring::load(&tokens, store.clone()).await.unwrap()
         };
         let first = load("ci.secret = 'one'").await;
-        let ci = first.authenticate("one").await.unwrap().unwrap();
+        let ci = first
+            .authenticate("one")
+            .await
+            .unwrap()
+            .unwrap()
+            .principal();
 
         let widened = load("ci = { secret = 'one', publish = '*' }")
             .await

@@ -13,6 +13,10 @@ pub struct Rights {
     pub arguments: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dialect: Option<Dialect>,
+    /// It may mint and revoke pinned tokens, within its own patterns, and remove customers.
+    pub admin: bool,
+    /// Its secret may be in the path of `/mcp`.
+    pub url: bool,
 }
 
 impl Rights {
@@ -28,21 +32,15 @@ impl Rights {
                 return Err((key, format!("{bad:?} is not a pattern: {fix}")));
             }
         }
-        let scalar = |value: &Value| value.is_string() || value.is_number() || value.is_boolean();
-        let pin = |value: &Value| match value {
-            Value::Array(values) => !values.is_empty() && values.iter().all(scalar),
-            single => scalar(single),
-        };
-        match self.arguments.iter().find(|(_, value)| !pin(value)) {
-            None => Ok(()),
-            Some((name, _)) => Err((
-                "arguments",
-                format!(
-                    "{name:?} must be a string, a number, a boolean or a list of some \
-                     (put quotes around a name with dots)"
-                ),
-            )),
+        if self.admin && !self.arguments.is_empty() {
+            let fault = "an admin token acts for all customers, so it cannot be pinned";
+            return Err(("admin", fault.into()));
         }
+        if self.url && (self.admin || !self.publish.is_empty()) {
+            let fault = "a URL is easily leaked, so a token in one may only subscribe";
+            return Err(("url", fault.into()));
+        }
+        check_pins(&self.arguments).map_err(|fault| ("arguments", fault))
     }
 
     pub(crate) fn principal(&self, id: &str) -> Principal {
@@ -56,5 +54,20 @@ impl Rights {
             Some(dialect) => principal.dialect(dialect),
             None => principal,
         }
+    }
+}
+
+pub(super) fn check_pins(pins: &Map<String, Value>) -> Result<(), String> {
+    let scalar = |value: &Value| value.is_string() || value.is_number() || value.is_boolean();
+    let pin = |values: &[Value]| !values.is_empty() && values.iter().all(scalar);
+    match pins
+        .iter()
+        .find(|(_, value)| !pin(crate::json::items(value)))
+    {
+        None => Ok(()),
+        Some((name, _)) => Err(format!(
+            "{name:?} must be a string, a number, a boolean or a list of some \
+             (put quotes around a name with dots)"
+        )),
     }
 }

@@ -1,12 +1,19 @@
-//! The tokens that commands make. Only a hash of each secret is kept.
+//! The tokens that commands and admins make. Only a hash of each secret is kept.
 
 use jiff::Timestamp;
 use rouse_store::{Error, Row, Store, Tx, params};
 
-use super::{LEASE, PREFIX, Rights, hash};
+use super::removals::Removals;
+use super::{Customer, LEASE, PREFIX, Rights, hash, random_hex};
 use crate::config::check_name;
 
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/0001_tokens.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/0001_tokens.sql"),
+    include_str!("../../migrations/0002_removals.sql"),
+];
+
+/// A year, which no access token should outlast.
+const REMOVAL_KEPT_MS: i64 = 366 * 24 * 60 * 60 * 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
@@ -16,6 +23,8 @@ pub enum TokenError {
     Exists(String),
     #[error("there is no token named {0:?}: `rouse token list` shows them all")]
     Unknown(String),
+    #[error("there are {0} tokens (limits.tokens): revoke some, or raise that limit")]
+    TooMany(u64),
     #[error(transparent)]
     Store(#[from] Error),
 }
@@ -28,6 +37,14 @@ pub struct StoredToken {
     pub(super) hash: String,
 }
 
+/// What a server has yet to learn.
+pub(super) struct News {
+    pub version: i64,
+    pub tokens: Vec<StoredToken>,
+    /// Given if anything was withdrawn. `tokens` is then all of them, and not only the new ones.
+    pub removals: Option<Removals>,
+}
+
 #[derive(Debug, Clone)]
 pub struct TokenStore(Store);
 
@@ -35,8 +52,8 @@ impl TokenStore {
     pub async fn open(store: Store) -> Result<Self, Error> {
         store.migrate("gateway", MIGRATIONS).await?;
         let salt = random_hex();
-        let first =
-            "INSERT INTO token_state (id, version, salt) VALUES (1, 0, ?1) ON CONFLICT DO NOTHING";
+        let first = "INSERT INTO token_state (id, version, withdrawn, salt) VALUES (1, 0, 0, ?1) \
+                     ON CONFLICT DO NOTHING";
         store
             .write(move |tx| tx.execute(first, params![salt]))
             .await?;
@@ -45,6 +62,15 @@ impl TokenStore {
 
     /// Makes a token and returns its secret, which cannot be had again.
     pub async fn create(&self, name: &str, rights: &Rights) -> Result<String, TokenError> {
+        self.create_within(name, rights, u64::MAX).await
+    }
+
+    pub(crate) async fn create_within(
+        &self,
+        name: &str,
+        rights: &Rights,
+        most: u64,
+    ) -> Result<String, TokenError> {
         check_name(name).map_err(|rule| TokenError::Invalid(format!("{name:?}: {rule}")))?;
         rights
             .check()
@@ -53,43 +79,94 @@ impl TokenStore {
         let (key, hash) = (name.to_owned(), hash(&secret));
         let rights = serde_json::to_string(rights).map_err(Error::corrupt)?;
         let now = Timestamp::now().as_millisecond();
-        let insert = "INSERT INTO tokens (name, hash, rights, created_ms) VALUES (?1, ?2, ?3, ?4) \
-                      ON CONFLICT (name) DO NOTHING";
-        let created = self.change(move |tx| tx.execute(insert, params![key, hash, rights, now]));
-        if !created.await? {
-            return Err(TokenError::Exists(name.to_owned()));
-        }
-        Ok(secret)
+        let create = self.0.write(move |tx| {
+            if tx.query_one("SELECT COUNT(*) FROM tokens", &[], |row| row.get::<u64>(0))? >= most {
+                return Ok(Err(TokenError::TooMany(most)));
+            }
+            let insert = "INSERT INTO tokens (name, hash, rights, created_ms, version) \
+                          VALUES (?1, ?2, ?3, ?4, (SELECT version + 1 FROM token_state)) \
+                          ON CONFLICT (name) DO NOTHING";
+            if tx.execute(insert, params![key, hash, rights, now])? == 0 {
+                return Ok(Err(TokenError::Exists(key)));
+            }
+            tx.execute("UPDATE token_state SET version = version + 1", &[])?;
+            tx.announce_change().map(Ok)
+        });
+        create.await?.map(|()| secret)
     }
 
     /// Once this returns, no server accepts the token for a new request.
     pub async fn revoke(&self, name: &str) -> Result<(), TokenError> {
-        let key = name.to_owned();
-        let delete = "DELETE FROM tokens WHERE name = ?1";
-        if !self
-            .change(move |tx| tx.execute(delete, params![key]))
-            .await?
-        {
-            return Err(TokenError::Unknown(name.to_owned()));
-        }
+        self.revoke_if(name, |_| true).await
+    }
+
+    /// The owner's own tokens, which have no pins, are not an admin's to revoke.
+    pub(crate) async fn revoke_pinned(&self, name: &str) -> Result<(), TokenError> {
+        self.revoke_if(name, |rights| !rights.arguments.is_empty())
+            .await
+    }
+
+    async fn revoke_if(&self, name: &str, allowed: fn(&Rights) -> bool) -> Result<(), TokenError> {
+        let name = name.to_owned();
+        let revoke = self.0.write(move |tx| {
+            let select = "SELECT rights FROM tokens WHERE name = ?1";
+            let rights = tx.query_opt(select, params![name], |row| json_at(row, 0))?;
+            match rights.as_ref().is_some_and(allowed) {
+                true => withdraw(tx, &[name]).map(Ok),
+                false => Ok(Err(TokenError::Unknown(name))),
+            }
+        });
+        revoke.await??;
         tokio::time::sleep(LEASE).await;
         Ok(())
     }
 
-    pub async fn list(&self) -> Result<Vec<StoredToken>, Error> {
-        self.0.read(all).await
+    /// Revokes the customer's tokens and gives their names. Whatever else it has shown until now
+    /// is void as well.
+    pub(crate) async fn remove(&self, customer: &Customer) -> Result<Vec<String>, TokenError> {
+        customer.check().map_err(TokenError::Invalid)?;
+        let key = serde_json::to_string(customer).map_err(Error::corrupt)?;
+        let customer = customer.clone();
+        let remove = self.0.write(move |tx| {
+            let now = Timestamp::now().as_millisecond();
+            let prune = "DELETE FROM removals WHERE removed_ms < ?1";
+            tx.execute(prune, params![now - REMOVAL_KEPT_MS])?;
+            let record = "INSERT INTO removals (customer, removed_ms) VALUES (?1, ?2) \
+                          ON CONFLICT (customer) DO UPDATE SET removed_ms = excluded.removed_ms";
+            tx.execute(record, params![key, now])?;
+
+            let tokens = added_after(tx, 0)?.into_iter();
+            let held = tokens.filter(|token| customer.holds(&token.rights.arguments));
+            let names: Vec<_> = held.map(|token| token.name).collect();
+            withdraw(tx, &names).map(|()| names)
+        });
+        let names = remove.await?;
+        tokio::time::sleep(LEASE).await;
+        Ok(names)
     }
 
-    /// The current version and all tokens, unless `known` is still the version.
-    pub(super) async fn changed_since(
-        &self,
-        known: Option<i64>,
-    ) -> Result<Option<(i64, Vec<StoredToken>)>, Error> {
+    pub async fn list(&self) -> Result<Vec<StoredToken>, Error> {
+        self.0.read(|tx| added_after(tx, 0)).await
+    }
+
+    /// `None` if `known` is still the version.
+    pub(super) async fn news(&self, known: Option<i64>) -> Result<Option<News>, Error> {
         let read = move |tx: &Tx<'_>| {
-            let version = tx.query_one("SELECT version FROM token_state", &[], |row| row.get(0))?;
-            (known != Some(version))
-                .then(|| Ok((version, all(tx)?)))
-                .transpose()
+            let state = "SELECT version, withdrawn FROM token_state";
+            let (version, withdrawn) =
+                tx.query_one(state, &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
+            let (tokens, removals) = match known {
+                Some(known) if known == version => return Ok(None),
+                Some(known) if (withdrawn..version).contains(&known) => {
+                    (added_after(tx, known)?, None)
+                }
+                _ => (added_after(tx, 0)?, Some(removals(tx)?)),
+            };
+            Ok(Some(News {
+                version,
+                tokens,
+                removals,
+            }))
         };
         self.0.read(read).await
     }
@@ -99,42 +176,42 @@ impl TokenStore {
             |tx: &Tx<'_>| tx.query_one("SELECT salt FROM token_state", &[], |row| row.get(0));
         self.0.read(read).await
     }
-
-    /// Runs a statement, and tells servers if it changed a row.
-    async fn change(
-        &self,
-        statement: impl FnOnce(&Tx<'_>) -> Result<usize, Error> + Send + 'static,
-    ) -> Result<bool, Error> {
-        let write = |tx: &Tx<'_>| {
-            let changed = statement(tx)? > 0;
-            if changed {
-                tx.execute("UPDATE token_state SET version = version + 1", &[])?;
-                tx.announce_change()?;
-            }
-            Ok(changed)
-        };
-        self.0.write(write).await
-    }
 }
 
-fn all(tx: &Tx<'_>) -> Result<Vec<StoredToken>, Error> {
-    let token = |row: &Row<'_>| {
+fn withdraw(tx: &Tx<'_>, names: &[String]) -> Result<(), Error> {
+    for name in names {
+        tx.execute("DELETE FROM tokens WHERE name = ?1", params![name])?;
+    }
+    let raise = "UPDATE token_state SET version = version + 1, withdrawn = version + 1";
+    tx.execute(raise, &[])?;
+    tx.announce_change()
+}
+
+/// By name.
+fn added_after(tx: &Tx<'_>, version: i64) -> Result<Vec<StoredToken>, Error> {
+    let select = "SELECT name, hash, rights, created_ms FROM tokens WHERE version > ?1";
+    let mut tokens = tx.query(select, params![version], |row| {
         Ok(StoredToken {
             name: row.get(0)?,
             hash: row.get(1)?,
-            rights: serde_json::from_str(&row.get::<String>(2)?).map_err(Error::corrupt)?,
+            rights: json_at(row, 2)?,
             created: Timestamp::from_millisecond(row.get(3)?).map_err(Error::corrupt)?,
         })
-    };
-    tx.query(
-        "SELECT name, hash, rights, created_ms FROM tokens ORDER BY name",
-        &[],
-        token,
-    )
+    })?;
+    // With ORDER BY, SQLite would scan the index of names and not that of versions.
+    tokens.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    Ok(tokens)
 }
 
-fn random_hex() -> String {
-    let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
-    hex::encode(bytes)
+fn removals(tx: &Tx<'_>) -> Result<Removals, Error> {
+    let mut removals = Removals::default();
+    let select = "SELECT customer, removed_ms FROM removals";
+    for (customer, at) in tx.query(select, &[], |row| Ok((json_at(row, 0)?, row.get(1)?)))? {
+        removals.add(&customer, at);
+    }
+    Ok(removals)
+}
+
+fn json_at<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T, Error> {
+    serde_json::from_str(&row.get::<String>(column)?).map_err(Error::corrupt)
 }

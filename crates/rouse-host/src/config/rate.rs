@@ -1,5 +1,6 @@
 use std::{fmt, num::NonZeroU32, str::FromStr, time::Duration};
 
+use rouse_config::Per;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const EXPECTED: &str = r#"a number of runs above zero per period, like "60/h", "500/d" or "5/10m""#;
@@ -38,27 +39,16 @@ impl FromStr for Rate {
     type Err = InvalidRate;
 
     fn from_str(text: &str) -> Result<Self, InvalidRate> {
-        let (runs, period) = text.split_once('/').ok_or(InvalidRate)?;
-        let period = period.trim();
-        let period = if period.starts_with(char::is_alphabetic) {
-            format!("1{period}").parse()
-        } else {
-            period.parse()
-        };
-        Ok(Self {
-            runs: runs.trim().parse().map_err(|_| InvalidRate)?,
-            period: period.map_err(|_| InvalidRate)?,
-        })
+        let Per { amount, period } = text.parse().map_err(|_| InvalidRate)?;
+        let runs = NonZeroU32::new(amount).ok_or(InvalidRate)?;
+        Ok(Self { runs, period })
     }
 }
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let period = self.period.to_string();
-        let unit = period
-            .strip_prefix('1')
-            .filter(|rest| rest.starts_with(char::is_alphabetic));
-        write!(f, "{}/{}", self.runs, unit.unwrap_or(&period))
+        let (amount, period) = (self.runs, self.period);
+        Per { amount, period }.fmt(f)
     }
 }
 

@@ -174,7 +174,7 @@ impl Webhooks {
         let ttl = match params.ttl_ms {
             Ttl::Default => Some(settings.default_ttl),
             Ttl::Millis(millis) => Some(Duration::from_millis(millis)),
-            Ttl::Unlimited => (!durable).then_some(longest),
+            Ttl::Unlimited => (!durable || caller.principal.is_issued()).then_some(longest),
         };
         Grant {
             expires_at: ttl.map(|ttl| self.core.clock.now().plus(ttl.min(longest).max(MIN_TTL))),

@@ -1,0 +1,262 @@
+//! Talking to the issuer, and keeping a copy of what it publishes.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use http::StatusCode;
+use http::header::ACCEPT;
+use reqwest::redirect::Policy;
+use reqwest::{Client, RequestBuilder};
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
+use url::{Host, Url};
+
+use super::Trust;
+use super::keys::Keys;
+use crate::counters;
+use crate::projection::cut;
+
+/// However many unknown keys callers name, the issuer is asked no more often than this.
+const FETCH_INTERVAL: Duration = Duration::from_secs(1);
+/// While an old copy serves, a failing issuer is left alone for this long.
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_REPLY: usize = 1024 * 1024;
+
+/// The issuer gave no usable answer. The text is for the owner.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub(super) String);
+
+pub(super) struct Issuer {
+    name: String,
+    url: Url,
+    pub(super) http: Client,
+    keep_for: Duration,
+    copy: ArcSwapOption<Published>,
+    fetching: Mutex<Fetching>,
+    last_complaint: parking_lot::Mutex<Option<Unavailable>>,
+}
+
+/// From the issuer's metadata.
+pub(super) struct Published {
+    pub(super) keys: Keys,
+    pub(super) introspection_endpoint: Option<Url>,
+    asked_at: Instant,
+}
+
+#[derive(Default)]
+struct Fetching {
+    /// Also of a fetch that was abandoned with its request.
+    last_start: Option<Instant>,
+    /// The last fetch, and when it ended, if it failed.
+    failure: Option<(Instant, Unavailable)>,
+}
+
+impl Issuer {
+    pub(super) fn new(trust: &Trust) -> Result<Self, Unavailable> {
+        let url = private_url(&trust.issuer).map_err(|fault| Unavailable(fault.into()))?;
+        let within_origin = Policy::custom(|attempt| match attempt.previous() {
+            [first, more @ ..] if more.len() < 5 && first.origin() == attempt.url().origin() => {
+                attempt.follow()
+            }
+            _ => attempt.stop(),
+        });
+        let mut http = Client::builder()
+            .user_agent(concat!("rouse/", env!("CARGO_PKG_VERSION")))
+            .redirect(within_origin)
+            .timeout(trust.timeout);
+        if is_loopback(&url) {
+            http = http.no_proxy();
+        }
+        if url.scheme() == "http" {
+            // Lets a trial on loopback run on a machine without root certificates.
+            http = http.tls_certs_only([]);
+        }
+        Ok(Self {
+            name: trust.issuer.clone(),
+            url,
+            http: http.build().map_err(|error| Unavailable(explain(error)))?,
+            keep_for: trust.key_cache,
+            copy: ArcSwapOption::empty(),
+            fetching: Mutex::default(),
+            last_complaint: parking_lot::Mutex::default(),
+        })
+    }
+
+    /// The copy, if there is one. When it is old, one caller renews it and the rest do not wait.
+    pub(super) async fn cached(&self) -> Option<Arc<Published>> {
+        let copy = self.copy.load_full()?;
+        if copy.asked_at.elapsed() >= self.keep_for
+            && let Ok(mut fetching) = self.fetching.try_lock()
+            && !matches!(fetching.failure, Some((at, _)) if at.elapsed() < RETRY_INTERVAL)
+            && let Ok(renewed) = self.fetch(&mut fetching).await
+        {
+            return Some(renewed);
+        }
+        Some(copy)
+    }
+
+    /// A copy that was asked for after this call began. Callers share a fetch.
+    pub(super) async fn latest(&self) -> Result<Arc<Published>, Unavailable> {
+        let wanted_at = Instant::now();
+        let mut fetching = self.fetching.lock().await;
+        match (self.copy.load_full(), &fetching.failure) {
+            (Some(copy), _) if copy.asked_at > wanted_at => Ok(copy),
+            (_, Some((at, failure))) if *at > wanted_at => Err(failure.clone()),
+            _ => self.fetch(&mut fetching).await,
+        }
+    }
+
+    async fn fetch(&self, fetching: &mut Fetching) -> Result<Arc<Published>, Unavailable> {
+        if let Some(last) = fetching.last_start {
+            sleep_until(last + FETCH_INTERVAL).await;
+        }
+        fetching.last_start = Some(Instant::now());
+        let outcome = self.noted("keys", self.read().await).map(Arc::new);
+        fetching.failure = match &outcome {
+            Ok(copy) => {
+                self.copy.store(Some(Arc::clone(copy)));
+                None
+            }
+            Err(failure) => Some((Instant::now(), failure.clone())),
+        };
+        outcome
+    }
+
+    async fn read(&self) -> Result<Published, Unavailable> {
+        let asked_at = Instant::now();
+        let metadata = self.discover().await?;
+        if metadata["issuer"] != *self.name {
+            return Err(Unavailable(format!(
+                "it calls itself {}: write exactly that as oauth.issuer",
+                cut(&metadata["issuer"].to_string(), 200)
+            )));
+        }
+        let endpoint = |field: &str| {
+            let check = |text| match private_url(text) {
+                Ok(url) if !is_loopback(&url) || is_loopback(&self.url) => Ok(url),
+                _ => Err(Unavailable(format!("its {field} is no public https URL"))),
+            };
+            metadata[field].as_str().map(check).transpose()
+        };
+        let keys = match endpoint("jwks_uri")? {
+            Some(url) => Keys::read(&self.get("its jwks_uri", url.as_str()).await?),
+            None => Keys::default(),
+        };
+        Ok(Published {
+            keys,
+            introspection_endpoint: endpoint("introspection_endpoint").unwrap_or_default(),
+            asked_at,
+        })
+    }
+
+    /// Looks where OpenID Connect puts the metadata, and then where RFC 8414 does.
+    async fn discover(&self) -> Result<Value, Unavailable> {
+        let origin = self.url.origin().ascii_serialization();
+        let path = self.url.path().trim_end_matches('/');
+        let mut failures = Vec::new();
+        for url in [
+            format!("{origin}{path}/.well-known/openid-configuration"),
+            format!("{origin}/.well-known/oauth-authorization-server{path}"),
+        ] {
+            match self.get(&url, &url).await {
+                Ok(metadata) => return Ok(metadata),
+                Err(Unavailable(failure)) => failures.push(failure),
+            }
+        }
+        Err(Unavailable(failures.join("; ")))
+    }
+
+    async fn get(&self, whom: &str, url: &str) -> Result<Value, Unavailable> {
+        Reply::to(whom, self.http.get(url)).await?.object()
+    }
+
+    /// Counts a failure, and logs it unless that would only repeat the last line.
+    pub(super) fn noted<T>(
+        &self,
+        request: &'static str,
+        outcome: Result<T, Unavailable>,
+    ) -> Result<T, Unavailable> {
+        counters::issuer_asked(request, outcome.is_ok());
+        let mut last = self.last_complaint.lock();
+        let complaint = outcome.as_ref().err();
+        if let Some(complaint) = complaint.filter(|new| last.as_ref() != Some(new)) {
+            tracing::warn!(issuer = self.name, "cannot use the issuer: {complaint}");
+        }
+        *last = complaint.cloned();
+        outcome
+    }
+}
+
+/// What the issuer answered, where `whom` stands for the URL in an error.
+pub(super) struct Reply<'a> {
+    whom: &'a str,
+    status: StatusCode,
+    /// Null if it is not JSON.
+    pub(super) body: Value,
+}
+
+impl<'a> Reply<'a> {
+    pub(super) async fn to(whom: &'a str, request: RequestBuilder) -> Result<Self, Unavailable> {
+        let silent = |error| Unavailable(format!("{whom} did not answer: {}", explain(error)));
+        let request = request.header(ACCEPT, "application/json");
+        let mut response = request.send().await.map_err(silent)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(silent)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY {
+                return Err(Unavailable(format!("{whom} answered with more than 1 MiB")));
+            }
+        }
+        Ok(Self {
+            whom,
+            status: response.status(),
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+        })
+    }
+
+    pub(super) fn object(self) -> Result<Value, Unavailable> {
+        let Self { whom, status, body } = self;
+        match (status.is_success(), body.is_object()) {
+            (true, true) => Ok(body),
+            (true, false) => Err(Unavailable(format!("{whom} answered with no JSON object"))),
+            (false, _) => Err(Unavailable(format!("{whom} answered {status}"))),
+        }
+    }
+}
+
+/// The root cause, which is the part that helps.
+fn explain(error: reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "oauth.timeout has passed".into();
+    }
+    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    let root = root.map(ToString::to_string);
+    root.unwrap_or_else(|| error.without_url().to_string())
+}
+
+/// A URL on the way to which nobody can swap keys or read tokens.
+pub(super) fn private_url(text: &str) -> Result<Url, &'static str> {
+    let url: Url = text
+        .parse()
+        .map_err(|_| r#"expected a whole URL, like "https://login.example.com""#)?;
+    match url.scheme() {
+        _ if !url.username().is_empty() || url.password().is_some() => {
+            Err("cannot have a user or a password in it")
+        }
+        "https" => Ok(url),
+        "http" if is_loopback(&url) => Ok(url),
+        _ => Err("must start with https://; only a loopback address may use http://"),
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    })
+}

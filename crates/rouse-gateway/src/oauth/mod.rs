@@ -1,0 +1,19 @@
+//! Access tokens from somebody else's login.
+//!
+//! A [`Verifier`] says whether a token is good, and what its [`Claims`] are. It needs no store and
+//! no log. The gateway's [`Config`] adds what those claims are worth: rights and pins.
+
+mod claims;
+mod config;
+mod introspection;
+mod issuer;
+mod keys;
+mod resource;
+mod verifier;
+
+pub use self::claims::{Claims, Invalid};
+pub use self::config::Config;
+pub use self::introspection::Introspection;
+pub use self::issuer::Unavailable;
+pub(crate) use self::resource::{METADATA_PATH, Resource};
+pub use self::verifier::{Trust, Verifier, VerifyError};

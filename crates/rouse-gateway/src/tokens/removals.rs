@@ -1,0 +1,121 @@
+//! Customers who have left, and whose credentials from before then count for nothing.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::rights::check_pins;
+
+/// Whom to remove: all callers that fit every part. The store keeps this as JSON.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Customer {
+    /// The `sub` of access tokens.
+    pub subject: Option<String>,
+    /// Pins. A caller fits if its own include these.
+    pub arguments: Map<String, Value>,
+}
+
+/// One thing that is known of a caller: a pin's name (none for the subject), and a value of it.
+type Mark = (Option<String>, String);
+
+impl Customer {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        check_pins(&self.arguments)?;
+        if self.arguments.values().any(Value::is_array) {
+            return Err("give each of `arguments` one value, and not a list".into());
+        }
+        let marks = self.marks();
+        if marks.is_empty() || marks.iter().any(|(_, value)| value.is_empty()) {
+            return Err(r#"say whom to remove, as in {"arguments": {"shop": "acme"}} or {"subject": "user-17"}"#.into());
+        }
+        Ok(())
+    }
+
+    /// Whether a token of Rouse's own with these pins is this customer's.
+    pub(crate) fn holds(&self, pins: &Map<String, Value>) -> bool {
+        is_subset(&self.marks(), &marks(None, pins))
+    }
+
+    fn marks(&self) -> Vec<Mark> {
+        marks(self.subject.as_deref(), &self.arguments)
+    }
+}
+
+/// Each removal with its time, found by its first mark.
+#[derive(Default)]
+pub(super) struct Removals(HashMap<Mark, Vec<(Vec<Mark>, i64)>>);
+
+impl Removals {
+    pub(super) fn add(&mut self, customer: &Customer, removed_ms: i64) {
+        let marks = customer.marks();
+        if let Some(first) = marks.first().cloned() {
+            self.0.entry(first).or_default().push((marks, removed_ms));
+        }
+    }
+
+    /// Whether such a caller was removed at or after `since_ms`.
+    pub(super) fn cover(
+        &self,
+        subject: Option<&str>,
+        pins: &Map<String, Value>,
+        since_ms: i64,
+    ) -> bool {
+        if self.0.is_empty() {
+            return false;
+        }
+        let caller = marks(subject, pins);
+        let mut near = caller.iter().filter_map(|mark| self.0.get(mark)).flatten();
+        near.any(|(removed, removed_ms)| since_ms <= *removed_ms && is_subset(removed, &caller))
+    }
+}
+
+/// As in a filter, `42` equals `"42"`.
+fn marks(subject: Option<&str>, pins: &Map<String, Value>) -> Vec<Mark> {
+    let mut marks = Vec::from_iter(subject.map(|subject| (None, subject.to_owned())));
+    for (name, pin) in pins {
+        for value in crate::json::items(pin) {
+            let text = value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned);
+            marks.push((Some(name.clone()), text));
+        }
+    }
+    marks
+}
+
+fn is_subset(some: &[Mark], all: &[Mark]) -> bool {
+    some.iter().all(|mark| all.contains(mark))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn w13_a_removal_covers_earlier_credentials_that_fit_all_of_it() {
+        let mut removals = Removals::default();
+        for customer in [
+            json!({ "arguments": { "shop": 42 } }),
+            json!({ "subject": "ann", "arguments": { "shop": "acme" } }),
+        ] {
+            removals.add(&serde_json::from_value(customer).unwrap(), 1000);
+        }
+        for (subject, pins, since_ms, covered) in [
+            (None, json!({ "shop": "42", "team": "a" }), 1000, true),
+            (None, json!({ "shop": [7, 42] }), 0, true),
+            (None, json!({ "shop": 42 }), 1001, false),
+            (None, json!({ "team": 42 }), 0, false),
+            (Some("42"), json!({}), 0, false),
+            (Some("ann"), json!({ "shop": "acme" }), 0, true),
+            (Some("ann"), json!({ "shop": "globex" }), 0, false),
+            (Some("bob"), json!({ "shop": "acme" }), 0, false),
+        ] {
+            let found = removals.cover(subject, pins.as_object().unwrap(), since_ms);
+            assert_eq!(found, covered, "{subject:?} {pins} {since_ms}");
+        }
+    }
+}
