@@ -2,6 +2,7 @@
 
 mod admin;
 mod chatgpt;
+mod check;
 mod config;
 mod crash;
 mod demo;

@@ -19,7 +19,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-// Which server to ask, for `rouse watch` too.
+// Which server to ask, for `rouse watch` and `rouse check` too.
 #[derive(clap::Args)]
 pub(super) struct ServerArgs {
     /// The server's MCP endpoint, like http://127.0.0.1:7411/mcp
@@ -36,20 +36,23 @@ pub(super) struct ServerArgs {
 }
 
 impl ServerArgs {
-    pub(super) fn connect(&self) -> anyhow::Result<Connection> {
-        let url = Url::parse(&self.url).map_err(|error| {
+    pub(super) fn url(&self) -> Result<Url, Usage> {
+        Url::parse(&self.url).map_err(|error| {
             Usage::new(format!(
                 "the URL must be like http://127.0.0.1:7411/mcp ({error})"
             ))
-        })?;
-        let mut server = Http::new(url);
+        })
+    }
+
+    pub(super) fn connect(&self) -> anyhow::Result<Connection> {
+        let mut server = Http::new(self.url()?);
         if let Some(token) = self.token() {
             server = server.bearer(token);
         }
         Connection::http(server).map_err(|error| self.explain(&error))
     }
 
-    fn token(&self) -> Option<&str> {
+    pub(super) fn token(&self) -> Option<&str> {
         self.token
             .as_deref()
             .map(str::trim)

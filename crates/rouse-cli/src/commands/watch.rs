@@ -61,12 +61,12 @@ enum Mode {
     Webhook,
 }
 
-fn arguments(text: &str) -> Result<JsonObject, String> {
+pub(super) fn arguments(text: &str) -> Result<JsonObject, String> {
     serde_json::from_str(text)
         .map_err(|error| format!(r#"expected a JSON object, like '{{"shop": "acme"}}' ({error})"#))
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = text.replace("localhost:", "127.0.0.1:").parse();
     address.map_err(|_| "expected an IP address and a port, like 127.0.0.1:8080")
 }

@@ -1,0 +1,328 @@
+//! What all tests share: the way to the server, what is known of it, and the findings so far.
+
+use std::{
+    collections::HashMap,
+    ops::Deref,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rouse_protocol::{DeliveryMode, Dialect, ErrorKind, method};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Error, Plan, command,
+    finding::{Finding, Seen, Step},
+    listener::Listener,
+    redact::Redactor,
+    rule::{Need, Rule},
+    rules,
+    subject::Subject,
+    wire::{Caller, Reply, Request, Wire},
+};
+
+pub(crate) struct Check {
+    pub(crate) plan: Plan,
+    pub(crate) wire: Wire,
+    pub(crate) listener: Option<Listener>,
+    pub(crate) redactor: Redactor,
+    pub(crate) dialect: OnceLock<Dialect>,
+    pub(crate) subject: OnceLock<Subject>,
+    /// Every event stream that was opened, for the rules that all of them must keep.
+    pub(crate) streams: Mutex<Vec<Arc<Reply>>>,
+    /// The first result or `active` that said where a subscription starts.
+    pub(crate) first_start: OnceLock<Seen>,
+    /// For each rule: whether any test passed, and the first of its worst findings.
+    ledger: Mutex<HashMap<Rule, (bool, Option<Finding>)>>,
+    troubles: Mutex<Vec<String>>,
+    /// The webhook subscriptions that may exist, as the parameters that end them.
+    subscriptions: Mutex<Vec<(Caller, Value)>>,
+}
+
+/// A reply, and the message in it that answers the request. For a stream, that is its first.
+pub(crate) struct Answer {
+    pub(crate) reply: Arc<Reply>,
+    message: Seen,
+}
+
+impl Check {
+    pub(crate) async fn prepare(plan: Plan) -> Result<Self, Error> {
+        let listener = match &plan.callback {
+            Some(callback) => Some(Listener::start(callback).await?),
+            None => None,
+        };
+        Ok(Self {
+            wire: Wire::new(&plan)?,
+            listener,
+            redactor: Redactor::new(&plan),
+            dialect: OnceLock::new(),
+            subject: OnceLock::new(),
+            streams: Mutex::default(),
+            first_start: OnceLock::new(),
+            ledger: Mutex::default(),
+            troubles: Mutex::default(),
+            subscriptions: Mutex::default(),
+            plan,
+        })
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.dialect.get().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn is_final(&self) -> bool {
+        self.dialect() == Dialect::Final
+    }
+
+    pub(crate) fn offers(&self, mode: DeliveryMode) -> bool {
+        self.subject
+            .get()
+            .is_some_and(|subject| subject.modes.contains(&mode))
+    }
+
+    /// Whether the event type gives cursors.
+    pub(crate) fn has_replay(&self) -> bool {
+        self.first_start
+            .get()
+            .is_some_and(|start| start["cursor"].is_string())
+    }
+
+    pub(crate) fn has(&self, need: Need) -> bool {
+        let (plan, commands) = (&self.plan, &self.plan.commands);
+        match need {
+            Need::Modern => self.wire.is_modern(),
+            Need::Final => self.is_final(),
+            Need::Event => self.subject.get().is_some(),
+            Need::Mode(mode) => self.offers(mode),
+            Need::Token => plan.token.is_some(),
+            Need::SecondToken => plan.second_token.is_some(),
+            Need::OtherArguments => plan.other_arguments.is_some(),
+            Need::Listener => plan.callback.is_some(),
+            Need::Cause => commands.cause.is_some(),
+            Need::Restart => commands.restart.is_some(),
+            Need::Grow => commands.grow.is_some(),
+            Need::Revoke => commands.revoke.is_some(),
+            Need::Retire => commands.retire.is_some(),
+            Need::Luck(_) => false,
+        }
+    }
+
+    pub(crate) fn note(&self, rule: Rule, step: Step) {
+        let mut ledger = self.ledger.lock();
+        let (passed, worst) = ledger.entry(rule).or_default();
+        match step {
+            Ok(()) => *passed = true,
+            Err(finding) => {
+                if worst
+                    .as_ref()
+                    .is_none_or(|worst| worst.gravity < finding.gravity)
+                {
+                    *worst = Some(finding);
+                }
+            }
+        }
+    }
+
+    /// The step's value. If there is none, `rule` takes the finding.
+    pub(crate) fn or_note<T>(&self, rule: Rule, step: Step<T>) -> Option<T> {
+        step.map_err(|finding| self.note(rule, Err(finding))).ok()
+    }
+
+    pub(crate) fn skip(&self, rules: &[Rule], reason: &str) {
+        for rule in rules {
+            self.note(*rule, Err(Finding::untested(reason)));
+        }
+    }
+
+    pub(crate) fn standing(&self, rule: Rule) -> (bool, Option<Finding>) {
+        self.ledger.lock().get(&rule).cloned().unwrap_or_default()
+    }
+
+    /// Notes what kept the check from its work, through no rule's fault.
+    pub(crate) fn trouble(&self, text: impl Into<String>) {
+        let (text, mut troubles) = (text.into(), self.troubles.lock());
+        if !troubles.contains(&text) {
+            troubles.push(text);
+        }
+    }
+
+    pub(crate) fn troubles(&self) -> Vec<String> {
+        self.troubles.lock().clone()
+    }
+
+    /// Runs the command that `flag` gave. `None` if there is none, or if it failed.
+    pub(crate) async fn run(&self, flag: &str, script: &Option<String>) -> Option<()> {
+        let script = script.as_ref()?;
+        tracing::info!("running {flag}");
+        let outcome = command::run(script, self.plan.wait).await;
+        outcome
+            .map_err(|fault| self.trouble(format!("the {flag} command {fault}")))
+            .ok()
+    }
+
+    /// Tries again, at a polite pace, until a test passes or `--wait` is over.
+    pub(crate) async fn eventually<T>(&self, mut test: impl AsyncFnMut() -> Step<T>) -> Step<T> {
+        let (deadline, mut pause) = (Instant::now() + self.plan.wait, Duration::from_millis(100));
+        loop {
+            match test().await {
+                Err(_) if Instant::now() < deadline => sleep(pause).await,
+                outcome => return outcome,
+            }
+            pause = (pause * 2).min(Duration::from_secs(2));
+        }
+    }
+
+    /// A server that says "too many" has broken no rule, so that leaves a test undecided.
+    pub(crate) async fn send(&self, request: Request) -> Step<Answer> {
+        let key = (request.caller, subscription_key(&request.params));
+        let is_new =
+            request.method == method::SUBSCRIBE && !self.subscriptions.lock().contains(&key);
+        if is_new {
+            self.subscriptions.lock().push(key.clone());
+        }
+
+        let reply = Arc::new(self.wire.post(&request).await?);
+        let is_lasting = [method::STREAM, rules::LISTEN].contains(&request.method);
+        let answers = |message: &Seen| is_lasting || message["method"].is_null();
+        let message = reply.find(self.wire.patience, answers).await;
+        let message = message.unwrap_or_else(|| reply.head.clone());
+        let answer = Answer { reply, message };
+        rules::review_answer(self, &answer);
+
+        let is_refused = answer["error"].is_object() || (400..500).contains(&answer.reply.status);
+        let is_gone = answer.is_accepted() || answer.kind() == Some(ErrorKind::NotFound);
+        if (is_new && is_refused) || (request.method == method::UNSUBSCRIBE && is_gone) {
+            self.subscriptions.lock().retain(|other| *other != key);
+        }
+        if answer.reply.status == 429 || answer.kind() == Some(ErrorKind::ResourceExhausted) {
+            return Err(Finding::untested(format!(
+                "the server is at a limit: {}",
+                answer.summary()
+            )));
+        }
+        Ok(answer)
+    }
+
+    /// The result of a request that must succeed.
+    pub(crate) async fn result(&self, request: Request) -> Step<Seen> {
+        self.send(request).await?.result()
+    }
+
+    /// Requires that `error` is one of `kinds`, with the code that this dialect gives it.
+    pub(crate) fn require_error(&self, error: &Seen, kinds: &[ErrorKind], what: &str) -> Step {
+        let fits = parse_error(error).is_some_and(|error| {
+            kinds.contains(&error.kind())
+                && error.clone().in_dialect(self.dialect()).code == error.code
+        });
+        let got = match &error["code"] {
+            Value::Null => "no JSON-RPC error".to_owned(),
+            code => code.to_string(),
+        };
+        let kinds: Vec<_> = kinds.iter().map(|kind| format!("{kind:?}")).collect();
+        error.require(
+            fits,
+            format!("{what} got {got}, not {}", kinds.join(" or ")),
+        )
+    }
+
+    /// Requires that `request` fails with one of `kinds`, and gives the error.
+    pub(crate) async fn refused(
+        &self,
+        request: Request,
+        kinds: &[ErrorKind],
+        what: &str,
+    ) -> Step<Seen> {
+        let error = self.send(request).await?.part("error");
+        self.require_error(&error, kinds, what).map(|()| error)
+    }
+
+    /// Ends every webhook subscription that may exist, and closes every stream.
+    pub(crate) async fn unsubscribe_all(&self) {
+        self.streams.lock().iter().for_each(|stream| stream.close());
+        let Some(subject) = self.subject.get() else {
+            return;
+        };
+        let subscriptions = self.subscriptions.lock().clone();
+        let requests = subscriptions.into_iter().map(|(caller, params)| {
+            self.send(subject.request_with(method::UNSUBSCRIBE, params).by(caller))
+        });
+        futures_util::future::join_all(requests).await;
+    }
+
+    /// For a caller whose subscriptions the server has ended, and who can no longer ask.
+    pub(crate) fn forget_subscriptions_of(&self, caller: Caller) {
+        self.subscriptions
+            .lock()
+            .retain(|(owner, _)| *owner != caller);
+    }
+
+    pub(crate) fn subscriptions_left(&self) -> usize {
+        self.subscriptions.lock().len()
+    }
+
+    pub(crate) async fn leave(&self) {
+        self.unsubscribe_all().await;
+        // A server that is at a limit, or is still starting, gets a few more chances.
+        for _ in 0..3 {
+            if self.subscriptions_left() > 0 {
+                sleep(Duration::from_secs(1)).await;
+                self.unsubscribe_all().await;
+            }
+        }
+        self.wire.end_sessions().await;
+    }
+}
+
+fn subscription_key(params: &Value) -> Value {
+    json!({
+        "name": params["name"],
+        "arguments": params["arguments"],
+        "delivery": { "mode": "webhook", "url": params["delivery"]["url"] },
+    })
+}
+
+pub(crate) fn parse_error(error: &Value) -> Option<rouse_protocol::Error> {
+    let code = error["code"].as_i64()?.try_into().ok()?;
+    Some(rouse_protocol::Error::new(code, "", None))
+}
+
+impl Answer {
+    pub(crate) fn is_accepted(&self) -> bool {
+        self.reply.status == 200 && (self["result"].is_object() || self["method"].is_string())
+    }
+
+    pub(crate) fn kind(&self) -> Option<ErrorKind> {
+        parse_error(&self["error"]).map(|error| error.kind())
+    }
+
+    /// The caller is unknown, or lacks the right.
+    pub(crate) fn is_denied(&self) -> bool {
+        matches!(self.reply.status, 401 | 403) || self.kind() == Some(ErrorKind::Forbidden)
+    }
+
+    pub(crate) fn result(&self) -> Step<Seen> {
+        self.require(
+            self.is_accepted(),
+            format!("a valid request got {}", self.summary()),
+        )?;
+        Ok(self.part("result"))
+    }
+
+    /// A refusal, in a few words.
+    pub(crate) fn summary(&self) -> String {
+        match &self["error"] {
+            error if error["code"].is_number() => format!("{} {}", error["code"], error["message"]),
+            _ => format!("HTTP {}", self.reply.status),
+        }
+    }
+}
+
+impl Deref for Answer {
+    type Target = Seen;
+
+    fn deref(&self) -> &Seen {
+        &self.message
+    }
+}

@@ -1,0 +1,75 @@
+//! Tests any MCP Events server from outside. Internal to Rouse: its API may change in any release.
+//!
+//! [`run`] carries out a [`Plan`] and gives a [`Report`], with one [`Row`] for each rule that binds
+//! a server. The tests are in `rules/`, one file per group of rules. They write and read the wire
+//! by hand, as a lenient client would hide the very faults that they look for.
+//!
+//! Three things hold for every test. A server is asked to call no address but the `listener`'s.
+//! Every subscription is noted before it is asked for, and is ended afterwards. No text reaches
+//! the report before `redact` has seen it.
+
+mod check;
+mod command;
+mod ear;
+mod finding;
+mod listener;
+mod plan;
+mod redact;
+mod report;
+mod rule;
+mod rules;
+mod subject;
+mod webhook;
+mod wire;
+
+use std::time::Duration;
+
+pub use plan::{Callback, Commands, Plan};
+pub use report::{Report, Row, Verdict};
+use tokio::time::{sleep, timeout};
+
+use crate::check::Check;
+
+/// How long ending the subscriptions may take.
+const PARTING: Duration = Duration::from_secs(15);
+
+/// Why there is no report.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The plan is at fault.
+    #[error("{0}")]
+    Usage(String),
+    /// The server cannot be reached or spoken to, or the listener cannot start.
+    #[error("{0}")]
+    Unable(String),
+}
+
+/// Tests the server, until done, until `plan.timeout`, or until `interrupted` resolves.
+pub async fn run(plan: Plan, interrupted: impl Future<Output = ()>) -> Result<Report, Error> {
+    let check = Check::prepare(plan).await?;
+    let outcome = tokio::select! {
+        outcome = rules::run(&check) => outcome,
+        () = sleep(check.plan.timeout) => {
+            check.trouble("the check was cut short by --timeout");
+            Ok(())
+        }
+        () = interrupted => {
+            check.trouble("the check was interrupted");
+            Ok(())
+        }
+    };
+    let _ = timeout(PARTING, check.leave()).await;
+    if let left @ 1.. = check.subscriptions_left() {
+        check.trouble(format!(
+            "{left} of its webhook subscriptions could not be ended, and last until they expire"
+        ));
+    }
+    match outcome {
+        Err(Error::Usage(text)) => Err(Error::Usage(check.redactor.show(&text))),
+        Err(Error::Unable(text)) => Err(Error::Unable(check.redactor.show(&text))),
+        Ok(()) => {
+            rules::review(&check);
+            Ok(Report::of(&check))
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! From findings to one row per rule.
+
+use rouse_protocol::Dialect;
+use serde::Serialize;
+
+use crate::{
+    check::Check,
+    finding::Gravity,
+    rule::{Need, Rule},
+};
+
+/// What a check found. It holds no secret, but does hold the server's text.
+#[derive(Debug)]
+pub struct Report {
+    pub dialect: Dialect,
+    /// The revision of MCP that was spoken.
+    pub revision: String,
+    /// The event type that was tested with.
+    pub event: Option<String>,
+    pub rows: Vec<Row>,
+    /// What kept the check from doing all that it was asked to.
+    pub troubles: Vec<String>,
+}
+
+/// The verdict on one rule.
+#[derive(Debug, Serialize)]
+pub struct Row {
+    pub rule: &'static str,
+    pub title: &'static str,
+    pub verdict: Verdict,
+    /// What is wrong, or why it was not tested. For a pass: what part of it was not.
+    pub reason: Option<String>,
+    pub request: Option<String>,
+    pub reply: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    /// A "should" is not kept, or something is tolerated that the rules refuse.
+    Warning,
+    Fail,
+    NotTested,
+    /// The rule cannot be put to the test from outside.
+    Unseen,
+}
+
+impl Report {
+    pub(crate) fn of(check: &Check) -> Self {
+        let show = |text: &String| check.redactor.show(text);
+        Self {
+            dialect: check.dialect(),
+            revision: show(&check.wire.revision()),
+            event: check.subject.get().map(|subject| show(&subject.name)),
+            rows: Rule::ALL.iter().map(|rule| Row::of(*rule, check)).collect(),
+            troubles: check.troubles().iter().map(show).collect(),
+        }
+    }
+}
+
+impl Row {
+    fn of(rule: Rule, check: &Check) -> Self {
+        let (passed, worst) = check.standing(rule);
+        let unmet: Vec<_> = (rule.needs().iter().copied())
+            .filter(|need| !check.has(*need))
+            .collect();
+        let flags: Vec<_> = unmet.iter().filter_map(|need| need.flag()).collect();
+        let flags = (!flags.is_empty()).then(|| flags.join(", "));
+        let said = worst.as_ref().map(|finding| finding.reason.clone());
+
+        let (verdict, reason) = match (worst.as_ref().map(|worst| worst.gravity), &*unmet) {
+            (Some(Gravity::Failure), _) => (Verdict::Fail, said),
+            (Some(Gravity::Warning), _) => (Verdict::Warning, said),
+            _ if passed => {
+                let more = flags.map(|flags| format!("more with {flags}"));
+                let rest = said.or(more).map(|rest| format!("in part: {rest}"));
+                (Verdict::Pass, rest)
+            }
+            (_, [Need::Luck(why)]) => (Verdict::Unseen, Some((*why).to_owned())),
+            _ => {
+                let reason = (unmet.iter().find_map(|need| lack(*need)))
+                    .or(said)
+                    .or(flags.map(|flags| format!("needs {flags}")));
+                let reason = reason.unwrap_or_else(|| "the check did not get that far".into());
+                (Verdict::NotTested, Some(reason))
+            }
+        };
+        let seen = worst.and_then(|finding| finding.seen);
+        let (request, reply) = seen.map(|seen| seen.exchange()).unzip();
+        let show = |text: Option<String>| text.map(|text| check.redactor.show(&text));
+        Self {
+            rule: rule.id(),
+            title: rule.title(),
+            verdict,
+            reason: show(reason),
+            request: show(request),
+            reply: show(reply),
+        }
+    }
+}
+
+/// What the server lacks, which no flag can make up for.
+fn lack(need: Need) -> Option<String> {
+    Some(match need {
+        Need::Modern => "the server speaks a revision before 2026-07-28".into(),
+        Need::Final => "the draft has no such rule".into(),
+        Need::Event => "there is no event type to test with".into(),
+        Need::Mode(mode) => format!("the event type does not offer {mode}"),
+        _ => return None,
+    })
+}

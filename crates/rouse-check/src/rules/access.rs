@@ -1,0 +1,193 @@
+//! W1, W13 and H9 to H11: who may subscribe, and the callback's proof of intent.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use rouse_protocol::{ErrorKind, method};
+
+use super::{Stage, changes::ending, subscribing::is_only_a_kind};
+use crate::{
+    check::Check,
+    ear::{Channel, Ear},
+    finding::{Finding, Gravity, Seen, Step},
+    listener::{Endpoint, Manner},
+    rule::{
+        Need,
+        Rule::{self, H9, H10, H11, W1, W2, W11, W13},
+    },
+    subject::Subject,
+    webhook::Webhook,
+    wire::{Caller, Request},
+};
+
+const CHALLENGE: &str = "verification";
+
+pub(super) async fn without_a_token(check: &Check, request: Request) {
+    // With no token to leave out, the URL may be what tells the server who calls.
+    if check.has(Need::Token) {
+        let what = format!("{} with no token was not refused as such", request.method);
+        let answer = check.send(request.by(Caller::Nobody)).await;
+        check.note(
+            W1,
+            answer.and_then(|answer| answer.require(answer.is_denied(), what)),
+        );
+    }
+}
+
+/// `None` if the server does not take the callback, which may be the fault of either side.
+pub(super) async fn first_subscription(check: &Check, webhook: &Webhook<'_>) -> Option<Seen> {
+    let refusal = match webhook.send(webhook.request()).await {
+        Ok(answer) if answer.is_accepted() => return Some(answer.part("result")),
+        Ok(answer) if !webhook.endpoint.envelopes(CHALLENGE).is_empty() => {
+            check.note(
+                H9,
+                Err(answer.failure("a callback that echoed its challenge was refused")),
+            );
+            return None;
+        }
+        Ok(answer) => answer.summary(),
+        Err(finding) => finding.reason,
+    };
+    check.trouble(format!(
+        "the server does not take a webhook subscription: {refusal}; check --callback, --args and the token"
+    ));
+    None
+}
+
+/// `webhook` is subscribed, with `first` as the result.
+pub(super) async fn run(check: &Check, subject: &Subject, webhook: &Webhook<'_>, first: &Seen) {
+    without_a_token(check, webhook.request()).await;
+    let challenges = || webhook.endpoint.envelopes(CHALLENGE);
+    let (selection, before) = (subject.request(method::SUBSCRIBE), challenges().len());
+
+    let mut second = None;
+    if check.has(Need::SecondToken) {
+        let twin = Webhook::at(
+            check,
+            selection.clone().by(Caller::Second),
+            Arc::clone(&webhook.endpoint),
+        );
+        second = check.or_note(W2, twin.subscribe().await);
+    }
+    if let Some(second) = &second {
+        check.note(
+            W2,
+            second.require(
+                second["id"] != first["id"],
+                "another principal got the same id",
+            ),
+        );
+    }
+    if before == 0 {
+        let reason =
+            "no challenge came, which is right only if the operator has allowed the callback";
+        check.note(H9, Err(first.warning(reason)));
+        return check.skip(&[H10], "no challenge came");
+    }
+    check.note(
+        H10,
+        first.require(before == 1, "a refresh brought another challenge"),
+    );
+    if let Some(second) = &second {
+        let is_challenged = challenges().len() > before;
+        check.note(
+            H10,
+            second.require(is_challenged, "one principal's proof served another"),
+        );
+    }
+    if let [one, two, ..] = &challenges()[..] {
+        check.note(
+            H9,
+            two.body.require(
+                one.body["challenge"] != two.body["challenge"],
+                "a challenge was used twice",
+            ),
+        );
+    }
+
+    let is_refused = async |rule: Rule, manner: Manner, what: &str| {
+        let liar = Webhook::new(check, selection.clone(), manner)?;
+        let error = liar.send(liar.request()).await?.part("error");
+        if error.is_object() {
+            check.note(
+                W11,
+                is_only_a_kind(&error.part("data").part("reason"), &error),
+            );
+        }
+        match check.require_error(&error, &[ErrorKind::CallbackEndpoint], what) {
+            // Whether it was refused rightly is the other rule's business.
+            Err(_) if rule == H11 => Ok(error),
+            outcome => outcome.map(|()| error),
+        }
+    };
+    check.note(
+        H9,
+        is_refused(H9, Manner::WrongEcho, "a wrong echo")
+            .await
+            .map(drop),
+    );
+    if let Some(listener) = &check.listener {
+        let target = listener.open(Manner::Accept);
+        let redirected =
+            is_refused(H11, Manner::RedirectTo(target.url.clone()), "a redirect").await;
+        check.note(
+            H11,
+            redirected.and_then(|seen| was_not_followed(&target, &seen)),
+        );
+    }
+}
+
+pub(super) fn was_not_followed(target: &Endpoint, evidence: &Seen) -> Step {
+    evidence.require(target.deliveries().is_empty(), "a redirect was followed")
+}
+
+pub(super) async fn revoke(stage: &Stage<'_>) -> Option<()> {
+    let check = stage.check;
+    let selection = stage.subject.request(method::POLL).by(Caller::Second);
+    let ears = Ear::open_all(check, &stage.modes, selection.clone()).await;
+    check.run("--revoke", &check.plan.commands.revoke).await?;
+
+    let is_denied = async |ear: &Ear<'_>| {
+        let request = match &ear.channel {
+            Channel::Poll(poller) => poller.next_request(),
+            Channel::Push(_) => stage.subject.request(method::STREAM).by(Caller::Second),
+            Channel::Webhook(webhook) => webhook.request(),
+        };
+        let answer = check.send(request).await?;
+        answer.require(
+            answer.is_denied(),
+            format!("{}: a revoked caller is not refused", ear.mode),
+        )
+    };
+    for ear in &ears {
+        check.or_note(W13, check.eventually(async || is_denied(ear).await).await)?;
+        check.note(W13, Ok(()));
+    }
+    // The server has to end them, as their owner no longer can.
+    check.forget_subscriptions_of(Caller::Second);
+
+    // A server may look at the right only when it has something to deliver.
+    check.run("--cause", &check.plan.commands.cause).await;
+    for ended in join_all(ears.iter().map(|ear| ending(check, ear)))
+        .await
+        .into_iter()
+        .flatten()
+    {
+        check.note(
+            W13,
+            match ended {
+                Ok(error) => check.require_error(
+                    &error,
+                    &[ErrorKind::Forbidden],
+                    "a revoked caller's subscription",
+                ),
+                // Checking again is only a "should".
+                Err(finding) => Err(Finding {
+                    gravity: finding.gravity.min(Gravity::Warning),
+                    ..finding
+                }),
+            },
+        );
+    }
+    Some(())
+}

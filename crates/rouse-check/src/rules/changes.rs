@@ -1,0 +1,245 @@
+//! D4 to D6, and what must outlast a restart: the server changes under its subscriptions.
+
+use futures_util::future::join_all;
+use jiff::SignedDuration;
+use rouse_protocol::{DeliveryMode, EXTENSION_ID, ErrorKind, method};
+use serde_json::{Value, json};
+
+use super::{Stage, discovery, push, subscribing::remaining};
+use crate::{
+    check::{Answer, Check},
+    ear::{Channel, Ear, cause},
+    finding::{Finding, Seen, Step},
+    listener::Delivery,
+    rule::{
+        Need,
+        Rule::{D4, D5, D6, O9, W2, W7},
+    },
+    wire::Request,
+};
+
+pub(crate) const LISTEN: &str = "subscriptions/listen";
+const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
+const LIST_CHANGED: &str = "notifications/events/list_changed";
+const WEEK_MS: u64 = 7 * 24 * 60 * 60 * 1000;
+
+fn promises_notices(check: &Check, capabilities: &Seen) -> bool {
+    check.is_final() && capabilities["extensions"][EXTENSION_ID]["listChanged"] == true
+}
+
+async fn listen(check: &Check, filter: Value) -> Step<Answer> {
+    check
+        .send(Request::new(LISTEN, json!({ "notifications": filter })))
+        .await
+}
+
+pub(super) async fn acknowledgement(check: &Check, capabilities: &Seen) {
+    if !check.is_final() || !check.wire.is_modern() {
+        return;
+    }
+    let test = async {
+        let answer = listen(check, json!({ "eventsListChanged": true })).await?;
+        let is_echoed = answer["method"] == ACKNOWLEDGED
+            && answer["params"]["notifications"]["eventsListChanged"] == true;
+        match promises_notices(check, capabilities) {
+            true => answer.require(
+                is_echoed,
+                "listChanged is advertised, but eventsListChanged is not acknowledged",
+            ),
+            false => answer.require(
+                !is_echoed,
+                "eventsListChanged is acknowledged, but listChanged is not advertised",
+            ),
+        }
+    };
+    check.note(D4, test.await);
+}
+
+/// Runs a command, and waits until the event type is listed differently. Gives its new
+/// descriptor, if it is still there.
+async fn change(
+    stage: &Stage<'_>,
+    capabilities: &Seen,
+    flag: &str,
+    script: &Option<String>,
+) -> Option<Option<Seen>> {
+    let check = stage.check;
+    let describe = async || -> Step<Option<Seen>> {
+        let types = discovery::list(check).await?;
+        Ok(types
+            .into_iter()
+            .find(|descriptor| descriptor["name"] == *stage.subject.name))
+    };
+    let before = describe().await.ok()??;
+    let mut listeners = None;
+    if promises_notices(check, capabilities) {
+        let asking = listen(check, json!({ "eventsListChanged": true })).await;
+        listeners = asking.ok().zip(listen(check, json!({})).await.ok());
+    }
+
+    check.run(flag, script).await?;
+    let changed = async || match describe().await? {
+        Some(after) if *after == *before => Err(Finding::untested("no change")),
+        after => Ok(after),
+    };
+    let Ok(after) = check.eventually(changed).await else {
+        check.trouble(format!(
+            "after the {flag} command, the event type is listed as before"
+        ));
+        return None;
+    };
+    if let Some((asking, other)) = listeners.filter(|(asking, _)| asking.is_accepted()) {
+        let notice = asking
+            .reply
+            .notification(LIST_CHANGED, check.plan.wait)
+            .await;
+        check.note(
+            D4,
+            asking.require(notice.is_some(), "no list_changed came within --wait"),
+        );
+        for unasked in other.reply.notifications(LIST_CHANGED) {
+            check.note(
+                D4,
+                Err(unasked.failure("list_changed came on a stream that did not ask for it")),
+            );
+        }
+    }
+    Some(after)
+}
+
+pub(super) async fn grow(stage: &Stage<'_>, capabilities: &Seen) -> Option<()> {
+    let check = stage.check;
+    let ears = Ear::open_all(check, &stage.modes, stage.subject.request(method::POLL)).await;
+    let after = change(stage, capabilities, "--grow", &check.plan.commands.grow).await?;
+    if after.is_none() {
+        check.trouble("the --grow command removed the event type");
+        return None;
+    }
+    let known: Vec<_> = ears.iter().flat_map(Ear::ids).collect();
+    let (fates, _) = cause(check, &ears, 1, &known).await?;
+    fates.into_iter().for_each(|fate| check.note(D5, fate));
+    Some(())
+}
+
+pub(super) async fn retire(stage: &Stage<'_>, capabilities: &Seen) -> Option<()> {
+    let check = stage.check;
+    let ears = Ear::open_all(check, &stage.modes, stage.subject.request(method::POLL)).await;
+    let after = change(stage, capabilities, "--retire", &check.plan.commands.retire).await?;
+    let says_why = |error: Seen| {
+        let data = error.part("data");
+        if after.is_none() {
+            check.require_error(
+                &error,
+                &[ErrorKind::NotFound],
+                "a subscription to a removed type",
+            )?;
+            return data.require(data["kind"] == "event", "NotFound lacks `kind: \"event\"`");
+        }
+        check.require_error(
+            &error,
+            &[ErrorKind::Unsupported],
+            "a subscription to a changed type",
+        )?;
+        let names_a_schema = matches!(data.text("feature"), "payloadSchema" | "inputSchema");
+        data.require(
+            names_a_schema && data["reason"] == "schema_changed",
+            "Unsupported does not name the schema that changed",
+        )
+    };
+    tracing::info!("waiting for the subscriptions to end");
+    let tests = ears.iter().map(async |ear| match &ear.channel {
+        // A poll need not remember which schema its caller knew.
+        Channel::Poll(poller) if after.is_none() => Some(
+            check
+                .send(poller.next_request())
+                .await
+                .map(|answer| answer.part("error")),
+        ),
+        _ => ending(check, ear).await,
+    });
+    for ended in join_all(tests).await.into_iter().flatten() {
+        check.note(D6, ended.and_then(says_why));
+    }
+    Some(())
+}
+
+/// Waits for the server to end a subscription, and gives the error that it names. `None` where it
+/// has no way to tell the subscriber.
+pub(super) async fn ending(check: &Check, ear: &Ear<'_>) -> Option<Step<Seen>> {
+    let silence = ear
+        .start
+        .failure(format!("{}: no `terminated` came within --wait", ear.mode));
+    match &ear.channel {
+        Channel::Push(stream) => Some(push::termination(check, stream).await.ok_or(silence)),
+        Channel::Webhook(webhook) if check.is_final() => {
+            let is_the_end = |delivery: &Delivery| delivery.body["type"] == "terminated";
+            webhook
+                .endpoint
+                .wait_until(check.plan.wait, |all| all.iter().any(is_the_end))
+                .await;
+            Some(
+                match webhook.endpoint.deliveries().into_iter().find(is_the_end) {
+                    Some(envelope) => Ok(envelope.body.part("error")),
+                    None => webhook.require_live().and(Err(silence)),
+                },
+            )
+        }
+        _ => None,
+    }
+}
+
+pub(super) async fn restart(stage: &Stage<'_>) -> Option<()> {
+    let check = stage.check;
+    let mut modes = stage.modes.clone();
+    modes.retain(|mode| {
+        *mode != DeliveryMode::Push && (check.has_replay() || *mode != DeliveryMode::Poll)
+    });
+    let mut ears = Ear::open_all(check, &modes, stage.subject.request(method::POLL)).await;
+    let mut forgettable = None;
+    if let Some(webhook) = ears.iter().find_map(Ear::webhook) {
+        let grant = check.or_note(
+            W7,
+            webhook
+                .grant(webhook.request().with("ttlMs", WEEK_MS))
+                .await,
+        );
+        // The draft's clients count on any grant.
+        if check.is_final()
+            && grant.is_none_or(|grant| remaining(&grant) < SignedDuration::from_hours(1))
+        {
+            check.skip(&[W7], "its grants are short, so a restart may forget them");
+            forgettable = ears.pop();
+        }
+    }
+
+    check.run("--restart", &check.plan.commands.restart).await?;
+    let is_back = async || {
+        if !check.has(Need::Modern) {
+            discovery::initialize(check).await?;
+        }
+        discovery::list(check).await
+    };
+    if check.eventually(is_back).await.is_err() {
+        check.trouble("the server was not back within --wait of the --restart command");
+        return None;
+    }
+
+    let known: Vec<_> = ears.iter().flat_map(Ear::ids).collect();
+    let (fates, _) = cause(check, &ears, 1, &known).await.unwrap_or_default();
+    for (ear, fate) in ears.iter().zip(fates) {
+        let fate = fate.map_err(|finding| Finding {
+            reason: format!("after a restart, {}", finding.reason),
+            ..finding
+        });
+        check.note(if ear.webhook().is_some() { W7 } else { O9 }, fate);
+    }
+    let ear = forgettable.or(ears.pop())?;
+    let again = ear.webhook()?.subscribe().await;
+    check.note(
+        W2,
+        again.and_then(|again| {
+            again.require(again["id"] == ear.start["id"], "a restart changed the id")
+        }),
+    );
+    Some(())
+}

@@ -1,0 +1,205 @@
+//! H4 to H7: what a server does when a callback fails.
+
+use std::{sync::Arc, time::Duration};
+
+use rouse_protocol::{DeliveryMode, method};
+use tokio::time::{Instant, sleep_until};
+
+use super::{Stage, access::was_not_followed, poll};
+use crate::{
+    check::Check,
+    ear::no_replay,
+    finding::{Finding, Seen, Step},
+    listener::{Delivery, Endpoint, Manner, event_ids},
+    rule::Rule::{H4, H5, H6, H7, H11, W2},
+    webhook::Webhook,
+};
+
+const SHORTEST_BACK_OFF: Duration = Duration::from_millis(50);
+/// Any back-off stays far below this many attempts in the time that a check takes.
+const MAX_ATTEMPTS: usize = 30;
+const LEEWAY: Duration = Duration::from_millis(500);
+
+/// Two subscriptions whose callbacks turn some events away.
+pub(super) struct Trial<'a> {
+    /// Never takes its first event, and once redirects it to `elsewhere`.
+    failing: Webhook<'a>,
+    elsewhere: Arc<Endpoint>,
+    /// Answers 410 and 413 to its first two.
+    refusing: Webhook<'a>,
+}
+
+impl<'a> Trial<'a> {
+    pub(super) async fn prepare(stage: &Stage<'a>) -> Option<Self> {
+        let check = stage.check;
+        let listener = check
+            .listener
+            .as_ref()
+            .filter(|_| stage.modes.contains(&DeliveryMode::Webhook))?;
+        let elsewhere = listener.open(Manner::Accept);
+        let webhook = |manner| {
+            Webhook::at(
+                check,
+                stage.subject.request(method::SUBSCRIBE),
+                listener.open(manner),
+            )
+        };
+        let (failing, refusing) = (
+            webhook(Manner::FailFirst(elsewhere.url.clone())),
+            webhook(Manner::RefuseTwo),
+        );
+        let subscribed =
+            async { Ok::<_, Finding>((failing.subscribe().await?, refusing.subscribe().await?)) };
+        match subscribed.await {
+            Ok((one, two)) => check.note(
+                W2,
+                two.require(one["id"] != two["id"], "another URL got the same id"),
+            ),
+            Err(finding) => {
+                check.skip(&[H4, H5, H6, H7], &finding.excuse().reason);
+                return None;
+            }
+        }
+        Some(Self {
+            failing,
+            elsewhere,
+            refusing,
+        })
+    }
+
+    /// `history` has been caused since they subscribed.
+    pub(super) async fn judge(&self, stage: &Stage<'_>, history: &[String]) {
+        let (check, endpoint) = (stage.check, &self.failing.endpoint);
+        let wait = check.plan.wait;
+        endpoint
+            .wait_until(wait, |all| !event_ids(all).is_empty())
+            .await;
+        let Some(stuck) = event_ids(&endpoint.deliveries()).into_iter().next() else {
+            return check.skip(&[H4, H5, H6, H7], "no event reached a callback");
+        };
+        let refresh = self.failing.subscribe().await.map_err(Finding::excuse);
+        let refreshed_at = Instant::now();
+        check.note(
+            H7,
+            refresh.clone().and_then(|grant| {
+                grant.advise(
+                    grant["deliveryStatus"]["active"] != false,
+                    "a few failures suspended the subscription",
+                )
+            }),
+        );
+
+        let is_retry = |delivery: &&Delivery| delivery.event_id() == Some(&stuck);
+        endpoint
+            .wait_until(wait, |all| all.iter().filter(is_retry).count() > 1)
+            .await;
+        let attempts = endpoint.attempts(&stuck);
+        let [first, second, ..] = &attempts[..] else {
+            let silence = attempts[0]
+                .body
+                .failure("a 500 was not retried within --wait");
+            check.note(H5, self.failing.require_live().and(Err(silence)));
+            return check.skip(&[H4, H6], "nothing is retried");
+        };
+        let pause = second.at - first.at;
+        check.note(
+            H5,
+            second
+                .body
+                .advise(pause >= SHORTEST_BACK_OFF, "a 500 was retried at once"),
+        );
+
+        // By then a retry of the refused events would have come too, jitter and all.
+        self.refusing
+            .endpoint
+            .wait_until(wait, |all| event_ids(all).len() >= history.len())
+            .await;
+        let refusals = self.refusals();
+        let latest = refusals
+            .iter()
+            .map(|refusal| refusal.at)
+            .fold(first.at, Instant::max);
+        sleep_until(latest + pause.mul_f32(1.5) + LEEWAY).await;
+        check.note(H11, was_not_followed(&self.elsewhere, &second.body));
+
+        // Whatever came before a further attempt came while the event was unsettled.
+        let last = endpoint
+            .attempts(&stuck)
+            .pop()
+            .map_or(second.at, |attempt| attempt.at);
+        let others = endpoint
+            .deliveries()
+            .into_iter()
+            .filter(|other| other.at < last && other.event_id().is_some_and(|id| id != stuck));
+        let mut marks: Vec<_> = others.map(|other| other.body).take(history.len()).collect();
+        marks.extend(refresh.ok().filter(|_| refreshed_at < last));
+        if marks.is_empty() {
+            check.skip(&[H4], "no cursor was given while an event was unsettled");
+        }
+        for mark in marks {
+            check.note(H4, stands_before(stage, &mark, &stuck).await);
+        }
+    }
+
+    /// `marker` is a later event.
+    pub(super) async fn judge_survival(&self, check: &Check, marker: &str) {
+        let (endpoint, has_marker) = (&self.refusing.endpoint, |all: &[Delivery]| {
+            all.iter()
+                .any(|delivery| delivery.event_id() == Some(marker))
+        });
+        endpoint.wait_until(check.plan.wait, has_marker).await;
+        for refusal in self.refusals() {
+            let status = refusal.status;
+            let attempts = endpoint.attempts(refusal.event_id().unwrap_or_default());
+            check.note(
+                H6,
+                refusal
+                    .body
+                    .require(attempts.len() == 1, format!("a {status} was retried")),
+            );
+            if !has_marker(&endpoint.deliveries()) {
+                let silence = refusal
+                    .body
+                    .failure(format!("after a {status}, later events did not arrive"));
+                check.note(H6, self.refusing.require_live().and(Err(silence)));
+            }
+        }
+        let mut failures = self.failing.endpoint.deliveries();
+        failures.retain(|delivery| delivery.status != 200);
+        if let Some(excess) = failures.get(MAX_ATTEMPTS) {
+            check.note(
+                H5,
+                Err(excess
+                    .body
+                    .failure(format!("one event had over {MAX_ATTEMPTS} attempts"))),
+            );
+        }
+    }
+
+    fn refusals(&self) -> Vec<Delivery> {
+        let mut deliveries = self.refusing.endpoint.deliveries();
+        deliveries.retain(|delivery| delivery.status != 200);
+        deliveries
+    }
+}
+
+/// Cursors are opaque, so only polling from one shows where it stands.
+async fn stands_before(stage: &Stage<'_>, mark: &Seen, unsettled: &str) -> Step {
+    let check = stage.check;
+    if !check.has_replay() {
+        return Err(no_replay());
+    }
+    if !check.offers(DeliveryMode::Poll) {
+        return Err(Finding::untested(
+            "without poll, there is no seeing where a cursor stands",
+        ));
+    }
+    if mark["cursor"].is_null() {
+        return Err(mark.warning("a delivery has no cursor, though the type has replay"));
+    }
+    let (request, ids) = (stage.subject.request(method::POLL), [unsettled.to_owned()]);
+    let polled = poll::pages(check, request.with("cursor", mark["cursor"].clone()), &ids).await;
+    let (_, events) = polled.map_err(Finding::excuse)?;
+    let reason = format!("a cursor has passed {unsettled:?}, which was still being retried");
+    mark.require(poll::holds_all(&events, &ids), reason)
+}

@@ -1,0 +1,257 @@
+//! D1 and D3: the handshake and the list, which also give the dialect and the type to test with.
+
+use std::collections::HashSet;
+
+use rouse_protocol::{DRAFT_CAPABILITY, DeliveryMode, Dialect, EXTENSION_ID, ErrorKind, method};
+use serde_json::json;
+
+use super::{subscribing::unsubscribe_unknown, transport::review_result};
+use crate::{
+    Error,
+    check::{Answer, Check, parse_error},
+    ear::MAX_PAGES,
+    finding::{ARRAY, BOOLEAN, Finding, OBJECT, STRING, Seen, Step},
+    rule::{
+        Need,
+        Rule::{B5, D1, D3},
+    },
+    subject::{Subject, marks_of, modes_of},
+    wire::{Caller, Request, SESSION_HEADER, client_info},
+};
+
+/// The last revision that has `initialize`.
+const LEGACY: &str = "2025-11-25";
+
+/// Gives the server's capabilities.
+pub(super) async fn run(check: &Check) -> Result<Seen, Error> {
+    let greeting = handshake(check).await?;
+    let capabilities = greeting.part("capabilities");
+    let is_extension = !capabilities["extensions"][EXTENSION_ID].is_null();
+    let is_draft = capabilities[DRAFT_CAPABILITY].is_object();
+
+    let types = match is_extension || is_draft {
+        true => check.or_note(D3, list(check).await),
+        false => None,
+    };
+    if let Some(types) = &types {
+        check.note(D3, Ok(()));
+        if let Some(subject) = Subject::choose(&check.plan, types)? {
+            check.subject.get_or_init(|| subject);
+        }
+    }
+    let speaks_draft =
+        is_draft && (!is_extension || !check.wire.is_modern() || answers_as_draft(check).await);
+    check.dialect.get_or_init(|| {
+        if speaks_draft {
+            Dialect::Draft
+        } else {
+            Dialect::Final
+        }
+    });
+
+    check.note(
+        D1,
+        if speaks_draft {
+            Ok(())
+        } else {
+            advertises(check, &capabilities)
+        },
+    );
+    if check.wire.is_modern() {
+        review_result(check, &greeting);
+    }
+    let mut names = HashSet::new();
+    for descriptor in types.iter().flatten() {
+        check.note(D3, is_complete(descriptor));
+        let name = descriptor.text("name");
+        check.note(
+            D3,
+            descriptor.require(names.insert(name), format!("{name:?} is listed twice")),
+        );
+        if let Some(illegal) = marks_of(descriptor).err().filter(|_| check.is_final()) {
+            let reason = format!("in {name:?}, {illegal}");
+            check.note(B5, Err(descriptor.failure(reason)));
+        }
+    }
+    if let Some(subject) = check.subject.get() {
+        try_arguments(check, subject).await?;
+    }
+    Ok(capabilities)
+}
+
+async fn handshake(check: &Check) -> Result<Seen, Error> {
+    let unable =
+        |finding: Finding| Error::Unable(format!("cannot check the server: {}", finding.reason));
+    let mut answer = check
+        .send(Request::new("server/discover", json!({})))
+        .await
+        .map_err(unable)?;
+    if !answer.is_accepted() && !answer.is_denied() {
+        check.wire.speak(LEGACY);
+        answer = initialize(check).await.map_err(unable)?;
+    }
+    if answer.is_accepted() {
+        return Ok(answer.part("result"));
+    }
+    let advice = match (answer.is_denied(), check.has(Need::Token)) {
+        (true, true) => "check the token",
+        (true, false) => "pass a token with --token or in ROUSE_TOKEN",
+        (false, _) => "is the URL an MCP endpoint?",
+    };
+    Err(Error::Unable(format!(
+        "the server answered {}; {advice}",
+        answer.summary()
+    )))
+}
+
+/// Starts a session for each caller, and gives the first one's answer.
+pub(super) async fn initialize(check: &Check) -> Step<Answer> {
+    let start = async |caller| {
+        let params =
+            json!({ "protocolVersion": LEGACY, "capabilities": {}, "clientInfo": client_info() });
+        check.wire.set_session(caller, None);
+        let answer = check
+            .send(Request::new("initialize", params).by(caller))
+            .await?;
+        if let Some(revision) = answer["result"]["protocolVersion"].as_str() {
+            let session = answer
+                .reply
+                .headers
+                .get(SESSION_HEADER)
+                .and_then(|id| id.to_str().ok());
+            check
+                .redactor
+                .hide(session.unwrap_or_default(), "[session]");
+            check.wire.set_session(caller, session);
+            check.wire.speak(revision);
+            check
+                .wire
+                .post(&Request::new("notifications/initialized", json!({})).by(caller))
+                .await?;
+        }
+        Ok(answer)
+    };
+    if check.has(Need::SecondToken) {
+        start(Caller::Second).await?;
+    }
+    start(Caller::First).await
+}
+
+/// Every descriptor, from all pages.
+pub(super) async fn list(check: &Check) -> Step<Vec<Seen>> {
+    let (mut types, mut params) = (Vec::new(), json!({}));
+    for _ in 0..MAX_PAGES {
+        let page = check
+            .result(Request::new(method::LIST, params.clone()))
+            .await?;
+        page.require_field("events", ARRAY)?;
+        page.allow_field("nextCursor", STRING)?;
+        types.extend(page.items("events"));
+        if page["nextCursor"].is_null() {
+            break;
+        }
+        page.require(
+            page["nextCursor"] != params["cursor"],
+            "`nextCursor` leads to the same page",
+        )?;
+        params = json!({ "cursor": page["nextCursor"] });
+    }
+    Ok(types)
+}
+
+/// A server that advertises both forms shows its dialect by how it says "not found".
+async fn answers_as_draft(check: &Check) -> bool {
+    let Some(subject) = check.subject.get() else {
+        return false;
+    };
+    let request = match first_method(check) {
+        Some(method) => subject.request_unknown(method),
+        None => unsubscribe_unknown(subject.request(method::UNSUBSCRIBE)),
+    };
+    let is_unsubscribe = request.method == method::UNSUBSCRIBE;
+    check
+        .send(request)
+        .await
+        .is_ok_and(|answer| match parse_error(&answer["error"]) {
+            Some(error) => error.clone().in_dialect(Dialect::Final) != error,
+            None => is_unsubscribe && answer.is_accepted(),
+        })
+}
+
+/// A way to subscribe that needs no callback.
+fn first_method(check: &Check) -> Option<&'static str> {
+    let methods = [
+        (DeliveryMode::Poll, method::POLL),
+        (DeliveryMode::Push, method::STREAM),
+    ];
+    methods
+        .into_iter()
+        .find(|(mode, _)| check.offers(*mode))
+        .map(|(_, method)| method)
+}
+
+/// Wrong arguments would fail most rules, through no fault of the server.
+async fn try_arguments(check: &Check, subject: &Subject) -> Result<(), Error> {
+    let Some(method) = first_method(check) else {
+        return Ok(());
+    };
+    let (plan, mut requests) = (&check.plan, vec![("--args", subject.request(method))]);
+    if let Some(other) = &plan.other_arguments {
+        requests.push(("--other-args", subject.request_for(method, other)));
+    }
+    if plan.second_token.is_some() {
+        requests.push(("--second-token", subject.request(method).by(Caller::Second)));
+    }
+    for (flag, request) in requests {
+        if let Ok(answer) = check.send(request).await
+            && (answer.is_denied() || answer.kind() == Some(ErrorKind::InvalidParams))
+        {
+            let (name, refusal) = (&subject.name, answer.summary());
+            return Err(Error::Usage(format!(
+                "the server refuses {name:?} with {refusal}; change {flag} or --event"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn advertises(check: &Check, capabilities: &Seen) -> Step {
+    let settings = capabilities
+        .part("extensions")
+        .part(EXTENSION_ID.replace('/', "~1"));
+    settings.require(
+        settings.is_object(),
+        format!("the capabilities lack {EXTENSION_ID}"),
+    )?;
+    settings.require(
+        check.wire.is_modern(),
+        "the server does not answer server/discover",
+    )?;
+    settings.allow_field("listChanged", BOOLEAN)
+}
+
+fn is_complete(descriptor: &Seen) -> Step {
+    for (key, shape) in [
+        ("name", STRING),
+        ("description", STRING),
+        ("delivery", ARRAY),
+        ("inputSchema", OBJECT),
+        ("payloadSchema", OBJECT),
+    ] {
+        descriptor
+            .require_field(key, shape)
+            .map_err(|mut finding| {
+                finding.reason += &format!(" in {}", descriptor["name"]);
+                finding
+            })?;
+    }
+    let (listed, known) = (
+        descriptor.items("delivery").len(),
+        modes_of(descriptor).len(),
+    );
+    let reason = format!(
+        "`delivery` of {} is not some of poll, push and webhook",
+        descriptor["name"]
+    );
+    descriptor.require(known > 0 && known == listed, reason)
+}

@@ -1,0 +1,350 @@
+//! O: events and cursors, in every mode.
+//!
+//! Three events are caused, which make a history. Subscriptions are then opened at several places
+//! in it, and a fourth event marks the point by which each has had all the history that it will get.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rouse_protocol::{DeliveryMode, method};
+use serde_json::Value;
+
+use super::{Stage, delivering::Trial, poll};
+use crate::{
+    check::Check,
+    ear::{Channel, Ear, cause, no_replay},
+    finding::{Finding, OBJECT, STRING, Seen, Step, TIME},
+    rule::Rule::{self, O1, O3, O4, O5, O6, O7, O8, O9, O10, U3, W4},
+    wire::Request,
+};
+
+const HISTORY: usize = 3;
+const LARGE_PAYLOAD_BYTES: usize = 64 << 10;
+const HOUR_MS: u64 = 60 * 60 * 1000;
+/// Makes the history older than a `maxAgeMs` of 1, even on a clock that counts whole seconds.
+const AGEING: Duration = Duration::from_millis(1100);
+
+/// What every occurrence must keep.
+pub(super) fn review(check: &Check, event: &Seen) {
+    let fields = [
+        ("eventId", STRING),
+        ("name", STRING),
+        ("timestamp", TIME),
+        ("data", OBJECT),
+    ];
+    for (key, shape) in fields {
+        check.note(O1, event.require_field(key, shape));
+    }
+    let is_ours = check
+        .subject
+        .get()
+        .is_some_and(|subject| event["name"] == *subject.name);
+    check.note(
+        O1,
+        event.require(is_ours, "an event is of another type than was asked for"),
+    );
+    check.note(O3, event.allow_field("cursor", STRING));
+    let size = event["data"].to_string().len();
+    check.note(
+        O10,
+        event.advise(
+            size <= LARGE_PAYLOAD_BYTES,
+            format!("a payload has {size} bytes"),
+        ),
+    );
+}
+
+/// What every message that says where a subscription stands must keep.
+pub(super) fn review_cursor(check: &Check, place: &Seen) {
+    check.first_start.get_or_init(|| place.clone());
+    check.note(O3, place.allow_field("cursor", STRING));
+    let is_steady = place["cursor"].is_string() == check.has_replay();
+    check.note(
+        O5,
+        place.require(
+            is_steady,
+            "the type gives a cursor at one time, and none at another",
+        ),
+    );
+    if !check.has_replay() {
+        check.note(
+            O5,
+            place.advise(
+                place["truncated"] != true,
+                "a type with no replay is truncated",
+            ),
+        );
+    }
+}
+
+/// What the answer to a null cursor must keep.
+pub(super) fn review_fresh_start(check: &Check, start: &Seen) {
+    check.note(
+        O4,
+        start.require(
+            start["truncated"] != true,
+            "a null cursor is answered as truncated",
+        ),
+    );
+}
+
+pub(super) async fn run(stage: &Stage<'_>) -> Option<()> {
+    let (check, subject) = (stage.check, stage.subject);
+    let selection = subject.request(method::POLL);
+    let idle = match &check.plan.other_arguments {
+        Some(other) if check.has_replay() => {
+            Ear::open_all(
+                check,
+                &stage.modes,
+                subject.request_for(method::POLL, other),
+            )
+            .await
+        }
+        _ => Vec::new(),
+    };
+    let trial = Trial::prepare(stage).await;
+    let ears = Ear::open_all(check, &stage.modes, selection.clone()).await;
+
+    let (fates, history) = cause(check, &ears, HISTORY, &[]).await?;
+    if history.is_empty() {
+        check.trouble("--cause did not bring a new event each time, in any mode; do --event and --args match it?");
+        return None;
+    }
+    hear_the_same(check, &ears, fates, &history).await;
+    let order = same_order(check, &ears, &history);
+    if let Some(trial) = &trial {
+        trial.judge(stage, &history).await;
+    }
+    for ear in &idle {
+        check.note(O8, moves_on(check, ear, &history).await);
+    }
+    if let Some(ear) = ears.iter().find(|ear| ear.mode == DeliveryMode::Poll) {
+        poll::with_history(stage, &ear.start["cursor"], &history).await;
+    }
+    if !check.has_replay() {
+        check.skip(&[O6, O7, O8], &no_replay().reason);
+    }
+
+    let rotation = super::subscribing::Rotation::start(check, &ears).await;
+    let latecomers = join_late(stage, &ears, selection.clone(), &order).await;
+    // Polls with no cursor cannot be told apart, and would take each other's events.
+    let mut modes = stage.modes.clone();
+    modes.retain(|mode| check.has_replay() || *mode != DeliveryMode::Poll);
+    let fresh = Ear::open_all(check, &modes, selection).await;
+    let witnesses = if fresh.is_empty() { &ears } else { &fresh };
+    let (fates, marker) = cause(check, witnesses, 1, &history).await?;
+    hear_the_same(check, witnesses, fates, &marker).await;
+    if marker.is_empty() {
+        return None;
+    }
+    hear_the_same(check, &ears, vec![Ok(()); ears.len()], &marker).await;
+
+    let mut starts_from_now = true;
+    for ear in &fresh {
+        let outcome = lacks(ear, &history, "a null cursor brought history");
+        starts_from_now &= outcome.is_ok();
+        check.note(O4, outcome);
+    }
+    for (place, ear) in &latecomers {
+        if starts_from_now || *place != Place::NowWithAge {
+            judge_latecomer(check, *place, ear, &order, &marker).await;
+        }
+    }
+    if let Some(rotation) = rotation {
+        rotation.judge(check, &history, &marker[0]);
+    }
+    trial?.judge_survival(check, &marker[0]).await;
+    Some(())
+}
+
+/// Each ear must hear something (O9), and under the same ids as the others (O1).
+async fn hear_the_same(check: &Check, ears: &[Ear<'_>], fates: Vec<Step>, ids: &[String]) {
+    let tests = ears.iter().zip(fates).map(async |(ear, fate)| {
+        if fate.is_ok() {
+            check.note(
+                O1,
+                ear.hear_all(
+                    ids,
+                    "an event did not come under the id that it has elsewhere",
+                )
+                .await,
+            );
+        }
+        check.note(O9, fate);
+    });
+    join_all(tests).await;
+}
+
+/// Gives `ids` in the order of the first mode that has one.
+fn same_order(check: &Check, ears: &[Ear<'_>], ids: &[String]) -> Vec<String> {
+    let mut orders = Vec::new();
+    for ear in ears.iter().filter(|ear| ear.mode != DeliveryMode::Webhook) {
+        let mut order = ear.ids();
+        order.retain(|id| ids.contains(id));
+        orders.extend((order.len() == ids.len()).then_some((ear, order)));
+    }
+    if let [(poll, polled), (_, pushed)] = &orders[..] {
+        let evidence = poll.any_of(ids).unwrap_or_else(|| poll.start.clone());
+        check.note(
+            O9,
+            evidence.require(
+                polled == pushed,
+                format!("push had another order: {pushed:?}"),
+            ),
+        );
+    }
+    orders
+        .into_iter()
+        .next()
+        .map_or_else(|| ids.to_vec(), |(_, order)| order)
+}
+
+/// Only a warning, since a server may keep one history for each set of arguments.
+async fn moves_on(check: &Check, ear: &Ear<'_>, history: &[String]) -> Step {
+    let has_moved = |place: &Seen| place["cursor"] != ear.start["cursor"];
+    let look = async || {
+        let place = match &ear.channel {
+            Channel::Poll(poller) => poller.catch_up(check).await.map_err(Finding::excuse)?,
+            Channel::Webhook(webhook) => webhook.subscribe().await.map_err(Finding::excuse)?,
+            Channel::Push(stream) => {
+                let last = stream.notifications(method::HEARTBEAT).pop();
+                last.ok_or_else(|| Finding::untested("no heartbeat came"))?
+            }
+        };
+        let reason = format!(
+            "{}: the cursor stood still while other events happened",
+            ear.mode
+        );
+        place.advise(has_moved(&place) || ear.any_of(history).is_some(), reason)
+    };
+    check.eventually(look).await?;
+    match ear.any_of(history) {
+        Some(_) => Err(Finding::untested("the caused events match --other-args")),
+        None => Ok(()),
+    }
+}
+
+/// Where a subscription starts, once there is a history.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Before,
+    /// Before it, with a `maxAgeMs` that leaves it out.
+    BeforeButYoung,
+    /// A null cursor, with a `maxAgeMs` that would take it in.
+    NowWithAge,
+    /// At the cursor that its first event was pushed with.
+    AfterFirst,
+}
+
+async fn join_late<'a>(
+    stage: &Stage<'a>,
+    ears: &[Ear<'a>],
+    selection: Request,
+    history: &[String],
+) -> Vec<(Place, Ear<'a>)> {
+    let (check, mut latecomers) = (stage.check, Vec::new());
+    if !check.has_replay() {
+        return latecomers;
+    }
+    tokio::time::sleep(AGEING).await;
+    for ear in ears {
+        let at = |cursor: &Value| selection.clone().with("cursor", cursor.clone());
+        let before = at(&ear.start["cursor"]);
+        let mut places = vec![(Place::Before, before.clone().with("maxAgeMs", HOUR_MS))];
+        // Each webhook costs a challenge, which servers ration.
+        if ear.mode != DeliveryMode::Webhook || ears.len() == 1 {
+            places.push((Place::BeforeButYoung, before.with("maxAgeMs", 1)));
+            places.push((
+                Place::NowWithAge,
+                selection.clone().with("maxAgeMs", HOUR_MS),
+            ));
+        }
+        if let Some(first) = ear
+            .any_of(&history[..1])
+            .filter(|_| ear.mode == DeliveryMode::Push)
+            && first["cursor"].is_string()
+        {
+            places.push((Place::AfterFirst, at(&first["cursor"])));
+        }
+        for (place, request) in places {
+            let opened = Ear::open(check, ear.mode, request).await;
+            latecomers.extend(
+                check
+                    .or_note(place.rule(ear.mode), opened)
+                    .map(|ear| (place, ear)),
+            );
+        }
+    }
+    latecomers
+}
+
+impl Place {
+    fn rule(self, mode: DeliveryMode) -> Rule {
+        match (self, mode) {
+            (Self::Before, DeliveryMode::Webhook) => W4,
+            (Self::Before, _) => O9,
+            (Self::BeforeButYoung, _) => O7,
+            (Self::NowWithAge, _) => O6,
+            (Self::AfterFirst, _) => U3,
+        }
+    }
+}
+
+async fn judge_latecomer(
+    check: &Check,
+    place: Place,
+    ear: &Ear<'_>,
+    history: &[String],
+    marker: &[String],
+) {
+    let rule = place.rule(ear.mode);
+    let heard = ear.hear_all(marker, "a new event did not arrive").await;
+    if check.or_note(rule, heard).is_none() {
+        return;
+    }
+    let is_truncated = ear.start["truncated"] == true;
+    let outcome = match place {
+        Place::Before if is_truncated && ear.any_of(history).is_none() => Err(Finding::untested(
+            "the server no longer had the caused events",
+        )),
+        Place::Before => {
+            check.note(
+                O7,
+                ear.start.require(
+                    !is_truncated,
+                    "a start at the cursor is answered as truncated",
+                ),
+            );
+            ear.hear_all(history, "an earlier cursor did not replay its events")
+                .await
+        }
+        Place::BeforeButYoung => {
+            let skipped = lacks(ear, history, "events older than `maxAgeMs` came");
+            check.note(O6, skipped.clone());
+            (skipped.map_err(Finding::excuse)).and_then(|()| {
+                ear.start.require(
+                    is_truncated,
+                    "events were skipped without `truncated: true`",
+                )
+            })
+        }
+        Place::NowWithAge => lacks(ear, history, "`maxAgeMs` brought history to a null cursor"),
+        Place::AfterFirst => {
+            let rest = poll::holds_all(&ear.events(), &history[1..]);
+            let is_after = ear.any_of(&history[..1]).is_none();
+            (ear.start
+                .require(rest, "resuming at an event's cursor skipped later events"))
+            .and_then(|()| {
+                ear.start
+                    .advise(is_after, "resuming at an event's cursor repeats that event")
+            })
+        }
+    };
+    check.note(rule, outcome);
+}
+
+fn lacks(ear: &Ear<'_>, ids: &[String], otherwise: &str) -> Step {
+    ear.any_of(ids).map_or(Ok(()), |event| {
+        Err(event.failure(format!("{}: {otherwise}", ear.mode)))
+    })
+}

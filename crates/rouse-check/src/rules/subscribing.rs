@@ -1,0 +1,329 @@
+//! W: `events/subscribe` and `events/unsubscribe`.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use rouse_protocol::{DeliveryMode, ErrorKind, method, wire::DeliveryError};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{access, occurrences};
+use crate::{
+    check::Check,
+    ear::Ear,
+    finding::{BOOLEAN, Finding, NUMBER, STRING, Seen, Step, TIME, time},
+    listener::{CANARY, Endpoint, Manner, random_name},
+    rule::Rule::{O3, W2, W3, W4, W5, W6, W7, W10, W11, W12},
+    subject::Subject,
+    webhook::{Webhook, unsubscribe_request},
+    wire::Request,
+};
+
+const HOUR: SignedDuration = SignedDuration::from_hours(1);
+/// How far the server's clock may be from ours.
+const SKEW: SignedDuration = SignedDuration::from_mins(5);
+
+/// Says whether the server takes the checker's callbacks.
+pub(super) async fn run(check: &Check, subject: &Subject) -> bool {
+    if !check.offers(DeliveryMode::Webhook) {
+        return false;
+    }
+    let selection = subject.request(method::SUBSCRIBE);
+    check.note(
+        W12,
+        unknown_key(check, unsubscribe_unknown(selection.clone())).await,
+    );
+    let secret = format!("whsec_{}", "A".repeat(32));
+    let no_url = json!({ "mode": "webhook", "url": "not a URL", "secret": secret });
+    check.note(
+        W3,
+        is_invalid(
+            check,
+            selection.clone().with("delivery", no_url),
+            "a `url` that is none",
+        )
+        .await,
+    );
+    access::without_a_token(check, unsubscribe_unknown(selection.clone())).await;
+
+    let Ok(webhook) = Webhook::new(check, selection, Manner::Accept) else {
+        return false;
+    };
+    let Some(first) = access::first_subscription(check, &webhook).await else {
+        return false;
+    };
+    occurrences::review_fresh_start(check, &first);
+    check.note(
+        O3,
+        webhook
+            .grant(webhook.request().without("cursor"))
+            .await
+            .map(drop),
+    );
+    access::run(check, subject, &webhook, &first).await;
+    identity(check, subject, &webhook, &first).await;
+    secrets_and_urls(check, &webhook).await;
+    check.note(W6, lifetimes(check, &webhook).await);
+    check.note(W12, unsubscribes_once(check, &webhook).await);
+    true
+}
+
+/// Unsubscribing has a server call nothing, and this name resolves nowhere.
+pub(super) fn unsubscribe_unknown(selection: Request) -> Request {
+    unsubscribe_request(
+        selection,
+        &format!("https://rouse-check.invalid/{}", random_name()),
+    )
+}
+
+async fn unknown_key(check: &Check, request: Request) -> Step {
+    let answer = check.send(request).await?;
+    if answer.is_denied() {
+        return Err(Finding::untested("the caller may not use webhooks"));
+    }
+    // Early clients expect a success.
+    if !check.is_final() && answer.is_accepted() {
+        return Ok(());
+    }
+    let error = answer.part("error");
+    check.require_error(&error, &[ErrorKind::NotFound], "an unknown subscription")?;
+    error.require(
+        error["data"]["kind"] == "subscription",
+        "NotFound lacks `kind: \"subscription\"`",
+    )
+}
+
+async fn unsubscribes_once(check: &Check, webhook: &Webhook<'_>) -> Step {
+    webhook.subscribe().await.map_err(Finding::excuse)?;
+    check.result(webhook.unsubscribe_request()).await?;
+    unknown_key(check, webhook.unsubscribe_request()).await
+}
+
+async fn is_invalid(check: &Check, request: Request, what: &str) -> Step {
+    let answer = check.send(request).await?;
+    if answer.is_denied() {
+        return Err(Finding::untested("the caller may not use webhooks"));
+    }
+    check.require_error(&answer.part("error"), &[ErrorKind::InvalidParams], what)
+}
+
+async fn identity(check: &Check, subject: &Subject, webhook: &Webhook<'_>, first: &Seen) {
+    let reversed = subject.arguments.clone().into_iter().rev().collect();
+    let same = async {
+        let again = webhook
+            .grant(webhook.request().with("arguments", Value::Object(reversed)))
+            .await?;
+        again.require(again["id"] == first["id"], "the same key got another id")?;
+        // Refusing the field is as good as passing over it.
+        let told = webhook
+            .send(webhook.request().with("id", "sub_rouse_check"))
+            .await?;
+        told.require(
+            told["result"]["id"] != "sub_rouse_check",
+            "an id was taken as input",
+        )
+    };
+    check.note(W2, same.await);
+
+    if let Some(other) = &check.plan.other_arguments {
+        let selection = subject.request_for(method::SUBSCRIBE, other);
+        let other = Webhook::at(check, selection, Arc::clone(&webhook.endpoint))
+            .subscribe()
+            .await;
+        let differs = |other: Seen| {
+            other.require(
+                other["id"] != first["id"],
+                "other arguments got the same id",
+            )
+        };
+        check.note(W2, other.and_then(differs));
+    }
+}
+
+async fn secrets_and_urls(check: &Check, webhook: &Webhook<'_>) {
+    for bytes in [23, 65] {
+        webhook.change_secret(bytes);
+        check.note(
+            W3,
+            is_invalid(
+                check,
+                webhook.request(),
+                &format!("a secret of {bytes} bytes"),
+            )
+            .await,
+        );
+    }
+    for bytes in [24, 64] {
+        webhook.change_secret(bytes);
+        check.note(W3, webhook.subscribe().await.map(drop));
+    }
+
+    // Another scheme on the same host and port, so that it is still the checker's own address.
+    let url = &webhook.endpoint.url;
+    let scheme = if url.scheme() == "https" {
+        "http"
+    } else {
+        "ftp"
+    };
+    let (host, port) = (
+        url.host_str().unwrap_or_default(),
+        url.port_or_known_default().unwrap_or_default(),
+    );
+    let not_https = format!("{scheme}://{host}:{port}{}", url.path());
+    for (key, value, what) in [
+        ("secret", "whsec_not Base64!", "a secret that is not Base64"),
+        ("url", &not_https, "a `url` that is not https"),
+    ] {
+        let mut request = webhook.request();
+        request.params["delivery"][key] = value.into();
+        check.note(W3, is_invalid(check, request, what).await);
+    }
+}
+
+/// How long a grant has yet to run.
+pub(super) fn remaining(grant: &Seen) -> SignedDuration {
+    time(&grant["refreshBefore"]).map_or(SignedDuration::MAX, |end| {
+        end.duration_since(Timestamp::now())
+    })
+}
+
+async fn lifetimes(check: &Check, webhook: &Webhook<'_>) -> Step {
+    let ask = async |ttl: Value| webhook.grant(webhook.request().with("ttlMs", ttl)).await;
+    webhook.grant(webhook.request().without("ttlMs")).await?;
+    ask(Value::Null).await?;
+    ask((100 * 365 * 24 * HOUR.as_millis() as u64).into()).await?;
+    let hour = ask((HOUR.as_millis() as u64).into()).await?;
+    let least = ask(1.into()).await?;
+    if hour["refreshBefore"].is_null() || least["refreshBefore"].is_null() {
+        return Err(Finding::untested("a grant has no end"));
+    }
+    let (floor, granted) = (remaining(&least), remaining(&hour));
+    // Where even an hour is cut down or raised to a floor, there is no telling.
+    if (granted - HOUR).abs() < SKEW {
+        let is_shorter = floor < granted - SKEW;
+        check.note(
+            W4,
+            least.advise(is_shorter, "a refresh did not set the new lifetime"),
+        );
+    }
+    hour.advise(
+        granted <= HOUR.max(floor) + SKEW,
+        "the grant is longer than was suggested",
+    )?;
+    least.advise(floor <= HOUR * 24, "even the shortest grant is over a day")
+}
+
+/// What every result of subscribing must keep.
+pub(crate) fn review_grant(check: &Check, grant: &Seen, asked_no_expiry: bool) {
+    check.note(W2, grant.require_field("id", STRING));
+    occurrences::review_cursor(check, grant);
+    check.note(
+        W7,
+        match grant.get("refreshBefore") {
+            Some(Value::Null) => grant.require(
+                asked_no_expiry,
+                "`refreshBefore` is null, though `ttlMs` was not",
+            ),
+            _ => grant.require_field("refreshBefore", TIME),
+        },
+    );
+    let status = grant.part("deliveryStatus");
+    check.note(W10, is_status(&status));
+    if !status["lastError"].is_null() {
+        check.note(W11, is_only_a_kind(&status.part("lastError"), grant));
+    }
+}
+
+fn is_status(status: &Seen) -> Step {
+    if status.is_null() {
+        return Ok(());
+    }
+    status.require_field("active", BOOLEAN)?;
+    let fields = [
+        ("lastDeliveryAt", TIME),
+        ("failedSince", TIME),
+        ("throttled", BOOLEAN),
+        ("retryAfterMs", NUMBER),
+    ];
+    fields
+        .into_iter()
+        .try_for_each(|(key, shape)| status.allow_field(key, shape))
+}
+
+/// `reason` is a part of `whole`, which tells of a callback's failure.
+pub(super) fn is_only_a_kind(reason: &Seen, whole: &Seen) -> Step {
+    whole.require(
+        !whole.to_string().contains(CANARY),
+        "the callback's reply was passed on",
+    )?;
+    let is_known = serde_json::from_value::<DeliveryError>((**reason).clone()).is_ok();
+    reason.require(
+        is_known,
+        format!("{} is none of the six kinds of failure", **reason),
+    )
+}
+
+/// A live subscription that was refreshed with a new secret and an old cursor.
+pub(super) struct Rotation {
+    endpoint: Arc<Endpoint>,
+    grant: Seen,
+    at: Instant,
+}
+
+impl Rotation {
+    pub(super) async fn start(check: &Check, ears: &[Ear<'_>]) -> Option<Self> {
+        let (ear, webhook) = ears.iter().find_map(|ear| Some((ear, ear.webhook()?)))?;
+        check.or_note(W4, webhook.require_live())?;
+        webhook.change_secret(32);
+        let (request, at) = (webhook.request(), Instant::now());
+        let grant = webhook
+            .grant(request.with("cursor", ear.start["cursor"].clone()))
+            .await;
+        Some(Self {
+            endpoint: Arc::clone(&webhook.endpoint),
+            grant: check.or_note(W4, grant)?,
+            at,
+        })
+    }
+
+    /// `history` came before the refresh, and `later` after it.
+    pub(super) fn judge(&self, check: &Check, history: &[String], later: &str) {
+        let is_repeated = |id: &String| {
+            self.endpoint
+                .attempts(id)
+                .iter()
+                .skip(1)
+                .any(|attempt| attempt.at > self.at)
+        };
+        let is_replayed = history.iter().all(is_repeated);
+        check.note(
+            W4,
+            self.grant.require(
+                !is_replayed,
+                "the cursor of a refresh moved a live subscription back",
+            ),
+        );
+
+        let (secrets, attempts) = (self.endpoint.secrets.lock(), self.endpoint.attempts(later));
+        let ([old, new], Some(delivery)) = (&secrets[..], attempts.first()) else {
+            return;
+        };
+        match (delivery.is_signed_with(old), delivery.is_signed_with(new)) {
+            (false, false) => check.skip(&[W4, W5], "no signature verifies"),
+            (by_old, by_new) => {
+                check.note(
+                    W4,
+                    delivery
+                        .body
+                        .require(by_new, "the secret of a refresh does not sign"),
+                );
+                check.note(
+                    W5,
+                    delivery
+                        .body
+                        .advise(by_old, "the old secret stopped signing at once"),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A webhook subscription with one of the checker's callbacks.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rouse_protocol::method;
+use serde_json::json;
+
+use crate::{
+    check::{Answer, Check},
+    finding::{Finding, Seen, Step, time},
+    listener::{Endpoint, Manner, random_bytes},
+    rules,
+    wire::Request,
+};
+
+/// What is asked for unless a test is about that. It bounds what a killed check leaves behind.
+const TTL_MS: u64 = 10 * 60 * 1000;
+
+pub(crate) struct Webhook<'a> {
+    check: &'a Check,
+    pub(crate) endpoint: Arc<Endpoint>,
+    /// Says who subscribes to what.
+    selection: Request,
+    secret: Mutex<String>,
+    expiry: Mutex<Option<Timestamp>>,
+}
+
+impl<'a> Webhook<'a> {
+    /// One with a callback of its own. It asks the server for nothing yet.
+    pub(crate) fn new(check: &'a Check, selection: Request, manner: Manner) -> Step<Self> {
+        let listener = check.listener.as_ref();
+        let listener = listener.ok_or_else(|| Finding::untested("needs --listen, --callback"))?;
+        Ok(Self::at(check, selection, listener.open(manner)))
+    }
+
+    pub(crate) fn at(check: &'a Check, mut selection: Request, endpoint: Arc<Endpoint>) -> Self {
+        selection.method = method::SUBSCRIBE;
+        let webhook = Self {
+            check,
+            endpoint,
+            selection,
+            secret: Mutex::default(),
+            expiry: Mutex::default(),
+        };
+        webhook.change_secret(32);
+        webhook
+    }
+
+    /// Later requests bring a new secret of this many bytes.
+    pub(crate) fn change_secret(&self, bytes: usize) {
+        let encoded = BASE64_STANDARD.encode(random_bytes(bytes));
+        self.check
+            .redactor
+            .hide(encoded.trim_end_matches('='), "[secret]");
+        let secret = format!("whsec_{encoded}");
+        self.endpoint.secrets.lock().extend(secret.parse());
+        *self.secret.lock() = secret;
+    }
+
+    pub(crate) fn request(&self) -> Request {
+        let (url, secret) = (self.endpoint.url.as_str(), &*self.secret.lock());
+        let delivery = json!({ "mode": "webhook", "url": url, "secret": secret });
+        self.selection
+            .clone()
+            .with("delivery", delivery)
+            .with("ttlMs", TTL_MS)
+    }
+
+    /// Sends a variant of [`request`](Self::request).
+    pub(crate) async fn send(&self, request: Request) -> Step<Answer> {
+        let asks_no_expiry = request.params.get("ttlMs").is_some_and(|ttl| ttl.is_null());
+        let answer = self.check.send(request).await?;
+        if let Ok(result) = answer.result() {
+            self.endpoint
+                .subscription_ids
+                .lock()
+                .push(result.text("id").to_owned());
+            *self.expiry.lock() = time(&result["refreshBefore"]);
+            rules::review_grant(self.check, &result, asks_no_expiry);
+        }
+        Ok(answer)
+    }
+
+    pub(crate) async fn grant(&self, request: Request) -> Step<Seen> {
+        self.send(request).await?.result()
+    }
+
+    /// Subscribes, or refreshes.
+    pub(crate) async fn subscribe(&self) -> Step<Seen> {
+        self.grant(self.request()).await
+    }
+
+    pub(crate) fn unsubscribe_request(&self) -> Request {
+        unsubscribe_request(self.selection.clone(), self.endpoint.url.as_str())
+    }
+
+    /// Silence proves nothing once the grant is over.
+    pub(crate) fn require_live(&self) -> Step {
+        match *self.expiry.lock() {
+            Some(expiry) if expiry <= Timestamp::now() => Err(Finding::untested(
+                "the server's grant ran out during the test",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn unsubscribe_request(mut selection: Request, url: &str) -> Request {
+    selection.method = method::UNSUBSCRIBE;
+    let selection = selection.without("cursor").without("maxAgeMs");
+    selection.with("delivery", json!({ "mode": "webhook", "url": url }))
+}
