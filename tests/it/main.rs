@@ -7,6 +7,7 @@ mod config;
 mod crash;
 mod demo;
 mod destinations;
+mod doctor;
 mod edge;
 mod evolution;
 mod examples;

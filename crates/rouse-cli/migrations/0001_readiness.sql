@@ -1,3 +1,6 @@
--- One row, rewritten by /readyz to learn whether a commit reaches the disk.
-CREATE TABLE readiness (probes BIGINT NOT NULL);
+-- One row. /readyz writes to it, to learn whether the store takes writes.
+CREATE TABLE readiness (
+    probes   BIGINT NOT NULL,
+    instance TEXT             -- a random name, by which `rouse doctor` knows this store's server
+);
 INSERT INTO readiness (probes) VALUES (0);

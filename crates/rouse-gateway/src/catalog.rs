@@ -66,6 +66,11 @@ impl Catalog {
         under.next().is_some()
     }
 
+    pub(crate) fn names_from(&self, source: &str) -> Vec<String> {
+        let entries = self.0.iter().filter(|(_, entry)| entry.source == source);
+        entries.map(|(name, _)| name.clone()).collect()
+    }
+
     pub(crate) fn publishable(&self) -> impl Iterator<Item = &str> {
         let entries = self.0.iter().filter(|(_, entry)| entry.publishable);
         entries.map(|(name, _)| name.as_str())

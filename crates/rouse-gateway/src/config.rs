@@ -32,6 +32,11 @@ impl Config {
         self.check_tokens()
     }
 
+    /// The names of the event types that come from `source`.
+    pub fn event_types_of(&self, source: &str) -> Result<Vec<String>, Problem> {
+        Ok(Catalog::new(self)?.0.names_from(source))
+    }
+
     /// What in `rights` leads nowhere with today's event types, and so may be a slip.
     pub fn doubts(&self, rights: &Rights) -> Result<Vec<String>, Problem> {
         Ok(Catalog::new(self)?.0.doubts(rights))

@@ -16,6 +16,7 @@
 
 mod agents;
 mod backoff;
+pub mod checkup;
 mod clock;
 mod config;
 mod counters;

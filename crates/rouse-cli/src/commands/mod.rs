@@ -3,6 +3,7 @@
 mod check;
 mod delivery;
 mod demo;
+mod doctor;
 mod events;
 mod init;
 mod publish;
@@ -21,6 +22,8 @@ pub(crate) enum Command {
     Init(init::Args),
     /// Run everything that the configuration describes
     Up(up::Args),
+    /// Find what is wrong, and how to fix it
+    Doctor(doctor::Args),
     /// Send an event, or one for each line of stdin
     Publish(publish::Args),
     /// List the event types of any MCP Events server
@@ -49,6 +52,7 @@ impl Command {
         match self {
             Self::Demo(args) => demo::run(args).await,
             Self::Init(args) => init::run(args),
+            Self::Doctor(args) => doctor::run(args).await,
             Self::Up(args) => up::run(args).await,
             Self::Publish(args) => publish::run(args).await,
             Self::Events(args) => events::run(args).await,

@@ -23,6 +23,7 @@ use self::{
     command::Command, discord::Discord, ntfy::Ntfy, slack::Slack, telegram::Telegram, tool::Tool,
     webhook::Webhook,
 };
+pub(crate) use self::{ntfy::PUBLIC_SERVER as NTFY_SERVER, telegram::API as TELEGRAM_API};
 use crate::{
     config::{self, Limits},
     journal::Delivery,

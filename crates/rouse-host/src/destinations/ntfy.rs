@@ -15,7 +15,7 @@ use super::{
 };
 use crate::config::{ChatId, SecretUrl};
 
-const PUBLIC_SERVER: &str = "https://ntfy.sh";
+pub(crate) const PUBLIC_SERVER: &str = "https://ntfy.sh";
 
 /// A server takes this many messages at once, and then one in each interval.
 const BURST: u32 = 60;

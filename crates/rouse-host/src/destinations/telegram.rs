@@ -14,7 +14,7 @@ use super::{
 };
 use crate::config::{ChatId, SecretUrl};
 
-const API: &str = "https://api.telegram.org";
+pub(crate) const API: &str = "https://api.telegram.org";
 const PERSON_PACE: Duration = Duration::from_secs(1);
 const GROUP_PACE: Duration = Duration::from_secs(3);
 

@@ -1,11 +1,17 @@
 //! `/healthz` and `/readyz`. Anyone may ask, so the answers give nothing away.
 
 use std::{
+    hash::{BuildHasher, RandomState},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    extract::State,
+    http::{HeaderMap, StatusCode, Uri, header::HOST},
+    routing::get,
+};
 use rouse_host::Host;
 use rouse_store::{Store, params};
 use tokio::{sync::Mutex, time::timeout};
@@ -17,6 +23,11 @@ const PROBE_LIFE: Duration = Duration::from_secs(1);
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// On the reply to `/healthz`, so that `rouse doctor` can tell where a URL leads: a random name for
+/// the store, and the `Host` that the request arrived with.
+pub(crate) const INSTANCE: &str = "rouse-instance";
+pub(crate) const HOST_SEEN: &str = "rouse-host-seen";
+
 struct Readiness {
     store: Store,
     host: Host,
@@ -24,16 +35,45 @@ struct Readiness {
 }
 
 pub(super) async fn router(store: Store, host: Host) -> rouse_store::Result<Router> {
-    store.migrate("health", MIGRATIONS).await?;
+    let instance = instance(&store).await?;
+    let alive = async move |uri: Uri, headers: HeaderMap| {
+        // HTTP/2 has the host in the URI.
+        let host = headers
+            .get(HOST)
+            .and_then(|host| host.to_str().ok())
+            .or(uri.host());
+        (
+            [
+                (INSTANCE, instance),
+                (HOST_SEEN, host.unwrap_or_default().to_owned()),
+            ],
+            "ok\n",
+        )
+    };
     let readiness = Readiness {
         store,
         host,
         last_probe: Mutex::default(),
     };
     Ok(Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .with_state(Arc::new(readiness)))
+}
+
+pub(crate) async fn instance(store: &Store) -> rouse_store::Result<String> {
+    store.migrate("health", MIGRATIONS).await?;
+    let fresh = format!("{:016x}", RandomState::new().hash_one(()));
+    let sql = "UPDATE readiness SET instance = COALESCE(instance, ?1) RETURNING instance";
+    store
+        .write(move |tx| tx.query_one(sql, params![fresh], |row| row.get(0)))
+        .await
+}
+
+pub(crate) async fn test_write(store: &Store) -> rouse_store::Result<usize> {
+    store
+        .write(|tx| tx.execute("UPDATE readiness SET probes = probes + 1", params![]))
+        .await
 }
 
 async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, &'static str) {
@@ -57,9 +97,7 @@ impl Readiness {
         {
             return wrote;
         }
-        let probe = self
-            .store
-            .write(|tx| tx.execute("UPDATE readiness SET probes = probes + 1", params![]));
+        let probe = test_write(&self.store);
         let wrote = matches!(timeout(PROBE_TIMEOUT, probe).await, Ok(Ok(_)));
         *last_probe = Some((Instant::now(), wrote));
         wrote

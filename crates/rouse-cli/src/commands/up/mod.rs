@@ -1,6 +1,6 @@
 //! `rouse up`: the store, the gateway and the host in one process.
 
-mod health;
+pub(super) mod health;
 mod listener;
 mod metrics;
 mod peers;

@@ -109,3 +109,24 @@ pub async fn replay_given_up(store: &Store, id: &str) -> Result<Option<usize>> {
     });
     replay.await
 }
+
+/// When the newest event was stored, of those with one of `names`, or else of all.
+pub async fn last_stored(
+    store: &Store,
+    names: Option<Vec<String>>,
+) -> Result<Option<jiff::Timestamp>> {
+    store.migrate(COMPONENT, MIGRATIONS).await?;
+    let latest = store.read(move |tx| {
+        let Some(names) = names else {
+            let sql = "SELECT stored_at FROM events ORDER BY seq DESC LIMIT 1";
+            return tx.query_opt(sql, &[], |row| row.get(0));
+        };
+        let sql = "SELECT stored_at FROM events WHERE name = ?1 ORDER BY seq DESC LIMIT 1";
+        names.iter().try_fold(None, |latest: Option<i64>, name| {
+            Ok(latest.max(tx.query_opt(sql, params![name], |row| row.get(0))?))
+        })
+    });
+    Ok(latest
+        .await?
+        .and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok()))
+}

@@ -1,0 +1,94 @@
+//! Sources, tokens and subscribers.
+
+use rouse_gateway::{Source, TokenStore};
+use rouse_server::admin;
+use rouse_store::Store;
+
+use super::{Finding, Verdict};
+use crate::config::Config;
+
+pub(super) async fn check(config: &Config, store: Option<&Store>) -> Vec<Finding> {
+    let Some(store) = store else {
+        return Vec::new();
+    };
+    let findings = async {
+        let mut findings = Vec::new();
+        for (name, source) in &config.gateway.sources {
+            findings.push(check_source(config, store, name, source).await?);
+        }
+        findings.extend(check_tokens(config, store).await?);
+        findings.extend(check_subscriptions(store).await?);
+        anyhow::Ok(findings)
+    };
+    findings
+        .await
+        .unwrap_or_else(|error| vec![Verdict::Fail.on("gateway", format!("{error:#}"))])
+}
+
+async fn check_source(
+    config: &Config,
+    store: &Store,
+    name: &str,
+    source: &Source,
+) -> anyhow::Result<Finding> {
+    let subject = format!("source {name}");
+    let types = config.gateway.event_types_of(name)?;
+    if types.is_empty() {
+        return Ok(Verdict::Warn.on(
+            subject,
+            format!("it has no event types; add an [events] table with `source = {name:?}`"),
+        ));
+    }
+    if let Some(latest) = admin::last_stored(store, Some(types)).await? {
+        return Ok(Verdict::Ok.on(subject, format!("its last event came at {latest:.0}")));
+    }
+    let fix = match (source, &config.public_url) {
+        (Source::Publish {}, _) => "`rouse publish` sends one".to_owned(),
+        (_, None) => format!(
+            "if its provider is to reach /ingest/{name}, put a proxy or tunnel in front and set `public_url`"
+        ),
+        (_, Some(url)) => {
+            let base = url.as_str().trim_end_matches('/');
+            format!(
+                "see that its provider posts to {base}/ingest/{name} with the same secret, and what that was answered"
+            )
+        }
+    };
+    Ok(Verdict::Warn.on(subject, format!("the log has no event from it; {fix}")))
+}
+
+async fn check_tokens(config: &Config, store: &Store) -> anyhow::Result<Vec<Finding>> {
+    let configured = config
+        .gateway
+        .tokens
+        .iter()
+        .map(|(name, token)| (name.clone(), token.rights()));
+    let stored = TokenStore::open(store.clone()).await?.list().await?;
+    let all = configured.chain(stored.into_iter().map(|token| (token.name, token.rights)));
+    // A gateway for customers may have thousands of tokens with the same rights.
+    let (mut findings, mut told) = (Vec::new(), Vec::new());
+    for (name, rights) in all.take(100) {
+        for doubt in config.gateway.doubts(&rights)? {
+            if !told.contains(&doubt) {
+                findings.push(Verdict::Warn.on(
+                    format!("token {name}"),
+                    format!("{doubt}; correct the token, or declare the type"),
+                ));
+                told.push(doubt);
+            }
+        }
+    }
+    Ok(findings)
+}
+
+async fn check_subscriptions(store: &Store) -> anyhow::Result<Option<Finding>> {
+    let all = admin::list_subscriptions(store).await?;
+    let troubled = all
+        .iter()
+        .filter(|one| one.failed_since.is_some() || one.given_up > 0);
+    Ok(match (all.len(), troubled.count()) {
+        (0, _) => None,
+        (count, 0) => Some(Verdict::Ok.on("subscriptions", format!("{count}, none failing"))),
+        (count, troubled) => Some(Verdict::Warn.on("subscriptions", format!("{troubled} of {count} are failing or have given-up events; see `rouse subscription list`"))),
+    })
+}

@@ -1,0 +1,188 @@
+//! Whether Rouse is up, and whether the world gets to it.
+
+use std::{
+    error::Error,
+    iter,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Mutex, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use reqwest::{Client, Response, header, redirect::Policy};
+use rouse_store::Store;
+use tokio::{net::TcpStream, time::timeout};
+use url::{Host, Url};
+
+use super::{Finding, Verdict, clock::Skew};
+use crate::{commands::up::health, config::Config};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Makes requests, and notes what time each server thinks it is.
+pub(super) struct Prober {
+    outside: Option<Client>,
+    loopback: Client,
+    skews: Mutex<Vec<Skew>>,
+}
+
+impl Prober {
+    pub(super) fn new() -> anyhow::Result<Self> {
+        let builder = || Client::builder().timeout(PATIENCE).redirect(Policy::none());
+        // Building fails on a machine with no root certificates, where loopback still works.
+        let loopback = builder().no_proxy().build();
+        Ok(Self {
+            outside: builder().build().ok(),
+            loopback: loopback.or_else(|_| builder().no_proxy().tls_certs_only([]).build())?,
+            skews: Mutex::default(),
+        })
+    }
+
+    /// Any answer will do.
+    pub(super) async fn get(&self, url: &Url) -> Result<Response, String> {
+        let client = match is_loopback(url) {
+            true => Some(&self.loopback),
+            false => self.outside.as_ref(),
+        };
+        let client =
+            client.ok_or("this machine has no root certificates; install `ca-certificates`")?;
+        let host = url.host_str().unwrap_or_default();
+        let reply = client.get(url.clone()).send().await.map_err(|error| {
+            let error = error.without_url();
+            let causes = iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+            format!(
+                "{host} cannot be reached ({})",
+                causes.last().unwrap_or(&error)
+            )
+        })?;
+        let date = reply
+            .headers()
+            .get(header::DATE)
+            .and_then(|date| date.to_str().ok());
+        if let Some(theirs) = date.and_then(|date| httpdate::parse_http_date(date).ok()) {
+            let skew = Skew::new(host, theirs, SystemTime::now());
+            self.skews
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push(skew);
+        }
+        Ok(reply)
+    }
+
+    pub(super) fn skews(self) -> Vec<Skew> {
+        self.skews
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+pub(super) async fn check(config: &Config, store: Option<&Store>, prober: &Prober) -> Vec<Finding> {
+    let listen = config.listen;
+    let up = is_listening(listen).await;
+    let mut findings = vec![match up {
+        true => Verdict::Ok.on("listen", format!("{listen} takes connections")),
+        false => Verdict::Warn.on(
+            "listen",
+            format!("nothing listens on {listen}; start `rouse up`"),
+        ),
+    }];
+    if let Some(files) = &config.tls {
+        let loaded = files
+            .load()
+            .map(|_| "the certificate and its key belong together".to_owned());
+        findings.push(Verdict::of(
+            "tls",
+            loaded.map_err(|problem| problem.to_string()),
+        ));
+    }
+    findings.extend(match (&config.public_url, store) {
+        (Some(_), _) if !up => {
+            Some(Verdict::Warn.on("public_url", "not tried; start `rouse up`, and ask again"))
+        }
+        (Some(url), Some(store)) => Some(Verdict::of(
+            "public_url",
+            leads_here(url, listen, store, prober).await,
+        )),
+        _ => None,
+    });
+    findings
+}
+
+async fn is_listening(mut address: SocketAddr) -> bool {
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    matches!(
+        timeout(PATIENCE, TcpStream::connect(address)).await,
+        Ok(Ok(_))
+    )
+}
+
+async fn leads_here(
+    public: &Url,
+    listen: SocketAddr,
+    store: &Store,
+    prober: &Prober,
+) -> Result<String, String> {
+    let base = public.as_str().trim_end_matches('/');
+    let url = format!("{base}/healthz")
+        .parse()
+        .map_err(|error| format!("{error}"))?;
+    let fix =
+        format!("check its DNS and certificate, and that your proxy or tunnel leads to {listen}");
+    let reply = prober
+        .get(&url)
+        .await
+        .map_err(|fault| format!("{fault}; {fix}"))?;
+    let said = |name| {
+        reply
+            .headers()
+            .get(name)
+            .and_then(|value| value.to_str().ok())
+    };
+
+    let (status, ours) = (
+        reply.status(),
+        health::instance(store)
+            .await
+            .map_err(|error| error.to_string())?,
+    );
+    match said(health::INSTANCE) {
+        None if status.is_redirection() => {
+            return Err(format!(
+                "{url} redirects, which webhook senders do not follow; set `public_url` to where it leads"
+            ));
+        }
+        None => {
+            return Err(format!(
+                "{url} was answered with {status}, and not by Rouse; have your proxy or tunnel pass \
+                 requests to {listen}, without a sign-in and without the path of `public_url`"
+            ));
+        }
+        Some(instance) if instance != ours => {
+            return Err(format!(
+                "{base} leads to another Rouse, with another store; point it at {listen}"
+            ));
+        }
+        Some(_) => {}
+    }
+    let arrived = said(health::HOST_SEEN).unwrap_or_default();
+    match Url::parse(&format!("http://{arrived}")) {
+        Ok(seen) if seen.host() == public.host() || is_loopback(&seen) => {
+            Ok(format!("{base} leads here"))
+        }
+        _ => Err(format!(
+            "requests arrive with `Host: {arrived}`, which /mcp refuses; have your proxy pass the original on"
+        )),
+    }
+}
