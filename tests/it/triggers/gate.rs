@@ -148,7 +148,7 @@ async fn a_triggers_timeout_ends_its_run() {
     let rouse = site("sleep 120", "timeout = '50ms'\nretry = []").up().await;
     publish(&rouse, &["a"]).await;
     let lines = results(&rouse, 1).await;
-    assert!(column(&lines, "error")[0].contains("stopped after"));
+    assert!(column(&lines, "error")[0].contains("stopped after 50ms"));
 }
 
 #[tokio::test]
@@ -186,4 +186,79 @@ async fn with_no_agent_an_event_goes_straight_to_the_destination() {
     let output: Value = serde_json::from_str(line["output"].as_str().unwrap()).unwrap();
     assert_eq!(output, order("a")["data"]);
     assert_eq!(runs(&rouse).len(), 0);
+}
+
+#[tokio::test]
+async fn what_a_run_wrote_with_a_tool_is_an_echo_even_before_the_run_has_ended() {
+    const COMMENT: &str = "I looked into this, and the lock file is stale.";
+    let Some(peers) = peers() else { return };
+    let site = retries::writing_site(&peers, "sleep 600");
+    edit(&site, "retry =", "max_echoes = 1\nretry =");
+    let calls = json!([{"name": "notes_add_note", "arguments": {"text": COMMENT}}]);
+    site.write("calls.json", json!({"data": {"calls": calls}}).to_string());
+    let script = format!("ROUSE_EVENT_FILE=calls.json {}", site.read("agent.sh"));
+    site.write("agent.sh", script);
+
+    let rouse = site.up().await;
+    send(&rouse, "question", json!({"comment": "Why?"})).await;
+    wait_until("the call", async || {
+        rouse.read("notes.txt").contains(COMMENT)
+    })
+    .await;
+    send(&rouse, "echo", json!({"comment": COMMENT})).await;
+    notice(&rouse, "loop").await;
+    assert_eq!(listed(&rouse, "list").await.len(), 1);
+    rouse.terminate().await.success();
+}
+
+/// Stands in for Claude Code, which answers with the content of `reply.json`.
+fn site_with_preset(rest: &str, reply: Value) -> Site {
+    let site = site("echo >> runs.txt; cat reply.json", rest);
+    edit(
+        &site,
+        "[agents.script]",
+        "[agents.script]\npreset = 'claude'",
+    );
+    site.write("reply.json", reply.to_string());
+    site
+}
+
+#[tokio::test]
+async fn events_wait_once_the_days_budget_is_spent_even_over_a_restart() {
+    let reply = json!({"is_error": false, "result": "done", "total_cost_usd": 0.6});
+    let keys = "max_daily_cost = 1\nmax_concurrent = 1";
+    let mut rouse = site_with_preset(keys, reply).up().await;
+    publish(&rouse, &["a", "b", "c"]).await;
+    assert!(notice(&rouse, "max_daily_cost").await.contains("of $1"));
+    assert_results(&rouse, &["a", "b"]).await;
+    assert_eq!(listed(&rouse, "list").await[0]["cost"], json!(0.6));
+    rouse.restart().await;
+    rouse.process.wait_for_stderr("`max_daily_cost`").await;
+    assert_eq!(runs(&rouse).len(), 2);
+
+    edit(&rouse, "max_daily_cost = 1", "max_daily_cost = 1.25");
+    assert_results(&rouse, &["a", "b", "c"]).await;
+}
+
+#[tokio::test]
+async fn a_usage_limit_holds_the_inbox_spends_no_attempt_and_is_told_once_but_never_delivered() {
+    let limit = json!({"is_error": true, "result": "Limit reached", "api_error_status": 429});
+    let mut rouse = site_with_preset("retry = []\nmax_concurrent = 1", limit)
+        .up()
+        .await;
+    publish(&rouse, &["a", "b"]).await;
+    assert!(
+        notice(&rouse, "unavailable")
+            .await
+            .contains("Limit reached")
+    );
+    rouse.restart().await;
+    rouse.process.wait_for_stderr("run put back").await;
+    assert_eq!(listed(&rouse, "list").await.len(), 1);
+
+    let answer = json!({"is_error": false, "result": "done"});
+    rouse.write("new.json", answer.to_string());
+    std::fs::rename(rouse.path("new.json"), rouse.path("reply.json")).unwrap();
+    assert_eq!(column(&results(&rouse, 2).await, "output"), ["done"; 2]);
+    assert_eq!(notices(&rouse, "unavailable").await.len(), 1);
 }

@@ -94,7 +94,7 @@ async fn an_unknown_run_is_named() {
 }
 
 /// A trigger whose agent calls `add_note`, which writes, and then does `rest`.
-fn writing_site(peers: &Peers, rest: &str) -> Site {
+pub(super) fn writing_site(peers: &Peers, rest: &str) -> Site {
     let (agent, server) = (peers.node("tool-agent.js"), peers.node("tool-server.js"));
     let server = format!("exec {server:?} --stdio");
     let keys = format!(

@@ -57,7 +57,7 @@ pub(super) async fn run(args: Args, config: &Config, store: &Store) -> anyhow::R
     };
     let preview = trial.preview();
     if !args.json {
-        print_preview(&event, &preview)?;
+        print_preview(&trial, &preview)?;
     }
     let run = match args.run {
         true => Some(attempt(&trial, config).await?),
@@ -98,6 +98,7 @@ async fn choose_event(args: &Args, terms: &Trigger, store: &Store) -> anyhow::Re
         .await?
         .event(&args.name, id)
         .await?;
+    stored.take_if(|event| event.name != terms.event);
     if stored.is_none() && terms.is_local() {
         stored = find_event(store, &terms.event, id).await?;
     }
@@ -114,14 +115,16 @@ async fn choose_event(args: &Args, terms: &Trigger, store: &Store) -> anyhow::Re
     }
 }
 
-fn print_preview(event: &Occurrence, preview: &Preview) -> anyhow::Result<()> {
+fn print_preview(trial: &Trial<'_>, preview: &Preview) -> anyhow::Result<()> {
+    let keyed = (trial.terms.batch.as_ref()).is_some_and(|batch| batch.key.is_some());
     let verdict = match &preview.verdict {
         Verdict::Passed { key: None } => "passed".into(),
+        Verdict::Passed { .. } if !keyed => "passed, into a batch".into(),
         Verdict::Passed { key: Some(key) } => format!("passed, into the batch with the key {key}"),
         Verdict::Filtered { reason } => format!("filtered: {reason}"),
         Verdict::Undecided { reason } => format!("undecided: {reason}"),
     };
-    outln!("Event      {}", safe(&event.event_id))?;
+    outln!("Event      {}", safe(&trial.event.event_id))?;
     outln!("Verdict    {}", safe(&verdict))?;
     for (label, text) in [("Prompt", &preview.prompt), ("Output", &preview.output)] {
         if let Some(text) = text {
