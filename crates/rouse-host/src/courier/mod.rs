@@ -127,7 +127,7 @@ impl Couriers {
 }
 
 async fn dispatch_notices(journal: Journal, routes: watch::Receiver<Arc<Routes>>) {
-    let mut changes = journal.queue_changes();
+    let mut changes = journal.changes();
     loop {
         let routes = routes.borrow().clone();
         dispatch_round(&journal, routes).await;

@@ -41,7 +41,7 @@ impl Courier {
             journal: couriers.journal.clone(),
             most_attempts: couriers.surroundings.limits.result_attempts,
             routes: couriers.routes.subscribe(),
-            changes: couriers.journal.queue_changes(),
+            changes: couriers.journal.changes(),
             drain: couriers.drain.clone(),
             retries: Retries::default(),
             paced_until: Instant::now(),

@@ -5,7 +5,6 @@ use std::{ops::ControlFlow, time::Duration};
 use jiff::Timestamp;
 use rouse_store::{Error, Result, Row, Tx, params};
 use serde_json::Value;
-use tokio::sync::watch;
 
 use super::{Journal, notify};
 use crate::{
@@ -93,11 +92,6 @@ fn read(row: &Row<'_>) -> Result<(std::result::Result<Delivery, Unreadable>, usi
 }
 
 impl Journal {
-    /// Changes when a queue may have.
-    pub(crate) fn queue_changes(&self) -> watch::Receiver<u64> {
-        self.store.changes()
-    }
-
     /// The front of a destination's queue.
     pub(crate) async fn undelivered(
         &self,
