@@ -45,6 +45,7 @@ fn config(destination: &str, rest: &str) -> String {
         event   = "order.paid"
         agent   = "script"
         deliver = "out"
+        retry   = []
         {rest}
         "#
     )
