@@ -87,6 +87,9 @@ async fn each_fault_is_named_with_its_fix_and_without_secrets() {
         tls = {{ certificate = "cert.pem", key = "key.pem" }}
         sources.github = {{ kind = "github", secret = "planted" }}
         tokens.typo = {{ secret = "planted-token", subscribe = "gihub.*" }}
+        public_url = "{nowhere}"
+        egress.allow_loopback = true
+        oauth = {{ issuer = "{nowhere}", scopes.read.subscribe = "*" }}
         servers.down = {{ url = "{nowhere}/planted" }}
         agents.gone.command = ["no-such-agent"]
         destinations.folder = {{ kind = "file", path = "." }}
@@ -102,7 +105,8 @@ async fn each_fault_is_named_with_its_fix_and_without_secrets() {
         ("fail store", "free some space"),
         ("warn listen", "rouse up"),
         ("fail tls", "cert.pem"),
-        ("warn source github", "public_url"),
+        ("warn source github", "/ingest/github"),
+        ("fail oauth", "[oauth]"),
         ("warn token typo", "gihub"),
         ("fail server down", "[servers.down]"),
         ("fail agent gone", "no-such-agent"),

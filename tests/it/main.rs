@@ -4,6 +4,7 @@ mod admin;
 mod chatgpt;
 mod check;
 mod config;
+mod conformance;
 mod crash;
 mod demo;
 mod destinations;

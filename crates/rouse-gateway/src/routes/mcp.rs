@@ -95,6 +95,9 @@ impl Endpoint {
         let mut config = rouse_server::http_config();
         // The body is already read, within `limits.mcp_body`.
         config.max_request_body_bytes = usize::MAX;
+        // A page on this machine, such as an inspector's, is not foreign. It still needs a token.
+        let local = ["localhost", "127.0.0.1", "[::1]"].map(|host| format!("http://{host}:*"));
+        config.allowed_origins.extend(local);
         if let Some(url) = public_url
             && let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default())
         {

@@ -1,6 +1,9 @@
 //! Sources, tokens and subscribers.
 
-use rouse_gateway::{Source, TokenStore};
+use rouse_gateway::{
+    Source, TokenStore,
+    oauth::{Trust, Verifier},
+};
 use rouse_server::admin;
 use rouse_store::Store;
 
@@ -15,6 +18,9 @@ pub(super) async fn check(config: &Config, store: Option<&Store>) -> Vec<Finding
         let mut findings = Vec::new();
         for (name, source) in &config.gateway.sources {
             findings.push(check_source(config, store, name, source).await?);
+        }
+        if let Some(oauth) = &config.gateway.oauth {
+            findings.push(check_issuer(oauth.trust(config.public_url.as_ref())?).await);
         }
         findings.extend(check_tokens(config, store).await?);
         findings.extend(check_subscriptions(store).await?);
@@ -55,6 +61,13 @@ async fn check_source(
         }
     };
     Ok(Verdict::Warn.on(subject, format!("the log has no event from it; {fix}")))
+}
+
+async fn check_issuer(trust: Trust) -> Finding {
+    match async { Verifier::new(trust)?.check().await }.await {
+        Ok(()) => Verdict::Ok.on("oauth", "the issuer answers, and its tokens can be checked"),
+        Err(fault) => Verdict::Fail.on("oauth", format!("{fault}; check [oauth]")),
+    }
 }
 
 async fn check_tokens(config: &Config, store: &Store) -> anyhow::Result<Vec<Finding>> {
