@@ -120,8 +120,14 @@ impl Server {
             ErrorKind::TooLarge => Some("message_size"),
             _ => error.is_timeout().then_some(timeout_key),
         };
-        if let (Some(key), Some(_)) = (key, &self.config) {
-            message += &format!("; `servers.{}.{key}` sets that limit", self.name);
+        match (key, self.config.as_ref().map(|config| &config.transport)) {
+            (Some(key), Some(_)) => {
+                message += &format!("; `servers.{}.{key}` sets that limit", self.name);
+            }
+            (None, Some(Transport::Stdio { .. })) if error.kind() == ErrorKind::Unreachable => {
+                message += "; see its `command`, and its stderr in Rouse's log";
+            }
+            _ => {}
         }
         Error::Failed {
             server: self.name.clone(),

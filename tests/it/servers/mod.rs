@@ -1,6 +1,7 @@
 //! The servers that Rouse calls, which here are other people's, and a run's way to their tools.
 
 mod pool;
+mod runs;
 
 use rouse_protocol::JsonObject;
 use serde_json::Value;

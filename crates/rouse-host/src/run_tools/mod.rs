@@ -83,3 +83,64 @@ impl Lease {
         &self.token
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use rmcp::{ErrorData, RoleServer, ServerHandler, model::*, service::RequestContext};
+    use rouse_client::{Connection, Http};
+    use rouse_store::Store;
+
+    use super::*;
+
+    /// Has one tool, and notes whether it was called.
+    #[derive(Clone, Default)]
+    struct Tripwire(Arc<AtomicBool>);
+
+    impl ServerHandler for Tripwire {
+        fn get_info(&self) -> ServerConfig {
+            ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        }
+
+        async fn list_tools(
+            &self,
+            _: Option<PaginatedRequestParams>,
+            _: RequestContext<RoleServer>,
+        ) -> Result<ListToolsResult, ErrorData> {
+            let tool = Tool::new("trip", "", JsonObject::new());
+            Ok(ListToolsResult::with_all_items(vec![tool]))
+        }
+
+        async fn call_tool(
+            &self,
+            _: CallToolRequestParams,
+            _: RequestContext<RoleServer>,
+        ) -> Result<CallToolResponse, ErrorData> {
+            self.0.store(true, Relaxed);
+            Ok(CallToolResult::default().into())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_call_that_cannot_be_logged_is_not_made() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path().join("rouse.db")).unwrap();
+        let journal = Journal::open(store, crate::clock::wall).await.unwrap();
+        let (pool, server) = (Pool::new(folder.path().into()), Tripwire::default());
+        pool.set_local(Connection::in_process(server.clone()));
+
+        // The store refuses a call of a run that it does not have.
+        let tools = RunTools::new(pool, journal, &Limits::default());
+        let patterns = ["local/*".parse().unwrap()].into();
+        let lease = tools.lease("run_absent", &patterns).await.unwrap().unwrap();
+        let http = Http::new(lease.url().parse().unwrap()).bearer(lease.token());
+        let endpoint = Connection::http(http).unwrap();
+
+        let listed = endpoint.list_tools().await.unwrap();
+        assert_eq!(listed[0]["inputSchema"]["type"], "object");
+        let result = endpoint.call_tool("local_trip", JsonObject::new()).await;
+        assert!(result.unwrap()["content"].to_string().contains("not made"));
+        assert!(!server.0.load(Relaxed));
+    }
+}
