@@ -1,6 +1,7 @@
 //! Flows through the real `rouse` binary, in one test program to keep link times short.
 
 mod admin;
+mod approvals;
 mod chatgpt;
 mod check;
 mod config;

@@ -8,6 +8,8 @@ use std::{
 };
 
 use anyhow::Context;
+use rouse_host::{Consent, FindHead};
+use rouse_server::admin::head_cursor;
 use rouse_store::Store;
 
 const PRIVATE: u32 = 0o700;
@@ -19,6 +21,13 @@ pub(crate) fn open_store(data_dir: &Path) -> anyhow::Result<Store> {
         format!("cannot use {folder} as the data folder; set `data_dir` to another")
     })?;
     Ok(Store::open(data_dir.join("rouse.db"))?)
+}
+
+pub(crate) async fn open_consent(data_dir: &Path) -> anyhow::Result<Consent> {
+    let find_head: FindHead = |store| {
+        Box::pin(async move { head_cursor(&store).await.map_err(|error| error.to_string()) })
+    };
+    Ok(Consent::open(open_store(data_dir)?, find_head).await?)
 }
 
 fn make_private_folder(path: &Path) -> io::Result<()> {

@@ -26,6 +26,15 @@ impl Document {
     /// Reads the file at `path`. Variables come from the environment, then from the `.env` beside
     /// the file. The environment is left as it is, so child processes inherit nothing from `.env`.
     pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::read_part(path, None)
+    }
+
+    /// Reads one top-level key, and needs no variable that only other keys use.
+    pub fn read_key(path: &Path, key: &str) -> Result<Self, Error> {
+        Self::read_part(path, Some(key))
+    }
+
+    fn read_part(path: &Path, only: Option<&str>) -> Result<Self, Error> {
         let text = read_text(path)?;
         // A file that needs no variable does not depend on a `.env` kept for another program.
         let saved = match text.contains("${") {
@@ -33,7 +42,7 @@ impl Document {
             false => Default::default(),
         };
         let lookup = |name: &str| env::var(name).ok().or_else(|| saved.get(name).cloned());
-        Self::parse(path, &text, &lookup)
+        Self::parse_part(path, &text, &lookup, only)
     }
 
     /// Parses `text`, taking variables from `lookup`. `path` is only for messages.
@@ -42,13 +51,30 @@ impl Document {
         text: &str,
         lookup: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, Error> {
+        Self::parse_part(path, text, lookup, None)
+    }
+
+    fn parse_part(
+        path: &Path,
+        text: &str,
+        lookup: &dyn Fn(&str) -> Option<String>,
+        only: Option<&str>,
+    ) -> Result<Self, Error> {
         let lines = Lines::of(text);
-        let table = DeTable::parse(text).map_err(|error| {
-            let line = error.span().map(|span| lines.at(span.start));
-            let source = line.and_then(|line| text.lines().nth(line - 1));
-            let hint = source.map_or("", syntax_hint);
-            Error::new(path, line, format!("{}{hint}", error.message()))
-        })?;
+        let mut table = DeTable::parse(text)
+            .map_err(|error| {
+                let line = error.span().map(|span| lines.at(span.start));
+                let source = line.and_then(|line| text.lines().nth(line - 1));
+                let hint = source.map_or("", syntax_hint);
+                Error::new(path, line, format!("{}{hint}", error.message()))
+            })?
+            .into_inner();
+        if let Some(key) = only {
+            table = table
+                .into_iter()
+                .filter(|(it, _)| it.get_ref() == key)
+                .collect();
+        }
         let mut used = Used::default();
         let mut builder = Builder {
             lines: &lines,
@@ -56,7 +82,7 @@ impl Document {
             used: &mut used,
         };
         let value = builder
-            .table(&[], table.get_ref())
+            .table(&[], &table)
             .map_err(|(line, problem)| Error::new(path, Some(line), problem))?;
         Ok(Self {
             path: path.to_owned(),

@@ -89,3 +89,12 @@ pub(crate) fn delivery_failed(kind: &'static str) {
 pub(crate) fn tool_call(state: CallState) {
     counter!("rouse_tool_calls_total", "reason" => state.as_str()).increment(1);
 }
+
+/// Requests that `/agent` turned away: `token`, `host_or_origin`, `too_large` or `store`.
+pub(crate) fn agent_refused(reason: &'static str) {
+    counter!("rouse_agent_refused_total", "reason" => reason).increment(1);
+}
+
+pub(crate) fn approval_asked() {
+    counter!("rouse_approvals_asked_total").increment(1);
+}

@@ -173,7 +173,7 @@ impl Host {
         pool.close().await;
     }
 
-    fn services(&self) -> &Services {
+    pub(crate) fn services(&self) -> &Services {
         &self.0.supervisor.services
     }
 }

@@ -18,6 +18,16 @@ pub(crate) fn new_run_token() -> String {
     random_id::<32>("rouse_run_")
 }
 
+/// Short, since the owner types it. It is no secret.
+pub(crate) fn new_request_id() -> String {
+    random_id::<6>("req_")
+}
+
+/// A credential for `/agent`. The prefix tells people and secret scanners what it is.
+pub(crate) fn new_agent_token() -> String {
+    random_id::<32>("rouse_agent_")
+}
+
 fn random_id<const BYTES: usize>(prefix: &str) -> String {
     let mut bytes = [0; BYTES];
     rand::fill(&mut bytes).expect("the operating system gives no randomness");

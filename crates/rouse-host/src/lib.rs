@@ -19,6 +19,7 @@ mod backoff;
 pub mod checkup;
 mod clock;
 mod config;
+mod consent;
 mod counters;
 mod courier;
 mod destinations;
@@ -36,6 +37,7 @@ mod report;
 mod run_tools;
 mod runner;
 mod supervisor;
+mod tools;
 mod upkeep;
 
 pub use agents::{BRIDGE_COMMAND, bridge_run_tools, end_leftover_runs};
@@ -43,6 +45,7 @@ pub use config::{
     Agent, Arguments, Batch, ChatId, Config, Destination, Dollars, Input, Keep, Limits, Mode, Rate,
     SecretUrl, Server, Trigger,
 };
+pub use consent::{Answer, Consent, DecideError, FindHead, Proposal, Request, RequestState};
 pub use gate::{Expression, Verdict};
 pub use host::{Context, Host, StartError};
 pub use journal::tool_calls::{CallState, ToolCall};
@@ -54,3 +57,7 @@ pub use journal::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run, no
 pub use journal::{migrate, registry};
 pub use notice::Notice;
 pub use runner::{Preview, Trial};
+pub use tools::{
+    AgentEndpoint, AgentToken, AgentTokenError, AgentTokens, OwnerCommands, Relay, RelayError,
+    Tools,
+};

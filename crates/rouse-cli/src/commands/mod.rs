@@ -1,11 +1,13 @@
 //! One module per command.
 
+mod approve;
 mod check;
 mod delivery;
 mod demo;
 mod doctor;
 mod events;
 mod init;
+mod mcp;
 mod publish;
 mod run;
 mod subscription;
@@ -38,6 +40,10 @@ pub(crate) enum Command {
     Delivery(delivery::Args),
     /// List, show, retry and cancel runs, and see what became of each event
     Run(run::Args),
+    /// Serve the tools with which an agent subscribes itself, on stdio
+    Mcp(mcp::Args),
+    /// List the triggers that agents ask for, or decide one
+    Approve(approve::Args),
     /// Make, list and revoke tokens
     Token(token::Args),
     /// List webhook subscriptions, and replay what was given up
@@ -49,6 +55,13 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
+        // A run's CLI may start the MCP servers of the owner's own settings, Rouse among them.
+        anyhow::ensure!(
+            !matches!(self, Self::Mcp(_) | Self::Approve(_))
+                || std::env::var_os("ROUSE_RUN_ID").is_none(),
+            "a run can neither ask for triggers nor approve them, and \
+             ROUSE_RUN_ID says that this is one"
+        );
         match self {
             Self::Demo(args) => demo::run(args).await,
             Self::Init(args) => init::run(args),
@@ -61,6 +74,8 @@ impl Command {
             Self::Trigger(args) => trigger::run(args).await,
             Self::Delivery(args) => delivery::run(args).await,
             Self::Run(args) => run::run(args).await,
+            Self::Mcp(args) => mcp::run(args).await,
+            Self::Approve(args) => approve::run(args).await,
             Self::Token(args) => token::run(args).await,
             Self::Subscription(args) => subscription::run(args).await,
             Self::Bridge => Ok(rouse_host::bridge_run_tools().await?),

@@ -1,6 +1,7 @@
-//! `rouse token`: make, list and revoke the tokens for `/mcp` and `/publish`.
+//! `rouse token`: make, list and revoke the tokens for `/mcp` and `/publish`, and for `/agent`.
 
 use rouse_gateway::{Rights, TokenError, TokenStore, secret_url};
+use rouse_host::{AgentTokenError, AgentTokens};
 use rouse_server::Dialect;
 use serde_json::{Map, Value, json};
 
@@ -41,10 +42,13 @@ struct Create {
     /// A name for it: letters, digits, `_` and `-`
     #[arg(
         required = false,
-        required_unless_present = "url",
-        default_value_if("url", "true", "url")
+        required_unless_present_any = ["url", "agent"],
+        default_value_ifs([("url", "true", "url"), ("agent", "true", "agent")])
     )]
     name: String,
+    /// Make it for an agent that subscribes itself, at /agent. It works nowhere else
+    #[arg(long, conflicts_with_all = ["publish", "subscribe", "arguments", "dialect", "url", "admin"])]
+    agent: bool,
     /// Event types that it may publish, such as 'order.*'. Repeat it, or use commas
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     publish: Vec<String>,
@@ -80,15 +84,67 @@ fn dialect(text: &str) -> Result<Dialect, serde_json::Error> {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let tokens = TokenStore::open(open_store(&config.data_dir)?).await?;
+    let store = open_store(&config.data_dir)?;
+    let tokens = TokenStore::open(store.clone()).await?;
+    let agents = AgentTokens::open(store).await?;
     match args.action {
-        Action::Create(args) => create(args, &config, &tokens).await,
-        Action::List { json } => list(json, &config, &tokens).await,
-        Action::Revoke { name } => revoke(&name, &config, &tokens).await,
+        Action::Create(args) if args.agent => {
+            create_for_agent(args, &config, &tokens, &agents).await
+        }
+        Action::Create(args) => create(args, &config, &tokens, &agents).await,
+        Action::List { json } => list(json, &config, &tokens, &agents).await,
+        Action::Revoke { name } => revoke(&name, &config, &tokens, &agents).await,
     }
 }
 
-async fn create(args: Create, config: &Config, tokens: &TokenStore) -> anyhow::Result<()> {
+/// Both kinds of token share their names, so that `revoke` has one meaning.
+async fn ensure_free(
+    name: &str,
+    config: &Config,
+    tokens: &TokenStore,
+    agents: &AgentTokens,
+) -> anyhow::Result<()> {
+    if config.gateway.tokens.contains_key(name) {
+        anyhow::bail!("the configuration already has a token named {name:?}: choose another name");
+    }
+    let stored = tokens.list().await?.into_iter().map(|token| token.name);
+    let mut stored = stored.chain(agents.list().await?.into_iter().map(|token| token.name));
+    match stored.find(|taken| taken == name) {
+        Some(taken) => Err(TokenError::Exists(taken).into()),
+        None => Ok(()),
+    }
+}
+
+async fn create_for_agent(
+    args: Create,
+    config: &Config,
+    tokens: &TokenStore,
+    agents: &AgentTokens,
+) -> anyhow::Result<()> {
+    ensure_free(&args.name, config, tokens, agents).await?;
+    let secret = match agents.create(&args.name).await {
+        Err(fault @ AgentTokenError::InvalidName(_)) => {
+            return Err(Usage::new(fault.to_string()).into());
+        }
+        outcome => outcome?,
+    };
+    let url = format!("http://{}/agent", config.console);
+    if args.json {
+        return print_json(&json!({ "name": args.name, "secret": secret, "url": url }));
+    }
+    errln!(
+        "Copy this secret now: it cannot be shown again. Send it to {url} as \
+         `Authorization: Bearer SECRET`."
+    );
+    outln!("{secret}")
+}
+
+async fn create(
+    args: Create,
+    config: &Config,
+    tokens: &TokenStore,
+    agents: &AgentTokens,
+) -> anyhow::Result<()> {
     let name = args.name;
     let trimmed = |patterns: Vec<String>| patterns.iter().map(|p| p.trim().to_owned()).collect();
     let mut rights = Rights {
@@ -107,9 +163,7 @@ async fn create(args: Create, config: &Config, tokens: &TokenStore) -> anyhow::R
             "this token could do nothing: add --subscribe '*', --publish 'order.*' or the like";
         return Err(Usage::new(fault).into());
     }
-    if config.gateway.tokens.contains_key(&name) {
-        anyhow::bail!("the configuration already has a token named {name:?}: choose another name");
-    }
+    ensure_free(&name, config, tokens, agents).await?;
     let doubts = config.gateway.doubts(&rights)?;
     let secret = match tokens.create(&name, &rights).await {
         Err(TokenError::Invalid(fault)) => return Err(Usage::new(fault).into()),
@@ -156,19 +210,29 @@ fn print_url(name: &str, secret: &str, json: bool, config: &Config) -> anyhow::R
     outln!("{url}")
 }
 
-async fn list(json: bool, config: &Config, tokens: &TokenStore) -> anyhow::Result<()> {
+async fn list(
+    json: bool,
+    config: &Config,
+    tokens: &TokenStore,
+    agents: &AgentTokens,
+) -> anyhow::Result<()> {
     let configured = config.gateway.tokens.iter();
     let configured = configured.map(|(name, token)| (name.clone(), token.rights(), None));
     let stored = tokens.list().await?.into_iter();
     let stored = stored.map(|token| (token.name, token.rights, Some(token.created)));
-    let all: Vec<_> = configured.chain(stored).collect();
+    let for_gateway = configured.chain(stored).map(|token| (token, false));
+    let for_agents = agents.list().await?.into_iter();
+    let for_agents =
+        for_agents.map(|token| ((token.name, Rights::default(), Some(token.created)), true));
+    let all: Vec<_> = for_gateway.chain(for_agents).collect();
 
     if json {
-        return all.iter().try_for_each(|(name, rights, created)| {
+        return all.iter().try_for_each(|((name, rights, created), agent)| {
             print_json(&json!({
                 "name": name,
                 "origin": if created.is_some() { "store" } else { "configuration" },
                 "created": created,
+                "agent": agent,
                 "publish": rights.publish,
                 "subscribe": rights.subscribe,
                 "arguments": rights.arguments,
@@ -189,13 +253,14 @@ async fn list(json: bool, config: &Config, tokens: &TokenStore) -> anyhow::Resul
             parts.join(",")
         }
     };
-    let rows = all.into_iter().map(|(name, rights, created)| {
+    let rows = all.into_iter().map(|((name, rights, created), agent)| {
         let pins = rights
             .arguments
             .iter()
             .map(|(name, value)| format!("{name}={value}"));
         let created = created.map_or("in the configuration".into(), |time| format!("{time:.0}"));
         let kind = match (rights.admin, rights.url) {
+            _ if agent => " (agent)",
             (true, _) => " (admin)",
             (_, true) => " (url)",
             _ => "",
@@ -211,9 +276,16 @@ async fn list(json: bool, config: &Config, tokens: &TokenStore) -> anyhow::Resul
     print_table(["NAME", "PUBLISH", "SUBSCRIBE", "PINNED", "CREATED"], rows)
 }
 
-async fn revoke(name: &str, config: &Config, tokens: &TokenStore) -> anyhow::Result<()> {
+async fn revoke(
+    name: &str,
+    config: &Config,
+    tokens: &TokenStore,
+    agents: &AgentTokens,
+) -> anyhow::Result<()> {
     let is_configured = config.gateway.tokens.contains_key(name);
+    let was_for_agent = agents.revoke(name).await?;
     match tokens.revoke(name).await {
+        Err(TokenError::Unknown(_)) if was_for_agent => errln!("Revoked {}.", safe(name)),
         Ok(()) => errln!("Revoked {}.", safe(name)),
         Err(TokenError::Unknown(_)) if is_configured => {}
         Err(error) => return Err(error.into()),

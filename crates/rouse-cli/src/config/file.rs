@@ -31,6 +31,8 @@ pub(super) struct File {
     retention: Option<Duration>,
     strict: Option<bool>,
     pub(super) notify: Option<String>,
+    pub(super) default_agent: Option<String>,
+    pub(super) elicitation: Option<bool>,
     egress: Egress,
     delivery: Delivery,
     pub(super) limits: Limits,

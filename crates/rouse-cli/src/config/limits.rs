@@ -50,6 +50,8 @@ pub(super) struct Limits {
     run_retention: Option<Duration>,
     filtered_retention: Option<Duration>,
     key_retention: Option<Duration>,
+    approval_timeout: Option<Duration>,
+    pending_approvals: Option<NonZeroU64>,
 }
 
 /// The bounds on each of `listen` and `console`.
@@ -146,6 +148,8 @@ impl Limits {
         set(&mut limits.run_retention, self.run_retention);
         set(&mut limits.filtered_retention, self.filtered_retention);
         set(&mut limits.key_retention, self.key_retention);
+        set(&mut limits.approval_timeout, self.approval_timeout);
+        set(&mut limits.pending_approvals, self.pending_approvals);
         limits
     }
 }

@@ -14,6 +14,7 @@ use anyhow::Context;
 use directories::ProjectDirs;
 use ipnet::IpNet;
 use rouse_config::{Document, Problem};
+use rouse_host::OwnerCommands;
 use url::Url;
 
 use self::file::File;
@@ -59,6 +60,37 @@ impl ConfigArg {
             None => Config::new(Document::parse(FILE_NAME.as_ref(), "", &|_| None)?, None),
         }
     }
+
+    /// Reads no other key, since an app that starts Rouse seldom passes on the owner's variables.
+    pub(crate) fn find_data_dir(&self) -> anyhow::Result<(PathBuf, OwnerCommands)> {
+        let path = self.config.clone().or_else(find_file);
+        let file = match &path {
+            Some(path) => Document::read_key(path, "data_dir")?.deserialize()?,
+            None => File::default(),
+        };
+        let (base_dir, data_dir) = folders(path.as_deref(), &file)?;
+        Ok((data_dir, owner_commands(path.as_deref(), &base_dir)))
+    }
+}
+
+/// The configuration's folder and the data folder.
+fn folders(path: Option<&Path>, file: &File) -> anyhow::Result<(PathBuf, PathBuf)> {
+    let mut base_dir = std::path::absolute(path.unwrap_or(FILE_NAME.as_ref()))
+        .context("cannot find the current folder")?;
+    base_dir.pop();
+    let data_dir = match (&file.data_dir, user_folders()) {
+        (Some(data_dir), _) => data_dir.resolve(&base_dir),
+        (None, Some(folders)) => folders.data_local_dir().to_owned(),
+        (None, None) => Err(Usage::new("you have no home folder, so set `data_dir`"))?,
+    };
+    Ok((base_dir, data_dir))
+}
+
+fn owner_commands(path: Option<&Path>, base_dir: &Path) -> OwnerCommands {
+    let absolute = path
+        .and_then(Path::file_name)
+        .map(|name| base_dir.join(name));
+    OwnerCommands::new(absolute.as_deref())
 }
 
 fn find_file() -> Option<PathBuf> {
@@ -83,14 +115,7 @@ impl Config {
         let file: File = document.deserialize()?;
         file.check().map_err(|problem| document.locate(&problem))?;
 
-        let mut base_dir = std::path::absolute(path.unwrap_or(FILE_NAME.as_ref()))
-            .context("cannot find the current folder")?;
-        base_dir.pop();
-        let data_dir = match (&file.data_dir, user_folders()) {
-            (Some(data_dir), _) => data_dir.resolve(&base_dir),
-            (None, Some(folders)) => folders.data_local_dir().to_owned(),
-            (None, None) => Err(Usage::new("you have no home folder, so set `data_dir`"))?,
-        };
+        let (base_dir, data_dir) = folders(path, &file)?;
 
         let config = Self {
             path: path.map(Path::to_owned),
@@ -117,6 +142,8 @@ impl Config {
                 agents: file.agents,
                 destinations: file.destinations,
                 triggers: file.triggers,
+                default_agent: file.default_agent,
+                elicitation: file.elicitation,
                 notify: file.notify,
             },
             document,
@@ -129,6 +156,10 @@ impl Config {
     /// The top-level keys that differ between the two.
     pub(crate) fn changed_keys<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
         self.document.changed_keys(&other.document)
+    }
+
+    pub(crate) fn owner_commands(&self) -> OwnerCommands {
+        owner_commands(self.path.as_deref(), &self.base_dir)
     }
 
     /// Gives a problem its file and line.

@@ -34,6 +34,10 @@ pub struct Limits {
     pub filtered_retention: Duration,
     /// How long a trigger remembers an event's id, counting only time when it is caught up.
     pub key_retention: Duration,
+    /// How long an agent's request waits for the owner.
+    pub approval_timeout: Duration,
+    /// Requests that may wait at once.
+    pub pending_approvals: u64,
 }
 
 impl Default for Limits {
@@ -53,6 +57,8 @@ impl Default for Limits {
             run_retention: 30 * DAY,
             filtered_retention: 7 * DAY,
             key_retention: 7 * DAY,
+            approval_timeout: Duration::from_secs(60 * 60),
+            pending_approvals: 100,
         }
     }
 }

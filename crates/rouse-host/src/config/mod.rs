@@ -39,15 +39,29 @@ pub struct Config {
     pub triggers: BTreeMap<String, Trigger>,
     /// The destination that hears of anything that needs the owner.
     pub notify: Option<String>,
+    /// The agent of a subscription that names none.
+    pub default_agent: Option<String>,
+    /// Unless this is false, the owner may answer a request in the app that runs `rouse mcp`.
+    pub elicitation: Option<bool>,
 }
 
 impl Config {
-    /// The agent for a new trigger that names none.
+    /// The agent for terms that name none, or else the choices.
     pub fn choose_agent(&self) -> Result<&str, String> {
-        match Vec::from_iter(self.agents.keys().map(String::as_str))[..] {
-            [only] => Ok(only),
-            [] => Err("there is no agent yet; add an [agents.NAME] table".into()),
-            ref names => Err(format!("name one: {}", names.join(" or "))),
+        let names = Vec::from_iter(self.agents.keys());
+        match (&self.default_agent, names.as_slice()) {
+            (Some(name), _) | (None, &[name]) => Ok(name),
+            (None, []) => Err(format!(
+                "the configuration has no agent; add one under [agents], or use {NO_AGENT:?} to \
+                 deliver the event itself"
+            )),
+            (None, names) => {
+                let names = Vec::from_iter(names.iter().map(|name| format!("{name:?}")));
+                Err(format!(
+                    "there is no `default_agent`, so name one: {}",
+                    names.join(" or ")
+                ))
+            }
         }
     }
 
@@ -62,6 +76,10 @@ impl Config {
                 return Err(Problem::new(["agents", name], message));
             }
             agent.check(name)?;
+        }
+        if let Some(name) = &self.default_agent {
+            trigger::find("agent", name, &self.agents, Some(NO_AGENT))
+                .map_err(|message| Problem::new(["default_agent"], message))?;
         }
         destination::check_all(self)?;
         for (name, trigger) in &self.triggers {

@@ -368,7 +368,7 @@ pub(super) fn word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<
 }
 
 /// SQL's null reads as JSON's.
-pub(super) fn json_at<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
+pub(crate) fn json_at<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
     let text: Option<String> = row.get(column)?;
     serde_json::from_str(text.as_deref().unwrap_or("null")).map_err(Error::corrupt)
 }

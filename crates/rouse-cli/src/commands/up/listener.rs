@@ -100,6 +100,10 @@ impl Listener {
         self
     }
 
+    pub(super) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     pub(super) fn serve(self, routes: Router, limits: ListenerLimits) -> Serving {
         let service = Service {
             routes,

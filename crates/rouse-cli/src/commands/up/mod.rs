@@ -14,7 +14,7 @@ use anyhow::{Context, bail};
 use rouse_client::Connection;
 use rouse_connect::Pool;
 use rouse_gateway::Gateway;
-use rouse_host::Host;
+use rouse_host::{AgentEndpoint, AgentTokens, Host, Tools};
 use rouse_store::Store;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -64,8 +64,16 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         .router()
         .merge(host.router())
         .merge(health::router(store.clone(), host.clone()).await?);
+    let for_agents = AgentEndpoint::new(
+        Tools::new(host.clone(), store.clone(), config.owner_commands()),
+        AgentTokens::open(store.clone()).await?,
+        console.address(),
+        config.data_dir.clone(),
+        config.gateway_limits.mcp_body,
+    )
+    .context("cannot leave a credential for `rouse mcp` in the data folder")?;
     let listen = listen.serve(routes, config.listener_limits);
-    let console = console.serve(metrics, config.listener_limits);
+    let console = console.serve(metrics.merge(for_agents.router()), config.listener_limits);
     summary::print(&config, listen.address(), console.address());
 
     let reloader = Reloader {

@@ -53,6 +53,10 @@ pub(super) fn print(config: &Config, listen: SocketAddr, console: SocketAddr) {
             "(GitHub cannot reach that: put a tunnel or proxy in front, and set `public_url`)",
         );
     }
+    row(
+        "Your agents",
+        &format!("`rouse mcp`, or http://{console}/agent"),
+    );
     row("Counters", &format!("http://{console}/metrics"));
 
     for (name, trigger) in &config.host.triggers {

@@ -1,0 +1,97 @@
+//! An agent asks for a trigger, and only the owner's yes creates it.
+//!
+//! A request is a row in the store that never changes but to be settled, once. The answer and its
+//! trigger are written in one transaction, by a process of the owner's: nothing that a credential
+//! can reach calls [`Consent::decide`].
+
+mod request;
+mod requests;
+mod wording;
+
+use std::pin::Pin;
+
+pub use request::{Proposal, Request, RequestState};
+pub(crate) use requests::{Asked, ask, withdraw};
+use rouse_protocol::Cursor;
+use rouse_store::{Error, Store};
+
+use crate::clock;
+
+const MIGRATIONS: &[&str] = &[include_str!("../../migrations/consent/0001_consent.sql")];
+
+/// Finds where Rouse's own log ends now. The gateway knows, and the host does not.
+pub type FindHead = fn(Store) -> Pin<Box<dyn Future<Output = Result<Cursor, String>> + Send>>;
+
+/// The owner's side of the requests.
+#[derive(Clone)]
+pub struct Consent {
+    store: Store,
+    find_head: FindHead,
+}
+
+#[derive(Debug, Clone)]
+pub enum Answer {
+    Yes,
+    No,
+    /// Why there is neither, or why a yes cannot be carried out.
+    Failed(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecideError {
+    #[error("there is no request {0:?}; `rouse approve` lists those that wait")]
+    Unknown(String),
+    #[error("the request {} no longer waits for an answer: {}", .0.id, .0.standing())]
+    Settled(Box<Request>),
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+pub(crate) async fn migrate(store: &Store) -> Result<(), Error> {
+    store.migrate("consent", MIGRATIONS).await
+}
+
+/// Every request that is still on record, oldest first.
+pub(crate) async fn all(store: &Store) -> Result<Vec<Request>, Error> {
+    store.read(|tx| requests::all(tx, clock::wall())).await
+}
+
+impl Consent {
+    pub async fn open(store: Store, find_head: FindHead) -> Result<Self, Error> {
+        crate::migrate(&store).await?;
+        migrate(&store).await?;
+        Ok(Self { store, find_head })
+    }
+
+    /// Oldest first.
+    pub async fn pending(&self) -> Result<Vec<Request>, Error> {
+        let mut requests = all(&self.store).await?;
+        requests.retain(|request| request.state == RequestState::Pending);
+        Ok(requests)
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Request, DecideError> {
+        let key = id.to_owned();
+        let found = (self.store).read(move |tx| requests::get(tx, clock::wall(), &key));
+        found.await?.ok_or_else(|| DecideError::Unknown(id.into()))
+    }
+
+    /// Settles a pending request, and gives it back. A yes may still leave it failed.
+    pub async fn decide(&self, id: &str, mut answer: Answer) -> Result<Request, DecideError> {
+        // With a cursor from the start, a trigger misses no event that follows its approval.
+        let mut start = None;
+        if let Answer::Yes = answer {
+            match (self.find_head)(self.store.clone()).await {
+                Ok(head) => start = Some(head),
+                Err(cause) => answer = Answer::Failed(cause),
+            }
+        }
+        let id = id.to_owned();
+        (self.store)
+            .write(move |tx| requests::decide(tx, clock::wall(), &id, answer, start))
+            .await?
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,159 @@
+//! The rules of asking and answering. Each function is handed a transaction and the time.
+
+use rouse_protocol::Cursor;
+use rouse_store::{Error, Result, Row, Tx, params};
+use serde_json::json;
+
+use super::{Answer, DecideError, Proposal, Request, RequestState};
+use crate::{
+    clock::{Millis, millis, timestamp},
+    config::Limits,
+    ids::new_request_id,
+    registry::{self, Origin, State},
+};
+
+/// How many settled requests stay on record, so that an agent can learn what became of its own.
+const SETTLED_KEPT: u32 = 100;
+
+const REQUESTS: &str =
+    "SELECT id, state, reason, asked_at, lapses_at, proposal FROM consent_requests";
+
+pub(crate) enum Asked {
+    New(Request),
+    /// The owner already had a request for this trigger to answer.
+    Again(Request),
+    TooMany,
+}
+
+/// Records a request. It takes the place of any other that waits for the same trigger.
+pub(crate) fn ask(tx: &Tx<'_>, now: Millis, proposal: Proposal, limits: &Limits) -> Result<Asked> {
+    tidy(tx, now)?;
+    let sql = format!("{REQUESTS} WHERE state = 'pending' AND trigger_name = ?1");
+    let earlier = tx.query_opt(&sql, params![proposal.trigger], |row| request(row, now))?;
+    let sql = "SELECT COUNT(*) FROM consent_requests WHERE state = 'pending'";
+    let waiting: u64 = tx.query_one(sql, &[], |row| row.get(0))?;
+    let asked = match earlier {
+        Some(same) if same.proposal == proposal => return Ok(Asked::Again(same)),
+        Some(_) => Asked::Again,
+        None if waiting >= limits.pending_approvals => return Ok(Asked::TooMany),
+        None => Asked::New,
+    };
+    withdraw(tx, now, &proposal.trigger, "an agent asked for other terms")?;
+
+    let id = new_request_id();
+    let lapses_at = now.saturating_add(millis(limits.approval_timeout));
+    let stored = json!(proposal).to_string();
+    tx.execute(
+        "INSERT INTO consent_requests
+             (id, position, trigger_name, proposal, asked_at, lapses_at, state)
+         VALUES (?1, 1 + COALESCE((SELECT MAX(position) FROM consent_requests), 0),
+                 ?2, ?3, ?4, ?5, 'pending')",
+        params![id, proposal.trigger, stored, now, lapses_at],
+    )?;
+    Ok(asked(Request {
+        id,
+        state: RequestState::Pending,
+        reason: None,
+        asked_at: timestamp(now),
+        lapses_at: timestamp(lapses_at),
+        proposal,
+    }))
+}
+
+/// Whether a request waited for this trigger.
+pub(crate) fn withdraw(tx: &Tx<'_>, now: Millis, trigger: &str, reason: &str) -> Result<bool> {
+    let sql = "UPDATE consent_requests SET state = 'withdrawn', reason = ?3
+               WHERE state = 'pending' AND trigger_name = ?1 AND lapses_at > ?2";
+    Ok(tx.execute(sql, params![trigger, now, json!(reason).to_string()])? > 0)
+}
+
+pub(super) fn decide(
+    tx: &Tx<'_>,
+    now: Millis,
+    id: &str,
+    answer: Answer,
+    start: Option<Cursor>,
+) -> Result<Result<Request, DecideError>> {
+    tidy(tx, now)?;
+    let mut request = match get(tx, now, id)? {
+        Some(request) if request.state == RequestState::Pending => request,
+        Some(settled) => return Ok(Err(DecideError::Settled(settled.into()))),
+        None => return Ok(Err(DecideError::Unknown(id.into()))),
+    };
+    (request.state, request.reason) = match answer {
+        Answer::Yes => match put_in_force(tx, &request.proposal, start)? {
+            Ok(()) => (RequestState::Approved, None),
+            Err(reason) => (RequestState::Failed, Some(reason)),
+        },
+        Answer::No => (RequestState::Denied, None),
+        Answer::Failed(reason) => (RequestState::Failed, Some(reason)),
+    };
+    tx.execute(
+        "UPDATE consent_requests SET state = ?2, reason = ?3 WHERE id = ?1",
+        params![
+            id,
+            request.state.as_str(),
+            json!(request.reason).to_string()
+        ],
+    )?;
+    Ok(Ok(request))
+}
+
+/// A yes is for the change that was shown, so the trigger must still be as it was then.
+fn put_in_force(
+    tx: &Tx<'_>,
+    proposal: &Proposal,
+    start: Option<Cursor>,
+) -> Result<Result<(), String>> {
+    let Proposal { trigger, terms, .. } = proposal;
+    let current = registry::get(tx, trigger)?.map(|now| (now.origin, now.state, now.terms));
+    let shown = (proposal.replaces.clone()).map(|terms| (Origin::Request, State::On, terms));
+    if current != shown {
+        let reason = format!("the trigger {trigger} was changed, stopped or removed meanwhile");
+        return Ok(Err(reason));
+    }
+    let put = registry::put(tx, trigger, terms, Origin::Request, start)?;
+    Ok(put.map(drop).map_err(|refusal| refusal.to_string()))
+}
+
+pub(super) fn get(tx: &Tx<'_>, now: Millis, id: &str) -> Result<Option<Request>> {
+    let sql = format!("{REQUESTS} WHERE id = ?1");
+    tx.query_opt(&sql, params![id], |row| request(row, now))
+}
+
+pub(super) fn all(tx: &Tx<'_>, now: Millis) -> Result<Vec<Request>> {
+    let sql = format!("{REQUESTS} ORDER BY position");
+    tx.query(&sql, &[], |row| request(row, now))
+}
+
+/// Stores each lapse, so that setting the clock back does not undo it, and forgets old requests.
+fn tidy(tx: &Tx<'_>, now: Millis) -> Result<()> {
+    tx.execute(
+        "UPDATE consent_requests SET state = 'lapsed' WHERE state = 'pending' AND lapses_at <= ?1",
+        params![now],
+    )?;
+    tx.execute(
+        "DELETE FROM consent_requests WHERE state <> 'pending' AND id NOT IN (
+             SELECT id FROM consent_requests WHERE state <> 'pending'
+             ORDER BY position DESC LIMIT ?1
+         )",
+        params![SETTLED_KEPT],
+    )?;
+    Ok(())
+}
+
+fn request(row: &Row<'_>, now: Millis) -> Result<Request> {
+    let lapses_at = row.get(4)?;
+    let state = serde_json::from_value(row.get::<String>(1)?.into()).map_err(Error::corrupt)?;
+    Ok(Request {
+        id: row.get(0)?,
+        state: match state {
+            RequestState::Pending if now >= lapses_at => RequestState::Lapsed,
+            state => state,
+        },
+        reason: registry::json_at(row, 2)?,
+        asked_at: timestamp(row.get(3)?),
+        lapses_at: timestamp(lapses_at),
+        proposal: registry::json_at(row, 5)?,
+    })
+}

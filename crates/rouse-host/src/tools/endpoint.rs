@@ -1,0 +1,142 @@
+//! `POST /agent`: who gets in.
+
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use axum::{
+    Json, Router,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::any,
+};
+use http::{
+    HeaderMap, HeaderValue, StatusCode,
+    header::{AUTHORIZATION, WWW_AUTHENTICATE},
+};
+use rmcp::transport::streamable_http_server::{
+    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+};
+use serde_json::json;
+
+use super::{AgentTokens, Caller, Tools, pass::Pass, tokens::hash};
+use crate::counters;
+
+/// The tools for agents, over HTTP. While it lives, `rouse mcp` can find it.
+pub struct AgentEndpoint(Arc<Inner>);
+
+struct Inner {
+    mcp: StreamableHttpService<Tools, NeverSessionManager>,
+    tokens: AgentTokens,
+    pass_hash: String,
+    data_dir: PathBuf,
+}
+
+enum Refusal {
+    Token,
+    HostOrOrigin,
+    TooLarge,
+    Store(rouse_store::Error),
+}
+
+impl AgentEndpoint {
+    /// `address` is where [`Self::router`] will be served.
+    pub fn new(
+        tools: Tools,
+        tokens: AgentTokens,
+        address: SocketAddr,
+        data_dir: PathBuf,
+        max_body: u64,
+    ) -> io::Result<Self> {
+        // Only loopback names are allowed so far, and no web page at all.
+        let mut config = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true)
+            .enforce_origin_validation();
+        config.allowed_hosts.push(address.to_string());
+        config.max_request_body_bytes = max_body.try_into().unwrap_or(usize::MAX);
+        Ok(Self(Arc::new(Inner {
+            mcp: StreamableHttpService::new(move || Ok(tools.clone()), Arc::default(), config),
+            tokens,
+            pass_hash: hash(&Pass::issue(&data_dir, address)?.secret),
+            data_dir,
+        })))
+    }
+
+    pub fn router(&self) -> Router {
+        Router::new()
+            .route("/agent", any(handle))
+            .route("/agent/", any(handle))
+            .with_state(Arc::clone(&self.0))
+    }
+}
+
+impl Drop for AgentEndpoint {
+    fn drop(&mut self) {
+        Pass::withdraw(&self.0.data_dir);
+    }
+}
+
+async fn handle(
+    State(inner): State<Arc<Inner>>,
+    mut request: Request,
+) -> Result<Response, Refusal> {
+    let caller = inner.authenticate(request.headers()).await?;
+    request.extensions_mut().insert(caller);
+    let response = inner.mcp.handle(request).await;
+    // rmcp cannot know which settings are behind these two.
+    match response.status() {
+        StatusCode::FORBIDDEN => Err(Refusal::HostOrOrigin),
+        StatusCode::PAYLOAD_TOO_LARGE => Err(Refusal::TooLarge),
+        _ => Ok(response.into_response()),
+    }
+}
+
+impl Inner {
+    async fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let (_, secret) = (headers.get(AUTHORIZATION))
+            .and_then(|header| header.to_str().ok()?.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or(Refusal::Token)?;
+        let hash = hash(secret.trim());
+        if hash == self.pass_hash {
+            return Ok(Caller::Stdio);
+        }
+        let name = self.tokens.name_of(hash).await.map_err(Refusal::Store)?;
+        name.map(Caller::Token).ok_or(Refusal::Token)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let (status, reason, message) = match self {
+            Self::Token => (
+                StatusCode::UNAUTHORIZED,
+                "token",
+                "send the header `Authorization: Bearer TOKEN`, with a token from \
+                 `rouse token create NAME --agent`; no other kind works here",
+            ),
+            Self::HostOrOrigin => (
+                StatusCode::FORBIDDEN,
+                "host_or_origin",
+                "the Host of this request must be localhost or the `console` address, and it \
+                 must have no Origin",
+            ),
+            Self::TooLarge => (
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "too_large",
+                "the request is larger than `limits.mcp_body`",
+            ),
+            Self::Store(error) => {
+                tracing::error!("cannot check an agent's token: {error}");
+                let message = "Rouse's store failed; try again";
+                (StatusCode::SERVICE_UNAVAILABLE, "store", message)
+            }
+        };
+        counters::agent_refused(reason);
+        let mut response = (status, Json(json!({ "error": message }))).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static("Bearer");
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}

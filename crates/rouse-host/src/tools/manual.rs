@@ -1,0 +1,77 @@
+//! All that a model is told about the tools.
+
+use std::sync::LazyLock;
+
+use rmcp::model::{Implementation, ServerCapabilities, ServerConfig, Tool};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Manual {
+    instructions: String,
+    tools: Vec<Tool>,
+}
+
+static MANUAL: LazyLock<Manual> = LazyLock::new(|| {
+    toml::from_str(include_str!("manual.toml")).expect("the tools' manual is well formed")
+});
+
+pub(super) fn server_info() -> ServerConfig {
+    ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        .with_server_info(Implementation::new("rouse", env!("CARGO_PKG_VERSION")))
+        .with_instructions(&MANUAL.instructions)
+}
+
+pub(super) fn tools() -> Vec<Tool> {
+    MANUAL.tools.clone()
+}
+
+/// The names of a tool's arguments.
+pub(super) fn arguments_of(tool: &str) -> Vec<&'static str> {
+    let tool = MANUAL.tools.iter().find(|known| known.name == tool);
+    let schemas = tool.and_then(|tool| tool.input_schema.get("properties")?.as_object());
+    schemas
+        .into_iter()
+        .flat_map(|all| all.keys().map(String::as_str))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::Trigger;
+
+    /// The keys that serde names when it meets an unknown one.
+    fn expected_keys(terms: Value) -> BTreeSet<String> {
+        let error = serde_json::from_value::<Trigger>(terms).unwrap_err();
+        let error = error.to_string();
+        (error.split('`').skip(3).step_by(2))
+            .map(Into::into)
+            .collect()
+    }
+
+    #[test]
+    fn subscribe_event_offers_each_key_of_a_trigger() {
+        let offered = arguments_of("subscribe_event").into_iter();
+        let offered = offered.map(|key| if key == "name" { "event" } else { key }.to_owned());
+        assert_eq!(BTreeSet::from_iter(offered), expected_keys(json!({"?": 0})));
+
+        let batch = &tools()[1].input_schema["properties"]["batch"]["properties"];
+        let offered = batch.as_object().unwrap().keys().cloned();
+        assert_eq!(
+            BTreeSet::from_iter(offered),
+            expected_keys(json!({"batch": {"?": 0}}))
+        );
+    }
+
+    #[test]
+    fn each_schema_is_valid_and_no_description_is_so_long_that_apps_cut_it() {
+        for tool in tools() {
+            jsonschema::meta::validate(&tool.schema_as_json_value()).unwrap();
+            assert!(tool.description.unwrap().len() <= 2048, "{}", tool.name);
+        }
+    }
+}

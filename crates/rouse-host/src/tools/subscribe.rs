@@ -1,0 +1,249 @@
+//! `subscribe_event`: check the terms, then ask the owner.
+
+use std::collections::BTreeSet;
+
+use rmcp::model::{CallToolResult, JsonObject};
+use rouse_config::Problem;
+use rouse_connect::ToolPattern;
+use rouse_protocol::key::canonical_json;
+use rouse_store::Tx;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Caller, Desk, Failure, MAY_ELICIT, OwnerCommands, event_types, manual, parse, reply};
+use crate::{
+    Config, Limits, Notice, Trigger, clock,
+    consent::{self, Asked, Proposal, Request, RequestState},
+    counters, ids, notify,
+    registry::{self, Origin, State},
+};
+
+/// In characters. The owner has to read them all.
+const LONGEST_INSTRUCTIONS: usize = 2000;
+
+pub(super) const DO_NOT_ASK_AGAIN: &str =
+    "Do not ask again by yourself: tell the user, and try again only if they say so.";
+
+/// What makes a subscription the same one. Its other terms may change.
+#[derive(Deserialize)]
+pub(super) struct Selection {
+    pub(super) server: String,
+    pub(super) name: String,
+    #[serde(default)]
+    pub(super) arguments: JsonObject,
+}
+
+impl Selection {
+    pub(super) fn trigger_name(&self) -> String {
+        let words = self.name.split(|c: char| !c.is_ascii_alphanumeric());
+        let mut slug = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
+        slug.truncate(60);
+        let all = canonical_json(&json!([self.server, self.name, self.arguments]));
+        let name = format!("{slug}-{}", &ids::digest(&all)[..12]);
+        name.trim_start_matches('-').into()
+    }
+}
+
+enum Progress {
+    InForce(Box<Proposal>),
+    Waiting(Box<Request>),
+}
+
+pub(super) async fn call(desk: &Desk, caller: &Caller, arguments: JsonObject) -> CallToolResult {
+    let config = desk.host.config();
+    let request = match propose(desk, &config, caller, arguments).await {
+        Ok(Progress::Waiting(request)) => request,
+        Ok(Progress::InForce(same)) => {
+            let message = "This subscription is already on, with exactly these terms.";
+            return reply(Ok(subscribed(&same, message)));
+        }
+        Err(failure) => return reply(Err(failure)),
+    };
+    let mut result = reply(outcome(&request, &desk.commands));
+    if *caller == Caller::Stdio && config.elicitation != Some(false) {
+        let meta = result.meta.get_or_insert_default();
+        meta.insert(MAY_ELICIT.into(), request.id.into());
+    }
+    result
+}
+
+async fn propose(
+    desk: &Desk,
+    config: &Config,
+    caller: &Caller,
+    arguments: JsonObject,
+) -> Result<Progress, Failure> {
+    let trigger = parse::<Selection>(arguments.clone())?.trigger_name();
+    let terms = read_terms(arguments, config)?;
+    terms.check(&trigger, config).map_err(explain)?;
+    let offered = event_types::offered(desk, &terms.server).await;
+    let offered = offered.map_err(|fault| Failure::new(format!("`server`: {fault}")))?;
+    let services = desk.host.services();
+    (terms.check_offer(&trigger, &offered, services.public_url.is_some())).map_err(explain)?;
+    check_tools(desk, &terms).await?;
+
+    let proposal = Proposal::new(trigger, caller.name(), terms, config);
+    let (limits, commands) = (services.limits.clone(), desk.commands.clone());
+    // On stdio the owner is at the agent's side. Anyone else's request would go unnoticed.
+    let announce = *caller != Caller::Stdio;
+    let record = move |tx: &Tx<'_>| record(tx, proposal, announce, &limits, &commands);
+    desk.store.write(record).await?
+}
+
+/// The arguments are a trigger's keys, except that its `event` is called `name`.
+fn read_terms(mut arguments: JsonObject, config: &Config) -> Result<Trigger, Failure> {
+    let known = manual::arguments_of("subscribe_event");
+    if let Some(unknown) = arguments.keys().find(|key| !known.contains(&key.as_str())) {
+        let known = known.join(", ");
+        return Err(Failure::new(format!(
+            "`{unknown}`: no such argument; there are {known}"
+        )));
+    }
+    let event = arguments.remove("name").unwrap_or_default();
+    arguments.insert("event".into(), event);
+    if !arguments.contains_key("agent") {
+        let agent = config.choose_agent();
+        let agent = agent.map_err(|fault| Failure::new(format!("`agent`: {fault}")))?;
+        arguments.insert("agent".into(), agent.into());
+    }
+    arguments.retain(|key, value| {
+        key != "instructions" || value.as_str().is_none_or(|text| !text.trim().is_empty())
+    });
+    let terms: Trigger = parse(arguments)?;
+    match terms.instructions.chars().count() {
+        0..=LONGEST_INSTRUCTIONS => Ok(terms),
+        length => Err(Failure::new(format!(
+            "`instructions`: {length} characters are too many; the most is {LONGEST_INSTRUCTIONS}"
+        ))),
+    }
+}
+
+/// Names the argument at fault, where a problem names a key in the configuration.
+fn explain(problem: Problem) -> Failure {
+    let key = problem.key().get(2..).unwrap_or_default().join(".");
+    let argument = if key == "event" { "name" } else { &key };
+    Failure::new(format!("`{argument}`: {}", problem.message()))
+}
+
+/// A server that is down is no reason to refuse: runs wait for it.
+async fn check_tools(desk: &Desk, terms: &Trigger) -> Result<(), Failure> {
+    let servers = BTreeSet::from_iter(terms.tools.iter().map(ToolPattern::server));
+    for server in servers {
+        let Some(names) = event_types::tool_names(desk, server).await else {
+            continue;
+        };
+        let mut patterns = terms.tools.iter().filter(|it| it.server() == server);
+        if let Some(idle) = patterns.find(|it| !names.iter().any(|name| it.matches(server, name))) {
+            let names = json!(names);
+            return Err(Failure::new(format!(
+                "`tools`: {idle} fits none of the server's {names}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn record(
+    tx: &Tx<'_>,
+    mut proposal: Proposal,
+    announce: bool,
+    limits: &Limits,
+    commands: &OwnerCommands,
+) -> rouse_store::Result<Result<Progress, Failure>> {
+    let (now, name) = (clock::wall(), &proposal.trigger);
+    match registry::get(tx, name)? {
+        None => {}
+        Some(owners) if owners.origin != Origin::Request => {
+            return Ok(Err(super::unsubscribe::not_yours(&owners, commands)));
+        }
+        Some(stopped) if stopped.state != State::On => {
+            return Ok(Err(Failure::new(format!(
+                "This subscription exists as the trigger {name}, which is {} ({}). Only the user \
+                 can turn it back on, with `{}`.",
+                stopped.state.as_str(),
+                stopped.reason.unwrap_or_default(),
+                commands.spell(&format!("trigger resume {name}")),
+            ))));
+        }
+        Some(current) if current.terms == proposal.terms => {
+            consent::withdraw(tx, now, name, "an agent went back to the terms in force")?;
+            return Ok(Ok(Progress::InForce(proposal.into())));
+        }
+        Some(current) => proposal.replaces = Some(current.terms),
+    }
+    let request = match consent::ask(tx, now, proposal, limits)? {
+        Asked::Again(request) => request,
+        Asked::New(request) => {
+            counters::approval_asked();
+            if announce {
+                notify(tx, &announcement(&request, commands))?;
+            }
+            request
+        }
+        Asked::TooMany => {
+            return Ok(Err(Failure::new(format!(
+                "{} requests already wait for the user, which is `limits.pending_approvals`. \
+                 They can answer them with `{}`. {DO_NOT_ASK_AGAIN}",
+                limits.pending_approvals,
+                commands.spell("approve"),
+            ))));
+        }
+    };
+    Ok(Ok(Progress::Waiting(request.into())))
+}
+
+fn announcement(request: &Request, commands: &OwnerCommands) -> Notice {
+    let Proposal {
+        asked_by, trigger, ..
+    } = &request.proposal;
+    let text = format!(
+        "The agent {asked_by} asks for the trigger {trigger}. To see the request, run `{}`.",
+        commands.spell("approve"),
+    );
+    Notice::new("approval", text)
+}
+
+/// Where a request stands, for the agent that made it.
+pub(super) fn outcome(request: &Request, commands: &OwnerCommands) -> Result<Value, Failure> {
+    let Request { id, proposal, .. } = request;
+    match request.state {
+        RequestState::Pending => {
+            let command = commands.spell(&format!("approve {id}"));
+            Ok(json!({
+                "status": request.state,
+                "id": id,
+                "command": command,
+                "message": format!(
+                    "Nothing has changed yet. Ask the user to run `{command}` in their own \
+                     terminal: it shows the terms and takes their answer. Never run it yourself. \
+                     list_triggers shows the answer; none by `lapsesAt` is a no. {DO_NOT_ASK_AGAIN}"
+                ),
+                "lapsesAt": request.lapses_at,
+                "trigger": proposal.trigger,
+                "terms": proposal.terms,
+            }))
+        }
+        RequestState::Approved => Ok(subscribed(
+            proposal,
+            "The user approved. The trigger acts on each event from now on, for as long as \
+             `rouse up` runs, also after this conversation has ended.",
+        )),
+        state => Err(Failure(
+            json!({ "status": state, "id": id, "error": refusal(request) }),
+        )),
+    }
+}
+
+pub(super) fn refusal(request: &Request) -> String {
+    let standing = request.standing();
+    format!("The request changed nothing: {standing}. {DO_NOT_ASK_AGAIN}")
+}
+
+fn subscribed(proposal: &Proposal, message: &str) -> Value {
+    json!({
+        "status": "subscribed",
+        "message": message,
+        "trigger": proposal.trigger,
+        "terms": proposal.terms,
+    })
+}

@@ -1,0 +1,86 @@
+//! The tokens that open `/agent`, and nothing else. Only a hash of each secret is kept.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use jiff::Timestamp;
+use rouse_store::{Error, Row, Store, params};
+
+use crate::{clock, consent, ids::new_agent_token};
+
+const LONGEST_NAME: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentTokenError {
+    #[error("{0:?}: a name is 1 to {LONGEST_NAME} letters, digits, `_` or `-`")]
+    InvalidName(String),
+    #[error("there is already a token named {0:?}: choose another name, or revoke that one first")]
+    Exists(String),
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+#[derive(Debug)]
+pub struct AgentToken {
+    pub name: String,
+    pub created: Timestamp,
+}
+
+#[derive(Debug, Clone)]
+pub struct AgentTokens(Store);
+
+impl AgentTokens {
+    pub async fn open(store: Store) -> Result<Self, Error> {
+        consent::migrate(&store).await?;
+        Ok(Self(store))
+    }
+
+    /// Makes a token and returns its secret, which cannot be had again.
+    pub async fn create(&self, name: &str) -> Result<String, AgentTokenError> {
+        let plain = |b: u8| b.is_ascii_alphanumeric() || matches!(b, b'_' | b'-');
+        if !(1..=LONGEST_NAME).contains(&name.len()) || !name.bytes().all(plain) {
+            return Err(AgentTokenError::InvalidName(name.into()));
+        }
+        let secret = new_agent_token();
+        let (key, hash) = (name.to_owned(), hash(&secret));
+        let sql = "INSERT INTO agent_tokens (name, hash, created_at) VALUES (?1, ?2, ?3)
+                   ON CONFLICT (name) DO NOTHING";
+        let insert = (self.0).write(move |tx| tx.execute(sql, params![key, hash, clock::wall()]));
+        match insert.await? {
+            0 => Err(AgentTokenError::Exists(name.into())),
+            _ => Ok(secret),
+        }
+    }
+
+    /// Whether there was such a token. Once this returns, no new request gets in with it.
+    pub async fn revoke(&self, name: &str) -> Result<bool, Error> {
+        let name = name.to_owned();
+        let sql = "DELETE FROM agent_tokens WHERE name = ?1";
+        Ok(self
+            .0
+            .write(move |tx| tx.execute(sql, params![name]))
+            .await?
+            > 0)
+    }
+
+    pub async fn list(&self) -> Result<Vec<AgentToken>, Error> {
+        let token = |row: &Row<'_>| {
+            Ok(AgentToken {
+                name: row.get(0)?,
+                created: clock::timestamp(row.get(1)?),
+            })
+        };
+        let sql = "SELECT name, created_at FROM agent_tokens ORDER BY name";
+        self.0.read(move |tx| tx.query(sql, &[], token)).await
+    }
+
+    pub(super) async fn name_of(&self, hash: String) -> Result<Option<String>, Error> {
+        let sql = "SELECT name FROM agent_tokens WHERE hash = ?1";
+        (self.0)
+            .read(move |tx| tx.query_opt(sql, params![hash], |row| row.get(0)))
+            .await
+    }
+}
+
+/// A fast hash is enough for 256 random bits, and comparing hashes gives no secret away.
+pub(super) fn hash(secret: &str) -> String {
+    hex::encode(digest(&SHA256, secret.as_bytes()))
+}

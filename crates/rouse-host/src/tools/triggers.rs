@@ -1,0 +1,63 @@
+//! `list_triggers`: what is in force, and what became of the requests.
+
+use rmcp::model::JsonObject;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Desk, Failure, parse};
+use crate::{
+    consent::{self, Request, RequestState},
+    registry,
+};
+
+/// Beside all the pending ones.
+const SETTLED_SHOWN: usize = 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    trigger: Option<String>,
+}
+
+pub(super) async fn list(desk: &Desk, arguments: JsonObject) -> Result<Value, Failure> {
+    let Arguments { trigger } = parse(arguments)?;
+    let wanted = |name: &String| trigger.as_ref().is_none_or(|wanted| wanted == name);
+
+    let mut triggers = Vec::new();
+    for entry in desk.store.read(registry::list).await? {
+        if wanted(&entry.name) {
+            let mut shown = json!(entry);
+            shown["alerts"] = json!(desk.runs.alerts(Some(&entry.name)).await?);
+            triggers.push(shown);
+        }
+    }
+    let requests = consent::all(&desk.store).await?.into_iter().rev();
+    let (pending, settled): (Vec<_>, Vec<_>) = requests
+        .filter(|request| wanted(&request.proposal.trigger))
+        .partition(|request| request.state == RequestState::Pending);
+    let requests = pending.iter().chain(settled.iter().take(SETTLED_SHOWN));
+    let requests = Vec::from_iter(requests.map(|request| brief(desk, request)));
+    Ok(json!({ "triggers": triggers, "requests": requests }))
+}
+
+fn brief(desk: &Desk, request: &Request) -> Value {
+    let Request { id, proposal, .. } = request;
+    let mut brief = json!({
+        "id": id,
+        "status": request.state,
+        "trigger": proposal.trigger,
+        "server": proposal.terms.server,
+        "name": proposal.terms.event,
+        "arguments": proposal.terms.arguments,
+        "askedAt": request.asked_at,
+    });
+    match request.state {
+        RequestState::Pending => {
+            brief["lapsesAt"] = json!(request.lapses_at);
+            brief["command"] = desk.commands.spell(&format!("approve {id}")).into();
+        }
+        RequestState::Approved => {}
+        _ => brief["error"] = super::subscribe::refusal(request).into(),
+    }
+    brief
+}

@@ -1,0 +1,78 @@
+//! `unsubscribe_event`. Stopping needs no approval, and no answer from the server.
+
+use rmcp::model::JsonObject;
+use rouse_store::Tx;
+use serde_json::{Value, json};
+
+use super::{Caller, Desk, Failure, OwnerCommands, parse, subscribe::Selection};
+use crate::{
+    clock, consent,
+    registry::{self, Entry, Origin},
+};
+
+pub(super) async fn call(
+    desk: &Desk,
+    caller: &Caller,
+    arguments: JsonObject,
+) -> Result<Value, Failure> {
+    let selection: Selection = parse(arguments)?;
+    let (trigger, commands) = (selection.trigger_name(), desk.commands.clone());
+    let end = move |tx: &Tx<'_>| end(tx, &selection, &commands);
+    let (status, message) = desk.store.write(end).await??;
+    tracing::info!(%trigger, by = %caller.name(), "an agent has {status}");
+    Ok(json!({ "status": status, "message": message, "trigger": trigger }))
+}
+
+fn end(
+    tx: &Tx<'_>,
+    selection: &Selection,
+    commands: &OwnerCommands,
+) -> rouse_store::Result<Result<(&'static str, &'static str), Failure>> {
+    let name = selection.trigger_name();
+    let withdrawn = consent::withdraw(tx, clock::wall(), &name, "an agent unsubscribed")?;
+    let is_ours = registry::get(tx, &name)?.is_some_and(|found| found.origin == Origin::Request);
+    Ok(if is_ours && registry::remove(tx, &name)?.is_ok() {
+        Ok((
+            "unsubscribed",
+            "The trigger is removed, and starts no more runs. To have it back takes a new approval.",
+        ))
+    } else if withdrawn {
+        Ok((
+            "withdrawn",
+            "It was not approved yet, and the request is now withdrawn.",
+        ))
+    } else {
+        Err(no_match(registry::list(tx)?, selection, commands))
+    })
+}
+
+fn no_match(mut near: Vec<Entry>, selection: &Selection, commands: &OwnerCommands) -> Failure {
+    near.retain(|entry| {
+        entry.terms.server == selection.server && entry.terms.event == selection.name
+    });
+    if let Some(owners) = (near.iter()).find(|entry| entry.terms.arguments == selection.arguments) {
+        return not_yours(owners, commands);
+    }
+    let arguments = Vec::from_iter(near.iter().map(|entry| &entry.terms.arguments));
+    Failure::new(match arguments.is_empty() {
+        true => "There is no such subscription. list_triggers shows those that exist.".into(),
+        false => format!(
+            "No subscription to this event has these `arguments`. They must be exactly one of {}.",
+            json!(arguments)
+        ),
+    })
+}
+
+pub(super) fn not_yours(entry: &Entry, commands: &OwnerCommands) -> Failure {
+    let name = &entry.name;
+    let way = match entry.origin {
+        Origin::Configuration => "by editing Rouse's configuration".into(),
+        _ => format!(
+            "with `{}`",
+            commands.spell(&format!("trigger remove {name}"))
+        ),
+    };
+    Failure::new(format!(
+        "The user wrote the trigger {name}, so no agent can change or remove it. They can, {way}."
+    ))
+}
