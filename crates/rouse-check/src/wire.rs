@@ -29,6 +29,7 @@ pub(crate) const METHOD_HEADER: &str = "mcp-method";
 pub(crate) const SESSION_HEADER: &str = "mcp-session-id";
 /// How much of one reply is read, be it a stream.
 const MAX_REPLY_BYTES: usize = 16 << 20;
+const MAX_MESSAGES: usize = 5000;
 
 /// Whose token a request bears.
 #[derive(Clone, Copy, PartialEq)]
@@ -334,6 +335,9 @@ async fn read(response: Response, around: impl Fn() -> Around, log: watch::Sende
     if is_stream {
         let mut events = SseStream::from_bytes_stream(chunks.boxed());
         while let Some(Ok(event)) = events.next().await {
+            if log.borrow().messages.len() == MAX_MESSAGES {
+                return;
+            }
             if let Some(data) = event.data.filter(|data| !data.trim().is_empty()) {
                 note(data.as_bytes());
             }

@@ -60,15 +60,10 @@ struct Checker {
 }
 
 impl Checker {
-    /// Checks `order.paid` at `url`, delivery included. `callback` leads to `port`.
+    /// Checks the server at `url`, webhooks included. `callback` leads to `port`.
     fn start(site: &Site, url: &str, (port, callback): (Port, String), more: &[&str]) -> Self {
         let mut command = site.command(["check", url, "--json", "--token", TOKEN]);
-        command.args([
-            "--event",
-            "order.paid",
-            "--listen",
-            &port.address().to_string(),
-        ]);
+        command.args(["--listen", &port.address().to_string()]);
         command.args(["--callback", &callback]).args(more);
         Self {
             process: Process::spawn(command),

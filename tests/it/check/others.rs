@@ -47,9 +47,8 @@ async fn a_server_that_has_only_initialize_is_checked_through_it() {
     }
 }
 
-#[tokio::test]
-async fn the_official_sdk_is_checked() {
-    let Some(peers) = peers() else { return };
+/// Checks one of the SDK server's types. `cause` is given that server's origin.
+async fn check_the_sdk(peers: &Peers, event: &str, cause: impl Fn(&str) -> String) -> Outcome {
     let (site, (port, callback)) = (Site::empty(), own_callback());
     site.write("orders.jsonl", "");
     let mut command = peers.node("sdk-server.js");
@@ -59,16 +58,44 @@ async fn the_official_sdk_is_checked() {
     command.args(["--trust", &format!("http://{}", port.address())]);
     let server = Process::spawn(command);
     let report: Value = serde_json::from_str(&server.stdout_line(0).await).unwrap();
-    let url = format!("{}/mcp", report["origin"].as_str().unwrap());
-    let cause = r#"printf '{"eventId":"%s","timestamp":"%s","data":{"shop":"acme"}}\n' \
-        "$ROUSE_CHECK_ID" "$(date -u +%Y-%m-%dT%H:%M:%SZ)" >> orders.jsonl"#;
+    let origin = report["origin"].as_str().unwrap();
 
-    let outcome = Checker::start(&site, &url, (port, callback), &["--cause", cause])
+    let (url, flags) = (
+        format!("{origin}/mcp"),
+        ["--event", event, "--cause", &cause(origin)],
+    );
+    let outcome = Checker::start(&site, &url, (port, callback), &flags)
         .finish()
         .await;
-
+    // The SDK leaves `Origin` to the application, and this one does not look at it.
     assert_eq!(outcome.rules("fail"), ["B3"], "{outcome:#?}");
-    for rule in ["B4", "O1", "P2", "U5", "W3", "H2", "H6"] {
+    outcome
+}
+
+#[tokio::test]
+async fn the_official_sdk_is_checked() {
+    let Some(peers) = peers() else { return };
+    let append = r#"printf '{"eventId":"%s","timestamp":"%s","data":{"shop":"acme"}}\n' \
+        "$ROUSE_CHECK_ID" "$(date -u +%Y-%m-%dT%H:%M:%SZ)" >> orders.jsonl"#;
+
+    let outcome = check_the_sdk(&peers, "order.paid", |_| append.into()).await;
+
+    for rule in ["B4", "O1", "O7", "P2", "U5", "W3", "H2", "H6"] {
         assert_eq!(outcome.row(rule)["verdict"], "pass", "{rule}");
     }
+}
+
+#[tokio::test]
+async fn o5_a_type_without_replay_is_not_held_to_the_rules_of_cursors() {
+    let Some(peers) = peers() else { return };
+    let node = peers.node("").get_program().to_owned();
+    let ring = |origin: &str| {
+        format!(r#"{node:?} -e 'fetch("{origin}/ring", {{ method: "POST", body: "{{}}" }})'"#)
+    };
+
+    let outcome = check_the_sdk(&peers, "door.rang", ring).await;
+
+    assert_eq!(outcome.row("O5")["verdict"], "pass");
+    assert_eq!(outcome.row("O9")["verdict"], "pass");
+    assert_eq!(outcome.row("O7")["reason"], "the event type has no replay");
 }

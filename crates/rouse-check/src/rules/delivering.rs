@@ -81,12 +81,9 @@ impl<'a> Trial<'a> {
         let refreshed_at = Instant::now();
         check.note(
             H7,
-            refresh.clone().and_then(|grant| {
-                grant.advise(
-                    grant["deliveryStatus"]["active"] != false,
-                    "a few failures suspended the subscription",
-                )
-            }),
+            refresh
+                .clone()
+                .and_then(|grant| is_not_suspended(&grant, endpoint)),
         );
 
         let is_retry = |delivery: &&Delivery| delivery.event_id() == Some(&stuck);
@@ -122,17 +119,32 @@ impl<'a> Trial<'a> {
         sleep_until(latest + pause.mul_f32(1.5) + LEEWAY).await;
         check.note(H11, was_not_followed(&self.elsewhere, &second.body));
 
+        if !check.has_replay() {
+            return check.note(H4, Err(no_replay()));
+        }
+        if !check.offers(DeliveryMode::Poll) {
+            return check.skip(
+                &[H4],
+                "without poll, there is no seeing where a cursor stands",
+            );
+        }
         // Whatever came before a further attempt came while the event was unsettled.
-        let last = endpoint
-            .attempts(&stuck)
-            .pop()
-            .map_or(second.at, |attempt| attempt.at);
-        let others = endpoint
-            .deliveries()
-            .into_iter()
-            .filter(|other| other.at < last && other.event_id().is_some_and(|id| id != stuck));
-        let mut marks: Vec<_> = others.map(|other| other.body).take(history.len()).collect();
-        marks.extend(refresh.ok().filter(|_| refreshed_at < last));
+        let cursors_among = |all: &[Delivery]| {
+            let last = all
+                .iter()
+                .rfind(is_retry)
+                .map_or(second.at, |attempt| attempt.at);
+            let others = all
+                .iter()
+                .filter(|other| other.at < last && other.event_id().is_some() && !is_retry(other));
+            let refresh = refresh.iter().filter(|_| refreshed_at < last);
+            let bodies = others.map(|other| &other.body).take(history.len());
+            bodies.chain(refresh).cloned().collect::<Vec<_>>()
+        };
+        endpoint
+            .wait_until(wait, |all| !cursors_among(all).is_empty())
+            .await;
+        let marks = cursors_among(&endpoint.deliveries());
         if marks.is_empty() {
             check.skip(&[H4], "no cursor was given while an event was unsettled");
         }
@@ -183,17 +195,20 @@ impl<'a> Trial<'a> {
     }
 }
 
+fn is_not_suspended(refresh: &Seen, endpoint: &Endpoint) -> Step {
+    let goes_on = event_ids(&endpoint.deliveries()).len() > 1;
+    match refresh["deliveryStatus"]["active"].as_bool() {
+        Some(is_active) => refresh.advise(is_active, "a few failures suspended the subscription"),
+        None if goes_on => Ok(()),
+        None => Err(Finding::untested(
+            "the server does not say whether it has suspended",
+        )),
+    }
+}
+
 /// Cursors are opaque, so only polling from one shows where it stands.
 async fn stands_before(stage: &Stage<'_>, mark: &Seen, unsettled: &str) -> Step {
     let check = stage.check;
-    if !check.has_replay() {
-        return Err(no_replay());
-    }
-    if !check.offers(DeliveryMode::Poll) {
-        return Err(Finding::untested(
-            "without poll, there is no seeing where a cursor stands",
-        ));
-    }
     if mark["cursor"].is_null() {
         return Err(mark.warning("a delivery has no cursor, though the type has replay"));
     }

@@ -233,7 +233,6 @@ fn advertises(check: &Check, capabilities: &Seen) -> Step {
 fn is_complete(descriptor: &Seen) -> Step {
     for (key, shape) in [
         ("name", STRING),
-        ("description", STRING),
         ("delivery", ARRAY),
         ("inputSchema", OBJECT),
         ("payloadSchema", OBJECT),
@@ -253,5 +252,7 @@ fn is_complete(descriptor: &Seen) -> Step {
         "`delivery` of {} is not some of poll, push and webhook",
         descriptor["name"]
     );
-    descriptor.require(known > 0 && known == listed, reason)
+    descriptor.require(known > 0 && known == listed, reason)?;
+    let reason = format!("{} has no description", descriptor["name"]);
+    descriptor.advise(descriptor["description"].is_string(), reason)
 }

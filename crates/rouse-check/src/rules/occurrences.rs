@@ -298,11 +298,16 @@ async fn judge_latecomer(
     marker: &[String],
 ) {
     let rule = place.rule(ear.mode);
-    let heard = ear.hear_all(marker, "a new event did not arrive").await;
-    if check.or_note(rule, heard).is_none() {
-        return;
-    }
     let is_truncated = ear.start["truncated"] == true;
+    if place != Place::BeforeButYoung {
+        let heard = ear.hear_all(marker, "a new event did not arrive").await;
+        if check.or_note(rule, heard).is_none() {
+            return;
+        }
+    } else if !is_truncated {
+        // No fault if nothing comes: dated in whole seconds, even the marker may be too old.
+        let _ = ear.hear(|ids| !ids.is_empty(), "").await;
+    }
     let outcome = match place {
         Place::Before if is_truncated && ear.any_of(history).is_none() => Err(Finding::untested(
             "the server no longer had the caused events",
