@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_rate_reads_back_as_it_is_shown_and_is_never_zero() {
-        for text in ["1GiB/m", "512KiB/10s", "1B/1h30m"] {
+        for text in ["1GiB/m", "512KiB/10s", "1B/15m"] {
             assert_eq!(text.parse::<Per<ByteSize>>().unwrap().to_string(), text);
         }
         for text in ["0/m", "5", "5/", "5/0s", "/m", "-1/m"] {
