@@ -49,7 +49,7 @@ pub enum ErrorKind {
     Unauthorized,
     /// The credentials give no right to this subscription.
     Forbidden,
-    /// The server does not list the event type.
+    /// The server does not list the event type, or keeps failing to find it.
     UnknownEvent,
     /// The server refused the arguments, or the webhook's URL.
     InvalidParams,
@@ -178,6 +178,15 @@ impl Error {
 
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         self.retry_after
+    }
+
+    /// What a [`Stale`](ErrorKind::Stale) error means if listing again does not cure it.
+    pub(crate) fn for_good(self) -> Self {
+        let kind = match self.reply().is_some_and(is_schema_change) {
+            true => ErrorKind::Unsupported,
+            false => ErrorKind::UnknownEvent,
+        };
+        Self { kind, ..self }
     }
 
     /// Whether the request might have passed without its cursor. No code says so for certain.

@@ -38,8 +38,14 @@ impl Pool {
 
     /// Adds the server called `local`.
     pub fn set_local(&self, connection: Connection) {
-        let local = Arc::new(Server::local(connection));
-        self.0.servers.write().insert(LOCAL.into(), local);
+        self.set(LOCAL, connection);
+    }
+
+    /// Reaches a server through `connection`, until its configuration changes.
+    pub fn set(&self, name: &str, connection: Connection) {
+        let mut servers = self.0.servers.write();
+        let config = servers.get(name).and_then(|old| old.config.clone());
+        servers.insert(name.into(), Arc::new(Server::on(name, config, connection)));
     }
 
     /// Makes these the servers beside `local`, or on an error changes nothing. It starts none, and

@@ -6,7 +6,7 @@ use rmcp::model::{CallToolResult, Tool};
 use rouse_client::{Child, Connection, ErrorKind, Http, JsonObject};
 use rouse_config::{Problem, Program};
 
-use crate::{Error, LOCAL, Redactor, ServerConfig, Transport, config::TOOL_TIMEOUT};
+use crate::{Error, Redactor, ServerConfig, Transport, config::TOOL_TIMEOUT};
 
 pub(crate) struct Server {
     name: String,
@@ -17,10 +17,10 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn local(connection: Connection) -> Self {
+    pub(crate) fn on(name: &str, config: Option<ServerConfig>, connection: Connection) -> Self {
         Self {
-            name: LOCAL.into(),
-            config: None,
+            name: name.into(),
+            config,
             connection,
             redactor: Redactor::default(),
         }

@@ -68,6 +68,14 @@ impl Host {
     /// When this returns, each trigger on `local` holds a stored cursor, and will see every event
     /// that is accepted from then on. Other servers are reached in the background.
     pub async fn start(config: &Config, context: Context) -> Result<Self, StartError> {
+        Self::start_by(config, context, clock::wall).await
+    }
+
+    pub(crate) async fn start_by(
+        config: &Config,
+        context: Context,
+        wall: impl Fn() -> clock::Millis + Send + Sync + 'static,
+    ) -> Result<Self, StartError> {
         let Context {
             store,
             pool,
@@ -81,7 +89,7 @@ impl Host {
         let start = check(config, &local, public_url.is_some()).await?;
         pool.replace(&config.servers)?;
         let changes = store.changes();
-        let journal = Journal::open(store, clock::wall).await?;
+        let journal = Journal::open(store, wall).await?;
         let folders = RunFolders::new(&data_dir);
         recover(&journal, folders.clone()).await?;
 

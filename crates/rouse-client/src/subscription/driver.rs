@@ -23,6 +23,9 @@ const STEADY: Duration = Duration::from_secs(5);
 /// The longest that a server's `Retry-After` is heeded.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
+/// Listing again is the cure for a stale subscription (D6). After this many tries it is none.
+const STALE_TRIES: u32 = 4;
+
 /// How far a refusal that may be about the cursor has been looked into.
 #[derive(Clone, Copy, PartialEq)]
 enum CursorDoubt {
@@ -45,6 +48,8 @@ pub(super) struct Driver {
     notes: Vec<Update>,
     connected: Option<(DeliveryMode, Instant)>,
     doubt: CursorDoubt,
+    /// Refusals as stale since the server last accepted a request.
+    stale: u32,
     backoff: Backoff,
 }
 
@@ -59,6 +64,7 @@ impl Driver {
             notes: Vec::new(),
             connected: None,
             doubt: CursorDoubt::None,
+            stale: 0,
             parcels,
             shared,
         }
@@ -70,6 +76,10 @@ impl Driver {
             let Err(error) = self.attempt(pause.take(), registration.as_mut()).await else {
                 continue;
             };
+            self.stale += u32::from(error.kind() == ErrorKind::Stale);
+            if self.stale == STALE_TRIES {
+                break error.for_good();
+            }
             if !self.deserves_retry(&error) {
                 break error;
             }
@@ -194,6 +204,7 @@ impl Driver {
         }
         let started_over = self.doubt == CursorDoubt::Withheld;
         self.doubt = CursorDoubt::None;
+        self.stale = 0;
         if started_over {
             *self.shared.resume.lock() = None;
         }

@@ -106,6 +106,30 @@ async fn d6_a_changed_type_is_subscribed_again_and_a_removed_one_ends() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn d6_a_type_that_is_listed_but_never_found_ends() {
+    let mut server = Server::offering(&["poll"]);
+    let mut orders = server.in_process().subscribe(NAME).start();
+    let stale = "fault Stale";
+    for outcome in [
+        stale,
+        stale,
+        stale,
+        "connected poll",
+        stale,
+        stale,
+        stale,
+        "ended UnknownEvent",
+    ] {
+        let poll = server.expect("events/poll").await;
+        match outcome {
+            "connected poll" => poll.answer(json!({ "events": [] })),
+            _ => poll.refuse(-32011, json!({ "kind": "event" })),
+        }
+        expect(&mut orders, &[outcome]).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn failures_back_off_and_heed_the_server() {
     let mut server = Server::offering(&["poll"]);
     let mut orders = server.in_process().subscribe(NAME).start();

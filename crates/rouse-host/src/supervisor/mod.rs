@@ -166,3 +166,6 @@ async fn warn_of_orphans(journal: &Journal) -> rouse_store::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

@@ -38,6 +38,7 @@ pub(super) struct Subscriber<'a> {
     journal: &'a Journal,
     grant: Option<Grant>,
     link: Link,
+    is_first: bool,
     has_cursor: bool,
     /// The server may hold a webhook subscription that has moved past the cursor. A live one
     /// ignores the cursor (W4), so it is ended and made anew.
@@ -70,6 +71,7 @@ impl<'a> Subscriber<'a> {
         Self {
             journal: &keeper.services.journal,
             link: Link::default(),
+            is_first: true,
             has_cursor: false,
             must_rewind: is_stale,
             keeper,
@@ -131,9 +133,11 @@ impl<'a> Subscriber<'a> {
 
     fn subscribe(&mut self, connection: &Connection, place: Place) -> Subscription {
         let terms = &self.mandate.agreement.terms;
-        let away = place.caught_up_at.map(|time| self.journal.now() - time);
         self.has_cursor = place.cursor.is_some();
-        self.must_rewind |= self.has_cursor && away >= Some(millis(LONG_ABSENCE));
+        if std::mem::take(&mut self.is_first) && self.can_catch_up() {
+            let away = place.caught_up_at.map(|time| self.journal.now() - time);
+            self.must_rewind |= away >= Some(millis(LONG_ABSENCE));
+        }
 
         let mut request = connection
             .subscribe(&terms.event)
@@ -215,7 +219,7 @@ impl<'a> Subscriber<'a> {
             return false;
         }
         if self.can_catch_up() && self.link.was_long_down(Instant::now()) {
-            self.link.connected();
+            self.link = Link::default();
             return true;
         }
         self.must_rewind
