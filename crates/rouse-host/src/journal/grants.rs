@@ -1,6 +1,6 @@
 //! The webhook subscriptions that servers may hold for triggers, kept until each has been ended.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use rouse_protocol::{JsonObject, key::canonical_json};
 use rouse_store::{Result, params};
@@ -9,13 +9,16 @@ use serde_json::json;
 use url::Url;
 
 use super::{
-    Journal, Mandate,
+    Agreement, Journal, Mandate,
     registry::{json_at, release_grants},
 };
 use crate::clock::{Millis, millis};
 
 /// How long a subscription outlasts its use after an edit, which may be a half-saved file.
 pub(crate) const GRACE: Duration = Duration::from_secs(60);
+
+/// After an absence this long, a server may have given up deliveries to a webhook.
+pub(crate) const LONG_ABSENCE: Duration = Duration::from_secs(120);
 
 /// What a server knows a webhook subscription by (W2).
 #[derive(Clone, Deserialize, Serialize)]
@@ -33,18 +36,24 @@ impl Grant {
 }
 
 impl Journal {
-    /// Notes that the trigger uses `grant` and no other. Says whether the server may still hold it
-    /// from before a pause or a removal.
+    /// Notes that the trigger uses `grant` and no other. Says whether the server may hold it in a
+    /// stale form: from before a pause or a removal, or moved on past the cursor in a long absence.
     pub(crate) async fn hold(&self, mandate: &Mandate, grant: Option<&Grant>) -> Result<bool> {
-        let (name, selection) = (mandate.agreement.name.clone(), grant.map(Grant::selection));
+        let (agreement, selection) = (Arc::clone(&mandate.agreement), grant.map(Grant::selection));
         let hold = self.write_under(mandate, move |tx, now| {
-            release_grants(tx, &name, now + millis(GRACE))?;
+            let Agreement { name, history, .. } = &*agreement;
+            release_grants(tx, name, now + millis(GRACE))?;
             let Some(selection) = selection else {
                 return Ok(false);
             };
-            let sql = "SELECT 1 FROM host_grants
-                       WHERE trigger_name = ?1 AND selection = ?2 AND release_at <= ?3";
-            let stale = tx.query_opt(sql, params![name, selection, now], |_| Ok(()))?;
+            let stale = tx.query_opt(
+                "SELECT 1 FROM host_grants
+                 JOIN host_subscriptions USING (trigger_name) JOIN host_triggers ON name = trigger_name
+                 WHERE name = ?1 AND selection = ?2 AND history = ?3
+                   AND (release_at <= ?4 OR (cursor IS NOT NULL AND caught_up_at <= ?5))",
+                params![name, selection, history, now, now - millis(LONG_ABSENCE)],
+                |_| Ok(()),
+            )?;
             tx.execute(
                 "INSERT INTO host_grants (trigger_name, selection) VALUES (?1, ?2)
                  ON CONFLICT (trigger_name, selection) DO UPDATE SET release_at = NULL",

@@ -21,7 +21,7 @@ pub use alerts::Alert;
 pub(crate) use alerts::Topic;
 pub use control::RunRefusal;
 pub(crate) use deliveries::{Delivery, queue_result};
-pub(crate) use grants::{GRACE, Grant};
+pub(crate) use grants::{GRACE, Grant, LONG_ABSENCE};
 pub use history::{
     Attempt, EventFate, Fate, FateFilter, RunDetail, RunFilter, RunState, RunSummary, Runs,
 };

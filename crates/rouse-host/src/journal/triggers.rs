@@ -41,7 +41,6 @@ pub(crate) struct Mandate {
 pub(crate) struct Place {
     pub(crate) cursor: Option<Cursor>,
     pub(crate) secret: SigningSecret,
-    pub(crate) caught_up_at: Option<Millis>,
 }
 
 impl Agreement {
@@ -202,15 +201,12 @@ impl Journal {
 
 fn place(tx: &Tx<'_>, agreement: &Agreement) -> Result<Place> {
     tx.query_one(
-        "SELECT cursor, secret, caught_up_at
-         FROM host_subscriptions JOIN host_triggers ON name = trigger_name
-         WHERE name = ?1 AND history = ?2",
+        "SELECT cursor, secret FROM host_subscriptions WHERE trigger_name = ?1 AND history = ?2",
         params![agreement.name, agreement.history],
         |row| {
             Ok(Place {
                 cursor: json_at(row, 0)?,
                 secret: row.get::<String>(1)?.parse().map_err(Error::corrupt)?,
-                caught_up_at: row.get(2)?,
             })
         },
     )

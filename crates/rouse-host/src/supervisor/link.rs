@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::clock::{Millis, millis};
-
-/// After an absence this long, a server may have given up deliveries to a webhook.
-pub(super) const LONG_ABSENCE: Duration = Duration::from_secs(120);
+use crate::{
+    clock::{Millis, millis},
+    journal::{GRACE, LONG_ABSENCE},
+};
 
 /// The clocks parting by this much is a sleep, or as good as one.
 const SLEEP: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ impl Cause {
     pub(super) fn patience(self) -> Duration {
         match self {
             Self::Credentials => Duration::ZERO,
-            Self::Configuration => crate::journal::GRACE,
+            Self::Configuration => GRACE,
             Self::Server => Duration::from_secs(60 * 60),
         }
     }

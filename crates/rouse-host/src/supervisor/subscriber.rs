@@ -11,16 +11,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     keeper::Keeper,
-    link::{Cause, LONG_ABSENCE, Link, Reading},
+    link::{Cause, Link, Reading},
     release,
 };
 use crate::{
     Notice,
     backoff::insist,
-    clock::millis,
     counters,
     intake::{Intake, Intaken},
-    journal::{Grant, Journal, Mandate, Place},
+    journal::{Grant, Journal, LONG_ABSENCE, Mandate, Place},
 };
 
 /// How often the clocks are compared, as no timer fires when the machine wakes.
@@ -38,7 +37,6 @@ pub(super) struct Subscriber<'a> {
     journal: &'a Journal,
     grant: Option<Grant>,
     link: Link,
-    is_first: bool,
     has_cursor: bool,
     /// The server may hold a webhook subscription that has moved past the cursor. A live one
     /// ignores the cursor (W4), so it is ended and made anew.
@@ -48,7 +46,8 @@ pub(super) struct Subscriber<'a> {
 /// Why a subscription is left.
 enum Exit {
     Retired,
-    Woke,
+    /// The machine slept, or the inbox was long full.
+    Absent,
     Rewind,
     Ended(Error),
 }
@@ -71,7 +70,6 @@ impl<'a> Subscriber<'a> {
         Self {
             journal: &keeper.services.journal,
             link: Link::default(),
-            is_first: true,
             has_cursor: false,
             must_rewind: is_stale,
             keeper,
@@ -105,8 +103,8 @@ impl<'a> Subscriber<'a> {
             signals.caught_up.store(false, Relaxed);
             match exit {
                 Exit::Retired => return self.leave(subscription).await,
-                Exit::Woke => {
-                    tracing::info!(trigger = %self.keeper.name, "catching up after a sleep");
+                Exit::Absent => {
+                    tracing::info!(trigger = %self.keeper.name, "catching up from the cursor");
                     self.must_rewind = true;
                     subscription.stop().await;
                 }
@@ -134,10 +132,6 @@ impl<'a> Subscriber<'a> {
     fn subscribe(&mut self, connection: &Connection, place: Place) -> Subscription {
         let terms = &self.mandate.agreement.terms;
         self.has_cursor = place.cursor.is_some();
-        if std::mem::take(&mut self.is_first) && self.can_catch_up() {
-            let away = place.caught_up_at.map(|time| self.journal.now() - time);
-            self.must_rewind |= away >= Some(millis(LONG_ABSENCE));
-        }
 
         let mut request = connection
             .subscribe(&terms.event)
@@ -160,13 +154,17 @@ impl<'a> Subscriber<'a> {
         let mut intake = Intake::new(self.mandate, self.journal, signals, capacity);
         let began = self.reading();
         loop {
+            let asked = Instant::now();
             let wanted = intake.room().await;
+            if self.can_catch_up() && self.grant.is_some() && asked.elapsed() >= LONG_ABSENCE {
+                return Exit::Absent;
+            }
             let batch = loop {
                 let next = timeout(GLANCE, subscription.next_batch(wanted)).await;
                 // Before anything is stored: what comes first after a sleep may carry a cursor
                 // that passes events which the server gave up on.
                 if self.can_catch_up() && self.reading().slept_since(began) {
-                    return Exit::Woke;
+                    return Exit::Absent;
                 }
                 match next {
                     Ok(Some(batch)) => break batch,

@@ -69,3 +69,17 @@ async fn a_server_that_forgot_the_subscription_gets_it_again_with_the_cursor() {
     world.let_through();
     world.expect(&["subscribed from c1"]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn w4_so_does_an_inbox_that_was_long_full() {
+    let world = World::new("").await;
+    world.add("t", "max_runs = '1/3m'").await;
+    world.expect(&["subscribed from now"]).await;
+    for number in 0..=INBOX {
+        assert_eq!(world.deliver(&format!("c{number}")).await, 200);
+        world.expect_within(1, &[]).await;
+    }
+    assert_eq!(world.deliver("refused").await, 503);
+    let over = ["unsubscribed", &format!("subscribed from c{INBOX}")];
+    world.expect_within(185, &over).await;
+}

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use self::world::{TERMS, World};
+use self::world::{INBOX, TERMS, World};
 use crate::registry::{self, State};
 
 const HOUR: Duration = Duration::from_secs(3600);

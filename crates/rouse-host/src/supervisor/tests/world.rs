@@ -35,12 +35,13 @@ use crate::{
 };
 
 const BASE: &str = "
-    agents.a.command = ['never-started']
     servers.far.command = ['never-started']
     destinations.out = { kind = 'file', path = 'out.jsonl' }
 ";
 
-pub(super) const TERMS: &str = "server = 'far'\nevent = 'e'\nagent = 'a'\ndeliver = 'out'\n";
+pub(super) const INBOX: u64 = 5;
+
+pub(super) const TERMS: &str = "server = 'far'\nevent = 'e'\nagent = 'none'\ndeliver = 'out'\n";
 
 #[derive(Clone, Default)]
 pub(super) struct Far {
@@ -151,7 +152,10 @@ async fn start(config: &Config, far: &Far, folder: &TempDir, wall: &Arc<AtomicI6
         base_dir: folder.path().into(),
         data_dir: folder.path().into(),
         public_url: "https://rouse.example".parse().ok(),
-        limits: Limits::default(),
+        limits: Limits {
+            inbox_events: INBOX,
+            ..Limits::default()
+        },
     };
     let (wall, started) = (Arc::clone(wall), Instant::now());
     let wall = move || wall.load(Relaxed) + millis(started.elapsed());
