@@ -126,6 +126,7 @@ async fn a_pause_outlasts_a_restart_and_a_resume_catches_up() {
     trigger(&site, "pause orders").await.success();
     trigger(&site, ADD).await.success();
     let mut rouse = site.up().await;
+    rouse.process.wait_for_stderr("orders (paused)").await;
     publish(&rouse, &["a"]).await;
     assert_results(&rouse, &["a"]).await;
     rouse.restart().await;
@@ -150,6 +151,10 @@ async fn a_removed_trigger_lets_its_run_finish_and_leaves_nothing_to_its_namesak
         shown(&rouse, "added").await["accepted"] == 2
     })
     .await;
+
+    notice(&rouse, "max_runs").await;
+    let show = trigger(&rouse, "show added").await.success();
+    assert!(show.contains("Trouble"), "{show}");
 
     trigger(&rouse, "remove added").await.success();
     publish(&rouse, &["between"]).await;

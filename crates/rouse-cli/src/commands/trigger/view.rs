@@ -60,8 +60,12 @@ pub(super) async fn show(
     store: &Store,
 ) -> anyhow::Result<()> {
     let entry = entry(name, config, store).await?;
+    let runs = Runs::open(store.clone()).await?;
+    let alerts = runs.alerts(Some(name)).await?;
     if json {
-        return print_json(&entry);
+        let mut shown = serde_json::to_value(entry)?;
+        shown["alerts"] = serde_json::to_value(alerts)?;
+        return print_json(&shown);
     }
 
     let row = |label: &str, text: &str| outln!("{label:<17}{}", safe(text));
@@ -92,7 +96,7 @@ pub(super) async fn show(
     for (label, text) in facts {
         text.map_or(Ok(()), |text| row(label, &text))?;
     }
-    for alert in Runs::open(store.clone()).await?.alerts(Some(name)).await? {
+    for alert in alerts {
         row("Trouble", &alert.text)?;
     }
     outln!()?;

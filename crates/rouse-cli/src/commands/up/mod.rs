@@ -72,9 +72,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         config.gateway_limits.mcp_body,
     )
     .context("cannot leave a credential for `rouse mcp` in the data folder")?;
+    let triggers = store.read(rouse_host::registry::list).await?;
     let listen = listen.serve(routes, config.listener_limits);
     let console = console.serve(metrics.merge(for_agents.router()), config.listener_limits);
-    summary::print(&config, listen.address(), console.address());
+    summary::print(&config, &triggers, listen.address(), console.address());
 
     let reloader = Reloader {
         first: &config,

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use rouse_gateway::Source;
+use rouse_host::registry::{Entry, State};
 
 use crate::{
     config::Config,
@@ -12,7 +13,7 @@ use crate::{
 /// Starts the first line on stdout, and is followed by the URL. Scripts wait for it.
 pub(crate) const UP_AT: &str = "Rouse is up at ";
 
-pub(super) fn print(config: &Config, listen: SocketAddr, console: SocketAddr) {
+pub(super) fn print(config: &Config, triggers: &[Entry], listen: SocketAddr, console: SocketAddr) {
     let scheme = if config.tls.is_some() {
         "https"
     } else {
@@ -59,9 +60,13 @@ pub(super) fn print(config: &Config, listen: SocketAddr, console: SocketAddr) {
     );
     row("Counters", &format!("http://{console}/metrics"));
 
-    for (name, trigger) in &config.host.triggers {
+    for entry in triggers {
+        let (name, trigger) = (&entry.name, &entry.terms);
         let destinations = Vec::from_iter(trigger.deliver.iter().map(String::as_str)).join(", ");
         let path = format!("{} -> {} -> {destinations}", trigger.event, trigger.agent);
-        row("Trigger", &format!("{name}: {path}"));
+        match entry.state {
+            State::On => row("Trigger", &format!("{name}: {path}")),
+            off => row("Trigger", &format!("{name} ({}): {path}", off.as_str())),
+        }
     }
 }

@@ -134,7 +134,7 @@ async fn w12_unsubscribing_outlasts_a_server_that_is_down_and_a_restart() {
 #[tokio::test(start_paused = true)]
 async fn a_stored_trigger_waits_for_what_the_configuration_lacks_and_says_so_once() {
     let mut world = World::new("").await;
-    world.add("t", "tools = ['spare/*']").await;
+    world.add("t", "deliver = ['out', 'spare']").await;
     world.expect_within(50, &[]).await;
     assert!(world.entry().await.fault.unwrap().contains("spare"));
     assert_eq!(world.notices("fault").len(), 0);
@@ -143,9 +143,7 @@ async fn a_stored_trigger_waits_for_what_the_configuration_lacks_and_says_so_onc
     world.expect_within(70, &[]).await;
     assert_eq!(world.notices("fault").len(), 1);
 
-    world
-        .reload("servers.spare.command = ['never-started']")
-        .await;
+    world.reload("destinations.spare.kind = 'log'").await;
     world.expect(&["subscribed from now"]).await;
     assert_eq!(world.entry().await.fault, None);
 }

@@ -208,7 +208,9 @@ impl World {
     }
 
     pub(super) async fn add(&self, name: &str, rest: &str) {
-        let terms: Trigger = toml::from_str(&format!("{TERMS}{rest}")).unwrap();
+        let mut keys: toml::Table = TERMS.parse().unwrap();
+        keys.extend(rest.parse::<toml::Table>().unwrap());
+        let terms: Trigger = toml::from_str(&keys.to_string()).unwrap();
         let name = name.to_owned();
         let put = move |tx: &Tx<'_>| registry::put(tx, &name, &terms, Origin::Command, None);
         self.store.write(put).await.unwrap().unwrap();
