@@ -56,8 +56,9 @@ impl Peers {
     /// wrote. Anything before it is the client's own word.
     pub(super) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         let lines = headers.get_all("x-forwarded-for").iter();
+        // A proxy adds to the client's own line, which need not be text.
         let mut hops = lines
-            .flat_map(|line| line.to_str().unwrap_or_default().split(','))
+            .flat_map(|line| line.as_bytes().split(|byte| *byte == b','))
             .rev();
         let mut client = peer;
         while self.is_proxy(client)
@@ -70,9 +71,10 @@ impl Peers {
 }
 
 /// Some proxies add the port.
-fn address(hop: &str) -> Option<IpAddr> {
-    let with_port = || Some(hop.trim().parse::<std::net::SocketAddr>().ok()?.ip());
-    hop.trim().parse().ok().or_else(with_port)
+fn address(hop: &[u8]) -> Option<IpAddr> {
+    let hop = str::from_utf8(hop).ok()?.trim();
+    let with_port = || Some(hop.parse::<std::net::SocketAddr>().ok()?.ip());
+    hop.parse().ok().or_else(with_port)
 }
 
 impl Drop for Seat {
@@ -107,10 +109,11 @@ mod tests {
                 "192.0.2.9",
             ),
             ("127.0.0.1", "192.0.2.8, unknown", "127.0.0.1"),
+            ("127.0.0.1", "é, 192.0.2.9", "192.0.2.9"),
         ] {
             let headers = HeaderMap::from_iter([(
                 "x-forwarded-for".parse().unwrap(),
-                forwarded.parse().unwrap(),
+                axum::http::HeaderValue::from_bytes(forwarded.as_bytes()).unwrap(),
             )]);
             assert_eq!(peers.client(ip(peer), &headers), ip(client), "{forwarded}");
         }
