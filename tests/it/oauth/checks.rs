@@ -226,6 +226,18 @@ async fn keys_are_cached_follow_a_rotation_and_outlast_an_issuer_that_is_down() 
 }
 
 #[tokio::test]
+async fn a_withdrawn_key_does_not_work_while_another_request_renews_the_keys() {
+    let Some(login) = Login::start("key_cache = '1ms'").await else {
+        return;
+    };
+    let jwt = login.jwt("acme").await;
+    assert_eq!(login.status(&jwt).await, 200);
+    login.issuer.control("/rotate?keep=0").await;
+    let statuses = tokio::join!(login.status(&jwt), login.status(&jwt), login.status(&jwt));
+    assert_eq!(statuses, (401, 401, 401));
+}
+
+#[tokio::test]
 async fn an_address_that_keeps_failing_cannot_keep_the_issuer_busy() {
     let Some(login) = Login::start("[limits]\nfailed_auth = '2/d'").await else {
         return;

@@ -84,7 +84,10 @@ impl Claims {
             Some(expires) if expires <= now => return Err(Invalid::Expired),
             _ => {}
         }
-        if time(&all, "nbf")?.is_some_and(|start| start.duration_since(now) > CLOCK_SKEW) {
+        // No removal could void a token that stays newer than it.
+        let issued = time(&all, "iat")?;
+        let start = time(&all, "nbf")?.max(issued);
+        if start.is_some_and(|start| start.duration_since(now) > CLOCK_SKEW) {
             return Err(Invalid::Early);
         }
 
@@ -100,7 +103,7 @@ impl Claims {
         Ok(Self {
             subject: subject.ok_or(Invalid::Lacks("sub"))?,
             client: client.map(str::to_owned),
-            issued: time(&all, "iat")?,
+            issued,
             expires,
             all,
         })
@@ -148,6 +151,7 @@ mod tests {
             (json!({ "exp": null }), Some(Invalid::Lacks("exp"))),
             (json!({ "exp": "2000" }), Some(Invalid::Lacks("exp"))),
             (json!({ "nbf": 1061 }), Some(Invalid::Early)),
+            (json!({ "nbf": 1000, "iat": 1061 }), Some(Invalid::Early)),
             (json!({ "sub": "" }), Some(Invalid::Lacks("sub"))),
             (
                 json!({ "sub": null, "azp": "app" }),

@@ -11,7 +11,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use url::{Host, Url};
 
 use super::Trust;
@@ -23,6 +23,8 @@ use crate::projection::cut;
 const FETCH_INTERVAL: Duration = Duration::from_secs(1);
 /// While an old copy serves, a failing issuer is left alone for this long.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a caller with an old copy waits for another to renew it.
+const RENEWAL_WAIT: Duration = Duration::from_secs(5);
 const MAX_REPLY: usize = 1024 * 1024;
 
 /// The issuer gave no usable answer. The text is for the owner.
@@ -86,17 +88,25 @@ impl Issuer {
         })
     }
 
-    /// The copy, if there is one. When it is old, one caller renews it and the rest do not wait.
+    /// The copy, if there is one. An old one may hold a withdrawn key, so it serves only while the
+    /// issuer is failing or slow. One caller renews it for all.
     pub(super) async fn cached(&self) -> Option<Arc<Published>> {
         let copy = self.copy.load_full()?;
-        if copy.asked_at.elapsed() >= self.keep_for
-            && let Ok(mut fetching) = self.fetching.try_lock()
-            && !matches!(fetching.failure, Some((at, _)) if at.elapsed() < RETRY_INTERVAL)
-            && let Ok(renewed) = self.fetch(&mut fetching).await
-        {
-            return Some(renewed);
+        if copy.asked_at.elapsed() < self.keep_for {
+            return Some(copy);
         }
-        Some(copy)
+        let patience = match *self.last_complaint.lock() {
+            Some(_) => Duration::ZERO,
+            None => RENEWAL_WAIT,
+        };
+        if let Ok(mut fetching) = timeout(patience, self.fetching.lock()).await
+            && Arc::ptr_eq(&copy, &self.copy.load_full()?)
+            && !matches!(fetching.failure, Some((at, _)) if at.elapsed() < RETRY_INTERVAL)
+        {
+            // A failure is logged, and leaves the old copy in place.
+            let _ = self.fetch(&mut fetching).await;
+        }
+        self.copy.load_full()
     }
 
     /// A copy that was asked for after this call began. Callers share a fetch.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use rouse_protocol::key::canonical_json;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -71,14 +72,14 @@ impl Removals {
     }
 }
 
-/// As in a filter, `42` equals `"42"`.
+/// As in a filter, `42` equals `42.0` and `"42"`.
 fn marks(subject: Option<&str>, pins: &Map<String, Value>) -> Vec<Mark> {
     let mut marks = Vec::from_iter(subject.map(|subject| (None, subject.to_owned())));
     for (name, pin) in pins {
         for value in crate::json::items(pin) {
             let text = value
                 .as_str()
-                .map_or_else(|| value.to_string(), str::to_owned);
+                .map_or_else(|| canonical_json(value), str::to_owned);
             marks.push((Some(name.clone()), text));
         }
     }
@@ -107,6 +108,7 @@ mod tests {
         for (subject, pins, since_ms, covered) in [
             (None, json!({ "shop": "42", "team": "a" }), 1000, true),
             (None, json!({ "shop": [7, 42] }), 0, true),
+            (None, json!({ "shop": 42.0 }), 0, true),
             (None, json!({ "shop": 42 }), 1001, false),
             (None, json!({ "team": 42 }), 0, false),
             (Some("42"), json!({}), 0, false),
