@@ -118,6 +118,7 @@ async fn recent_events_are_newest_first_and_within_the_callers_rights() {
             "a time with a zone",
         ),
         ("all", json!({ "cursor": "x" }), "cursor"),
+        ("all", json!({ "names": ["*".repeat(257)] }), "256 bytes"),
         ("all", json!({ "name": "order.paid" }), "`names`"),
     ] {
         let error = call(&rouse, token, "recent_events", arguments)

@@ -22,6 +22,8 @@ const GET_EVENT: &str = "get_event";
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 200;
 const MAX_NAMES: usize = 100;
+/// More than any event type's name. Each pattern is tried on every type.
+const MAX_NAME_BYTES: usize = 256;
 
 pub(crate) fn list() -> Vec<Tool> {
     let time = |which: &str| {
@@ -124,6 +126,11 @@ async fn recent_events(
         Some(names) if names.len() > MAX_NAMES => {
             return Err(format!(
                 "give at most {MAX_NAMES} `names`, or use a pattern"
+            ));
+        }
+        Some(names) if names.iter().any(|name| name.len() > MAX_NAME_BYTES) => {
+            return Err(format!(
+                "each of `names` is one event type or pattern, of at most {MAX_NAME_BYTES} bytes"
             ));
         }
         Some(names) => names.to_vec(),

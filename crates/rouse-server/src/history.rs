@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -87,10 +88,16 @@ fn select(
     search: &Search,
 ) -> Result<Vec<Arc<Selector>>, Error> {
     let catalog = core.access.catalog.load();
-    let mut selectors = Vec::new();
+    // Arguments can be large, so each type is judged once, however many patterns name it.
+    let mut verdicts = BTreeMap::new();
+    let mut judge = |name: &str| {
+        let select = || core.access.select(principal, name, &search.arguments);
+        let verdict = verdicts.entry(name.to_owned()).or_insert_with(select);
+        verdict.clone().map(drop)
+    };
     for pattern in &search.names {
         if !pattern.contains('*') {
-            selectors.push(core.access.select(principal, pattern, &search.arguments)?);
+            judge(pattern)?;
             continue;
         }
         let wanted = Principal::new("").subscribe([pattern]);
@@ -102,10 +109,7 @@ fn select(
         });
         // A value may suit one type's filter and not another's of the same name.
         let (fitting, refused): (Vec<_>, Vec<_>) = types
-            .map(|event_type| {
-                core.access
-                    .select(principal, &event_type.name, &search.arguments)
-            })
+            .map(|event_type| judge(&event_type.name))
             .partition(Result::is_ok);
         if fitting.is_empty() {
             let pattern = quoted(pattern);
@@ -119,11 +123,8 @@ fn select(
                 .find_map(Result::err)
                 .unwrap_or_else(none));
         }
-        selectors.extend(fitting.into_iter().flatten());
     }
-    selectors.sort_by(|a, b| a.event_type.name.cmp(&b.event_type.name));
-    selectors.dedup_by(|a, b| a.event_type.name == b.event_type.name);
-    Ok(selectors)
+    Ok(verdicts.into_values().flatten().collect())
 }
 
 async fn read(
