@@ -123,6 +123,20 @@ async fn each_fault_is_named_with_its_fix_and_without_secrets() {
 }
 
 #[tokio::test]
+async fn the_clock_is_compared_with_the_issuers_and_not_with_itself() {
+    let config = "public_url = 'http://${LISTEN}'\negress.allow_loopback = true";
+    let rouse = Rouse::start(config).await;
+    assert_found(&examine(&rouse).await.1, "ok clock", "no server to compare");
+
+    let issuer =
+        serve(Router::new().fallback(async || [("date", "Sun, 06 Nov 1994 08:49:37 GMT")])).await;
+    rouse.configure(&format!(
+        "{config}\noauth = {{ issuer = '{issuer}', scopes.read.subscribe = '*' }}"
+    ));
+    assert_found(&examine(&rouse).await.1, "fail clock", "ahead of");
+}
+
+#[tokio::test]
 async fn a_public_url_that_leads_elsewhere_is_explained() {
     let (rouse, other, closed) = (
         Rouse::start("").await,
@@ -130,18 +144,21 @@ async fn a_public_url_that_leads_elsewhere_is_explained() {
         Port::reserve(),
     );
     let redirect = Router::new().fallback(async || (StatusCode::FOUND, [("location", "/login")]));
-    let health = rouse.url("/healthz");
-    let renaming_proxy = Router::new().fallback(async move || {
-        Reply::of(http().get(&health).header("host", "rouse:7411"))
-            .await
-            .headers
-    });
+    let renaming_proxy = |host: &'static str| {
+        let health = rouse.url("/healthz");
+        serve(Router::new().fallback(async move || {
+            Reply::of(http().get(&health).header("host", host))
+                .await
+                .headers
+        }))
+    };
     for (url, words) in [
         (format!("http://{}", closed.address()), "cannot be reached"),
         (other.url(""), "another Rouse"),
         (rouse.url("/prefix"), "not by Rouse"),
         (serve(redirect).await, "redirects"),
-        (serve(renaming_proxy).await, "Host: rouse:7411"),
+        (renaming_proxy("rouse:7411").await, "Host: rouse:7411"),
+        (renaming_proxy("127.0.1.1").await, "Host: 127.0.1.1"),
     ] {
         rouse.configure(&format!(
             "public_url = '{url}'\negress.allow_loopback = true"

@@ -9,7 +9,8 @@ use super::{Finding, Verdict};
 
 /// A `Date` header is only so exact, after caches and slow replies.
 const TOLERANCE: Duration = Duration::from_secs(60);
-const FIX: &str = "signatures and tokens fail at five minutes. Turn on time synchronization";
+const FIX: &str =
+    "tokens can fail at one minute, and signatures at five. Turn on time synchronization";
 
 /// How far another server's clock is from ours.
 pub(super) struct Skew {
@@ -30,6 +31,10 @@ impl Skew {
             direction,
         }
     }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.amount > TOLERANCE
+    }
 }
 
 pub(super) async fn check(store: Option<&Store>, skews: &[Skew]) -> Finding {
@@ -38,7 +43,7 @@ pub(super) async fn check(store: Option<&Store>, skews: &[Skew]) -> Finding {
         host,
         amount,
         direction,
-    }) = worst.filter(|skew| skew.amount > TOLERANCE)
+    }) = worst.filter(|skew| skew.is_large())
     {
         let seconds = amount.as_secs();
         return Verdict::Fail.on(

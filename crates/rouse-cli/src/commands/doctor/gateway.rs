@@ -7,10 +7,10 @@ use rouse_gateway::{
 use rouse_server::admin;
 use rouse_store::Store;
 
-use super::{Finding, Verdict};
+use super::{Finding, Verdict, reach::Prober};
 use crate::config::Config;
 
-pub(super) async fn check(config: &Config, store: Option<&Store>) -> Vec<Finding> {
+pub(super) async fn check(config: &Config, store: Option<&Store>, prober: &Prober) -> Vec<Finding> {
     let Some(store) = store else {
         return Vec::new();
     };
@@ -20,7 +20,7 @@ pub(super) async fn check(config: &Config, store: Option<&Store>) -> Vec<Finding
             findings.push(check_source(config, store, name, source).await?);
         }
         if let Some(oauth) = &config.gateway.oauth {
-            findings.push(check_issuer(oauth.trust(config.public_url.as_ref())?).await);
+            findings.push(check_issuer(oauth.trust(config.public_url.as_ref())?, prober).await);
         }
         findings.extend(check_tokens(config, store).await?);
         findings.extend(check_subscriptions(store).await?);
@@ -63,7 +63,11 @@ async fn check_source(
     Ok(Verdict::Warn.on(subject, format!("the log has no event from it; {fix}")))
 }
 
-async fn check_issuer(trust: Trust) -> Finding {
+async fn check_issuer(trust: Trust, prober: &Prober) -> Finding {
+    // Only for its clock, which the times in tokens go by.
+    if let Ok(issuer) = trust.issuer.parse() {
+        let _ = prober.get(&issuer).await;
+    }
     match async { Verifier::new(trust)?.check().await }.await {
         Ok(()) => Verdict::Ok.on("oauth", "the issuer answers, and its tokens can be checked"),
         Err(fault) => Verdict::Fail.on("oauth", format!("{fault}; check [oauth]")),

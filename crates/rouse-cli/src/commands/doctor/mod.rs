@@ -69,7 +69,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let store = store.as_ref();
     let (reach, gateway, host) = tokio::join!(
         reach::check(&config, store, &prober),
-        gateway::check(&config, store),
+        gateway::check(&config, store, &prober),
         host::check(&config, store, &prober),
     );
     findings.extend(reach.into_iter().chain(gateway).chain(host));

@@ -60,10 +60,13 @@ impl Prober {
             .and_then(|date| date.to_str().ok());
         if let Some(theirs) = date.and_then(|date| httpdate::parse_http_date(date).ok()) {
             let skew = Skew::new(host, theirs, SystemTime::now());
-            self.skews
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .push(skew);
+            // That Rouse agrees with itself shows nothing. A proxy in front may have set the date.
+            if skew.is_large() || !reply.headers().contains_key(health::INSTANCE) {
+                self.skews
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(skew);
+            }
         }
         Ok(reply)
     }
@@ -177,8 +180,10 @@ async fn leads_here(
         Some(_) => {}
     }
     let arrived = said(health::HOST_SEEN).unwrap_or_default();
+    let is_local =
+        |seen: &Url| matches!(seen.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
     match Url::parse(&format!("http://{arrived}")) {
-        Ok(seen) if seen.host() == public.host() || is_loopback(&seen) => {
+        Ok(seen) if seen.host() == public.host() || is_local(&seen) => {
             Ok(format!("{base} leads here"))
         }
         _ => Err(format!(
