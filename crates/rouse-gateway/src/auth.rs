@@ -40,13 +40,36 @@ pub(crate) struct Caller {
 #[derive(Clone)]
 pub(crate) struct AccessToken {
     verifier: Arc<Verifier>,
+    oauth: Arc<ArcSwapOption<Resource>>,
     token: Arc<str>,
     expires: Option<Timestamp>,
 }
 
 impl AccessToken {
+    /// Returns once it is no longer good: it has expired or been revoked, or its key or audience has
+    /// been withdrawn. An issuer that does not answer ends nothing early.
     pub(crate) async fn lapse(&self) {
-        self.verifier.outlive(&self.token, self.expires).await;
+        let rechecks = async {
+            loop {
+                tokio::time::sleep(self.judge().trust().recheck).await;
+                if let Err(VerifyError::Invalid(_)) = self.judge().verify(&self.token).await {
+                    return;
+                }
+            }
+        };
+        let left = self
+            .expires
+            .unwrap_or(Timestamp::MAX)
+            .duration_since(Timestamp::now());
+        let _ = tokio::time::timeout(left.try_into().unwrap_or_default(), rechecks).await;
+    }
+
+    /// By today's `[oauth]`, unless that names another issuer: such an edit may yet be undone.
+    fn judge(&self) -> Arc<Verifier> {
+        let current = self.oauth.load();
+        let current = current.as_ref().map(|oauth| &oauth.verifier);
+        let same_issuer = current.filter(|it| it.trust().issuer == self.verifier.trust().issuer);
+        Arc::clone(same_issuer.unwrap_or(&self.verifier))
     }
 }
 
@@ -66,7 +89,7 @@ impl Address {
 
 pub(crate) struct Authenticator {
     pub keyring: Keyring,
-    pub oauth: ArcSwapOption<Resource>,
+    pub oauth: Arc<ArcSwapOption<Resource>>,
     failure_limit: Per<u64>,
     failures: Throttle<Address>,
     /// Addresses that have shown a guessable secret, with its principal's id.
@@ -82,7 +105,7 @@ impl Authenticator {
     pub(crate) fn new(keyring: Keyring, failure_limit: Per<u64>) -> Self {
         Self {
             keyring,
-            oauth: ArcSwapOption::empty(),
+            oauth: Arc::default(),
             failure_limit,
             failures: Throttle::new(failure_limit),
             proven: Mutex::new(LruCache::new(PROVEN_PAIRS)),
@@ -141,6 +164,7 @@ impl Authenticator {
                 }
                 let access_token = Some(AccessToken {
                     verifier: Arc::clone(&oauth.verifier),
+                    oauth: Arc::clone(&self.oauth),
                     token: secret.into(),
                     expires: claims.expires,
                 });

@@ -91,6 +91,20 @@ async fn w13_a_stream_closes_when_its_token_is_revoked_or_its_key_withdrawn() {
 }
 
 #[tokio::test]
+async fn w13_a_streams_token_is_checked_again_by_the_edited_configuration() {
+    let Some(login) = Login::start("recheck = '100ms'").await else {
+        return;
+    };
+    let jwt = login.jwt("acme").await;
+    let stream = login.rouse.mcp(&jwt).stream(orders()).await;
+    let edited = login
+        .issuer
+        .config("recheck = '100ms'\naudience = 'urn:other'");
+    login.rouse.configure(&edited);
+    assert_closed(stream).await;
+}
+
+#[tokio::test]
 async fn the_official_sdk_finds_the_issuer_and_streams_on_across_an_expiry() {
     let Some(issuer) = Issuer::start(PLAIN_SECRET, 5).await else {
         return;

@@ -109,23 +109,6 @@ impl Verifier {
         self.judge(claims.ok_or(Invalid::Signature)?, Form::Jwt)
     }
 
-    /// Returns once a token that was good no longer is: it has expired or been revoked, or its key
-    /// has been withdrawn. An issuer that does not answer ends nothing early.
-    pub async fn outlive(&self, token: &str, expires: Option<Timestamp>) {
-        let rechecks = async {
-            loop {
-                tokio::time::sleep(self.trust.recheck).await;
-                if let Err(VerifyError::Invalid(_)) = self.verify(token).await {
-                    return;
-                }
-            }
-        };
-        let left = expires
-            .unwrap_or(Timestamp::MAX)
-            .duration_since(Timestamp::now());
-        let _ = tokio::time::timeout(left.try_into().unwrap_or_default(), rechecks).await;
-    }
-
     async fn introspect(&self, token: &str) -> Result<Claims, VerifyError> {
         let introspector = self.introspector.as_ref().ok_or(Invalid::Opaque)?;
         let claims = introspector.claims(&self.issuer, token).await?;
