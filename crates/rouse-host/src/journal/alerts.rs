@@ -108,6 +108,18 @@ pub(super) fn clear(tx: &Tx<'_>, trigger: &str, topics: &[Topic]) -> Result<()> 
     topics.iter().try_for_each(clear)
 }
 
+/// Forgets an outage once nothing waits for its end. No run would clear the alert, and the owner
+/// would hear of no later outage of that agent.
+pub(super) fn end_idle_outage(tx: &Tx<'_>, trigger: &str) -> Result<()> {
+    let sql = "SELECT 1 FROM host_runs WHERE trigger_name = ?1 AND state IN ('waiting', 'running')
+               UNION ALL SELECT 1 FROM host_events WHERE trigger_name = ?1 AND fate = 'waiting'
+               LIMIT 1";
+    match tx.query_opt(sql, params![trigger], |_| Ok(()))? {
+        Some(()) => Ok(()),
+        None => clear(tx, trigger, &[Topic::Unavailable]),
+    }
+}
+
 /// Of one trigger, or of all.
 pub(super) fn active(tx: &Tx<'_>, trigger: Option<&str>) -> Result<Vec<Alert>> {
     tx.query(

@@ -4,6 +4,7 @@ use rouse_store::{Result, Tx, params};
 use serde_json::json;
 
 use super::{
+    alerts,
     history::{RunState, Runs},
     inbox::count_finished,
     registry::{self, word},
@@ -84,15 +85,19 @@ pub(super) fn cancel_run(tx: &Tx<'_>, now: Millis, id: &str, reason: &str) -> Re
         |row| Ok((row.get(0)?, row.get(1)?)),
     )?;
     count_finished(tx, &trigger, events)?;
+    alerts::end_idle_outage(tx, &trigger)?;
     tx.announce_change()
 }
 
-/// Empties a trigger's inbox. Runs that are under way go on.
+/// Empties a trigger's inbox. Runs that are under way go on, but get no further attempt, which a
+/// later trigger of the same name would make. Their `reason` says so.
 pub(super) fn cancel_waiting(tx: &Tx<'_>, now: Millis, trigger: &str, reason: &str) -> Result<()> {
     let sql = "SELECT id FROM host_runs WHERE trigger_name = ?1 AND state IN ('waiting', 'held')";
     for id in tx.query(sql, params![trigger], |row| row.get::<String>(0))? {
         cancel_run(tx, now, &id, reason)?;
     }
+    let sql = "UPDATE host_runs SET reason = ?2 WHERE trigger_name = ?1 AND state = 'running'";
+    tx.execute(sql, params![trigger, json!(reason).to_string()])?;
     let cancel = |fate: &str| {
         tx.execute(
             "UPDATE host_events SET fate = 'cancelled', reason = ?3, settled_at = ?4

@@ -9,7 +9,7 @@ use super::{
     Agreement, Journal,
     alerts::{self, Topic},
     control, inbox, notify, queue_result,
-    registry::{self, Origin, json_at},
+    registry::json_at,
     tool_calls,
 };
 use crate::{
@@ -165,7 +165,8 @@ impl Journal {
             let Agreement { name, terms, .. } = &*run.agreement;
             match ending.end {
                 End::Answered | End::Failed => alerts::clear(tx, name, &[Topic::Unavailable])?,
-                End::Unavailable => {
+                // A held run has its own notice, and no further try that would end the alert.
+                End::Unavailable if sequel == Sequel::Requeue => {
                     let subject = match ending.reason {
                         Ending::TOOLS => format!("trigger {name}"),
                         _ => format!("agent {}", terms.agent),
@@ -176,7 +177,7 @@ impl Journal {
                     );
                     alerts::raise(tx, now, &run.agreement, Topic::Unavailable, &subject, &text)?;
                 }
-                End::CutShort | End::Exhausted => {}
+                End::Unavailable | End::CutShort | End::Exhausted => {}
             }
             if sequel == Sequel::Finish {
                 finish(tx, now, &run, ending, effects)?;
@@ -244,17 +245,20 @@ fn close(tx: &Tx<'_>, now: Millis, id: &str, ending: &Ending) -> Result<Option<(
             format!("{}, and {}", ending.text, risk(effects)),
         ),
     };
+    // A run that is under way has a reason only if this attempt is to be its last.
+    let sql = "SELECT reason FROM host_runs WHERE id = ?1";
+    let last_because: Option<String> = tx.query_one(sql, params![id], |row| json_at(row, 0))?;
     let failures = failures + usize::from(ending.end == End::Failed);
     tx.execute(
         "UPDATE host_runs SET state = ?2, not_before = ?3, reason = ?4, failures = ?5 WHERE id = ?1",
         params![id, state, not_before, json!(reason).to_string(), failures],
     )?;
-    let standing = registry::standing(tx, &trigger)?;
-    if standing.is_some_and(|it| it.removed && it.origin != Origin::Configuration) {
-        control::cancel_run(tx, now, id, "its trigger was removed")?;
+    if let Some(reason) = last_because {
+        control::cancel_run(tx, now, id, &reason)?;
         return Ok(None);
     }
     if sequel == Sequel::Hold {
+        alerts::end_idle_outage(tx, &trigger)?;
         let text = format!(
             "A run of {trigger:?} waits for you: {reason}. See `rouse run show {id}`, and then \
              use `rouse run retry {id}` or `rouse run cancel {id}`."

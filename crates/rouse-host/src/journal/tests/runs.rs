@@ -225,6 +225,49 @@ async fn a_removed_trigger_leaves_no_work_for_the_next_of_its_name() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_run_that_outlasts_its_trigger_is_not_repeated_by_the_next_of_its_name() {
+    for end in [Some(End::Failed), Some(End::Unavailable), None] {
+        let f = Fixture::new().await;
+        let run = f.start(&f.with_events("t", &["a"]).await).await;
+        let remove = f.journal.store.write(|tx| {
+            registry::unconfigure(tx, "t")?;
+            registry::remove(tx, "t")
+        });
+        remove.await.unwrap().unwrap();
+        f.adopt("t", json!({"agent": "other"})).await;
+        match end {
+            Some(end) => assert_eq!(f.end(&run, end).await, None),
+            None => assert_eq!(f.journal.recover().await.unwrap(), [""; 0]),
+        }
+        assert_eq!(f.show(&run).await.summary.state, RunState::Cancelled);
+        assert_eq!(f.unfinished().await, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_for_which_nothing_waits_does_not_hide_the_next() {
+    for is_held in [false, true] {
+        let f = Fixture::new().await;
+        let trigger = f.with_events("t", &["a"]).await;
+        let run = f.start(&trigger).await;
+        f.end(&run, End::Unavailable).await;
+        if is_held {
+            let run = f.start(&trigger).await;
+            f.call(&run, true).await;
+            assert_eq!(f.end(&run, End::Unavailable).await, Some(Sequel::Hold));
+        } else {
+            f.runs().cancel(run.id()).await.unwrap().unwrap();
+        }
+        assert!(f.runs().alerts(None).await.unwrap().is_empty());
+
+        let told = f.notices().await;
+        let other = f.start(&f.with_events("u", &["a"]).await).await;
+        f.end(&other, End::Unavailable).await;
+        assert_eq!(f.notices().await, told + 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cost_counts_for_a_day_even_if_runs_are_kept_for_less() {
     let f = Fixture::new().await;
     let trigger = f.with_events("t", &["a"]).await;
