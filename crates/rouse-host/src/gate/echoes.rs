@@ -91,6 +91,14 @@ impl Echoes {
         });
     }
 
+    /// In a chat the answer stands below the trigger's name, so it is never the whole of a field.
+    pub(crate) fn answered(&mut self, run_id: &str, trigger: &str, answer: &str) {
+        self.said(
+            run_id,
+            &[answer, &format!("{trigger}\n{answer}")][..].into(),
+        );
+    }
+
     /// Notes the texts in an answer, or in the arguments of a call that writes.
     pub(crate) fn said(&mut self, run_id: &str, said: &Value) {
         let Some(Trace { marks, heard, .. }) = self.trace(run_id) else {
@@ -154,7 +162,7 @@ mod tests {
             let heard = echoes.hear([(now, &json!({"data": {"body": [event]}}))]);
             let depth = heard.depth;
             echoes.started(&run_id, heard, now);
-            echoes.said(&run_id, &json!(answer));
+            echoes.answered(&run_id, "thanks", answer);
             echoes.ended(&run_id, now);
             depth
         };
@@ -178,6 +186,12 @@ mod tests {
         assert_eq!(depths(1000, &same), [0, 1, 2]);
         let by_id = [("ping", ""), (&*format!("by run_{:024}", 0), "")];
         assert_eq!(depths(1000, &by_id), [0, 1]);
+    }
+
+    #[test]
+    fn a_short_answer_that_comes_back_through_a_chat_is_an_echo() {
+        let runs = [("hi", "OK"), ("thanks\nOK", "OK"), ("thanks\nOK", "OK")];
+        assert_eq!(depths(1000, &runs), [0, 1, 2]);
     }
 
     #[test]

@@ -99,6 +99,8 @@ pub enum InvalidExpression {
     Variable(String),
     #[error("there is no function `{0}`; the functions are {all}", all = FUNCTIONS.join(", "))]
     Function(String),
+    #[error("`matches` cannot use its pattern: {0}")]
+    Pattern(String),
 }
 
 impl FromStr for Expression {
@@ -160,6 +162,9 @@ fn prepare(node: &mut IdedExpr, bound: &[&str]) -> Result<(), InvalidExpression>
             if !is_operator && !FUNCTIONS.contains(&&*call.func_name) {
                 return Err(InvalidExpression::Function(call.func_name.clone()));
             }
+            if let ("matches", Some(pattern)) = (&*call.func_name, call.args.last()) {
+                check_pattern(pattern)?;
+            }
             let target = call.target.as_deref_mut();
             target.into_iter().chain(&mut call.args).collect()
         }
@@ -174,6 +179,20 @@ fn prepare(node: &mut IdedExpr, bound: &[&str]) -> Result<(), InvalidExpression>
         }
     };
     (children.into_iter()).try_for_each(|child| prepare(child, bound))
+}
+
+/// Tries a pattern that is written out, which would otherwise fail on every event.
+fn check_pattern(pattern: &IdedExpr) -> Result<(), InvalidExpression> {
+    if !matches!(pattern.expr, Expr::Literal(_)) {
+        return Ok(());
+    }
+    let expr = Expr::Call(CallExpr {
+        func_name: "matches".into(),
+        target: Some(Box::new(pattern.clone())),
+        args: vec![pattern.clone()],
+    });
+    let tried = Context::with_env(Arc::clone(&ENV)).resolve(&IdedExpr { id: 0, expr });
+    (tried.map(drop)).map_err(|error| InvalidExpression::Pattern(error.to_string()))
 }
 
 fn call(function: &str, args: Vec<IdedExpr>) -> IdedExpr {
@@ -356,6 +375,7 @@ mod tests {
             ("data.shop == acme", r#"or "acme" for text"#),
             ("[1].all(x, x > 0) && x > 0", "no variable `x`"),
             ("name.startswith('a')", "startsWith"),
+            ("name.matches('^(?!bot)')", "cannot use its pattern"),
             (&"1".repeat(2001), "2000 characters"),
             (
                 &format!("{}1{}", "(".repeat(900), ")".repeat(900)),

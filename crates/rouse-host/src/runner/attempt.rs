@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -57,7 +57,7 @@ impl Active {
         self.note_writes(run.id()).await;
         let now = shared.journal.now();
         if ending.end == End::Answered {
-            self.echoes.lock().said(run.id(), &json!(ending.text));
+            (self.echoes.lock()).answered(run.id(), &run.agreement.name, &ending.text);
         }
         self.echoes.lock().ended(run.id(), now);
         self.gate.lock().ended(ending.end, now);
