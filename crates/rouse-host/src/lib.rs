@@ -12,7 +12,8 @@
 //! - A destination's courier delivers the stored results, and retries until it can.
 //!
 //! Triggers come from the configuration or from the [`registry`], which any process may change. The
-//! supervisor starts and replaces each one's intake and runner to match.
+//! supervisor starts and replaces each one's intake and runner to match. An agent asks for one
+//! through [`Tools`], and it enters the registry only with the owner's [`Consent`].
 
 mod agents;
 mod backoff;

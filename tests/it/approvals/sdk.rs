@@ -3,7 +3,15 @@
 use std::process::Command;
 
 use super::*;
-use crate::triggers::publish;
+use crate::triggers::{assert_results, order, publish};
+
+/// A command as the configuration spells it.
+fn words(command: Command) -> Value {
+    let words = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args());
+    words.map(|word| word.to_str().unwrap()).collect()
+}
 
 /// Runs `sdk-agent.js` for one call, and gives what it reported, merged.
 async fn converse(mut app: Command, flags: &[&str], tool: &str, arguments: Value) -> Value {
@@ -20,12 +28,6 @@ async fn converse(mut app: Command, flags: &[&str], tool: &str, arguments: Value
 async fn from_a_list_to_a_result_in_slack_and_back() {
     let Some(peers) = peers() else { return };
     let slack = Receiver::start().await;
-    let words = |command: Command| {
-        let words = [command.get_program()]
-            .into_iter()
-            .chain(command.get_args());
-        json!(Vec::from_iter(words.map(|word| word.to_str().unwrap())))
-    };
     let mut run = peers.node("sdk-agent.js");
     run.args([
         "kit_echo",
@@ -120,4 +122,40 @@ async fn on_stdio_the_owner_answers_in_their_app_in_either_revision() {
         assert_eq!(accepted["result"]["status"], "subscribed", "{accepted}");
     }
     assert_eq!(listed(&rouse, &["trigger", "list"]).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_subscription_to_another_server_works_and_ends_while_that_is_down() {
+    let Some(peers) = peers() else { return };
+    let mut server = peers.node("sdk-server.js");
+    server.arg("--stdio");
+    let shop = format!("[servers.shop]\ncommand = {}", words(server));
+    let site = Site::new(&config("", &shop));
+    site.write("orders.jsonl", "");
+    let mut rouse = site.up().await;
+    let agent = Agent::of(&rouse).await;
+    let listing = agent
+        .call("list_event_types", json!({ "server": "shop" }))
+        .await;
+    assert_eq!(listing["total"], 2);
+
+    let terms = orders(json!({ "server": "shop", "mode": "poll", "deliver": "results" }));
+    rouse
+        .run(["approve", &agent.ask(terms).await])
+        .await
+        .success();
+    wait_until("a subscription", async || {
+        let listing = agent.call("list_triggers", json!({})).await;
+        listing["triggers"][0]["caughtUpAt"].is_string()
+    })
+    .await;
+    rouse.write("orders.jsonl", format!("{}\n", order("1")));
+    assert_results(&rouse, &["1"]).await;
+
+    rouse.configure(&config("", "[servers.shop]\ncommand = ['false']"));
+    rouse.restart().await;
+    agent
+        .call("unsubscribe_event", orders(json!({ "server": "shop" })))
+        .await;
+    assert_nothing_exists(&rouse).await;
 }
