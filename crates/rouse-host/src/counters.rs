@@ -61,7 +61,7 @@ pub(crate) fn run_retried(reason: &'static str) {
     counter!("rouse_runs_retried_total", "reason" => reason).increment(1);
 }
 
-/// Runs that gave no answer: `exit`, `timeout`, `output`, `attempts` or `io`.
+/// Runs that gave no answer: `exit`, `prepare`, `reported`, `timeout`, `output`, `attempts` or `io`.
 pub(crate) fn run_failed(reason: &'static str) {
     counter!("rouse_runs_failed_total", "reason" => reason).increment(1);
 }

@@ -1,6 +1,6 @@
 //! How a run ends.
 
-use std::{io, os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::{io, os::unix::process::ExitStatusExt, path::PathBuf, process::ExitStatus};
 
 use nix::sys::signal::Signal;
 use rouse_config::{ByteSize, Duration};
@@ -38,6 +38,10 @@ pub(crate) enum Failure {
         status: ExitStatus,
         last_words: String,
     },
+    #[error(
+        "the agent was not started, since it would read {0:?}, a link out of its workdir; replace that with a file"
+    )]
+    StrayLink(PathBuf),
     /// By its own account.
     #[error("the agent has no answer: {0}")]
     Reported(String),
@@ -95,7 +99,7 @@ impl Failure {
     pub(crate) fn reason(&self) -> &'static str {
         match self {
             Self::Exit { .. } => "exit",
-            Self::Prepare { .. } => "prepare",
+            Self::Prepare { .. } | Self::StrayLink(_) => "prepare",
             Self::Reported(_) => "reported",
             Self::Timeout { .. } => "timeout",
             Self::Output(_) => "output",

@@ -4,14 +4,22 @@
 //! trust a checkout is to run its hooks. So it starts in a folder that Rouse fills, and the workdir
 //! is one more that it may use.
 
-use std::{ffi::OsString, fs, os::unix::fs::symlink, path::Path, process::Command};
+use std::{
+    ffi::OsString,
+    fs, io,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
 
-use super::{Report, allowed, start_with};
+use super::{Report, allowed, open_prompt_with, start_with};
 use crate::{
     agents::{
-        MCP_SERVER, Unavailable,
+        Failure, MCP_SERVER,
+        outcome::NoAnswer,
         workspace::{Output, TOKEN_VARIABLE, Workspace, variable},
     },
     config::agent::Ability,
@@ -19,6 +27,7 @@ use crate::{
 
 const HOME: &str = "GEMINI_CLI_HOME";
 const POLICY: &str = "policy.toml";
+const CONTEXT: &str = "GEMINI.md";
 
 /// Its exit code when it has no way to sign in.
 const SIGNED_OUT: i32 = 41;
@@ -32,17 +41,28 @@ fn tools(ability: Ability) -> &'static [&'static str] {
     }
 }
 
-pub(super) async fn command(workspace: &Workspace<'_>) -> Result<Command, Unavailable> {
+pub(super) async fn command(workspace: &Workspace<'_>) -> Result<Command, NoAnswer> {
     let start = workspace.folder.path().join("gemini");
     // An `@path` in the prompt reads from any folder that it may use, even with no tools.
     let uses_files = (workspace.config.allow.iter()).any(|ability| *ability != Ability::Web);
     let workdir = uses_files.then_some(workspace.workdir.as_path());
+    if let Some(workdir) = workdir {
+        refuse_stray_context(workdir).await?;
+        let opening = format!("Your working directory is {}.", workdir.display());
+        open_prompt_with(workspace, &opening).await?;
+    }
+    // The owner may well know `rouse mcp` by our server's name, and a run must not get that.
+    let job = workspace.attempt.job;
+    let only_server = job
+        .tools
+        .as_ref()
+        .map_or(job.run_id.as_str(), |_| MCP_SERVER);
     let flags = [
         "--output-format=json",
         "--extensions=none",
         "--approval-mode=default",
         &format!("--policy={POLICY}"),
-        &format!("--allowed-mcp-server-names={MCP_SERVER}"),
+        &format!("--allowed-mcp-server-names={only_server}"),
     ];
     let mut command = start_with(workspace, flags.map(OsString::from).into(), HOME);
     command
@@ -54,17 +74,10 @@ pub(super) async fn command(workspace: &Workspace<'_>) -> Result<Command, Unavai
     let home = variable(&command, HOME).or(variable(&command, "HOME"));
     let owners_env = home.map(|home| Path::new(home).join(".gemini/.env"));
     let (settings, policy) = (settings(workspace, workdir), policy(workspace));
-    // Something always comes first, since a prompt that opens with `/` is taken for a command.
-    let opening = match workdir {
-        Some(workdir) => format!("Your working directory is {}.", workdir.display()),
-        None => "You have no working directory.".into(),
-    };
-    let prompt = format!("{opening}\n\n{}", workspace.attempt.job.prompt);
-    let written = workspace.in_folder(move |folder| {
+    let written = workspace.in_folder(move |_| {
         fs::create_dir_all(start.join(".gemini"))?;
         fs::write(start.join(".gemini/settings.json"), settings.to_string())?;
         fs::write(start.join(POLICY), policy)?;
-        fs::write(folder.prompt_file(), prompt)?;
         // It loads the first `.env` on the way up, which could otherwise be Rouse's own.
         match owners_env.filter(|path| path.is_file()) {
             Some(owners) => symlink(owners, start.join(".gemini/.env")),
@@ -75,6 +88,36 @@ pub(super) async fn command(workspace: &Workspace<'_>) -> Result<Command, Unavai
     Ok(command)
 }
 
+/// It gives the model each context file of the workdir, and follows a link to wherever it leads.
+async fn refuse_stray_context(workdir: &Path) -> Result<(), Failure> {
+    let workdir = workdir.to_owned();
+    let found = spawn_blocking(move || stray_context(&workdir)).await;
+    match found.map_err(io::Error::from)?? {
+        Some(link) => Err(Failure::StrayLink(link)),
+        None => Ok(()),
+    }
+}
+
+fn stray_context(workdir: &Path) -> io::Result<Option<PathBuf>> {
+    let workdir = workdir.canonicalize()?;
+    let mut folders = vec![workdir.clone()];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(path);
+            } else if entry.file_name().eq_ignore_ascii_case(CONTEXT)
+                && !path
+                    .canonicalize()
+                    .is_ok_and(|real| real.starts_with(&workdir))
+            {
+                return Ok(Some(path));
+            }
+        }
+    }
+    Ok(None)
+}
+
 fn settings(workspace: &Workspace<'_>, workdir: Option<&Path>) -> Value {
     let mut settings = json!({
         // Its default keeps trying for minutes, which would make an outage look like a time-out.
@@ -83,17 +126,12 @@ fn settings(workspace: &Workspace<'_>, workdir: Option<&Path>) -> Value {
         "skills": { "enabled": false },
         "context": {
             "includeDirectories": Vec::from_iter(workdir.map(Path::to_string_lossy)),
-            "loadMemoryFromIncludeDirectories": false,
+            "fileName": CONTEXT,
         },
     });
-    match &workspace.attempt.job.tools {
-        Some(access) => {
-            let headers = json!({ "Authorization": format!("Bearer ${{{TOKEN_VARIABLE}}}") });
-            settings["mcpServers"][MCP_SERVER] =
-                json!({ "httpUrl": access.url, "headers": headers });
-        }
-        // The owner may well know `rouse mcp` by the same name, and a run must not get that.
-        None => settings["mcp"]["excluded"] = json!([MCP_SERVER]),
+    if let Some(access) = &workspace.attempt.job.tools {
+        let headers = json!({ "Authorization": format!("Bearer ${{{TOKEN_VARIABLE}}}") });
+        settings["mcpServers"][MCP_SERVER] = json!({ "httpUrl": access.url, "headers": headers });
     }
     settings
 }

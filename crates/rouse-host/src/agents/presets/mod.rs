@@ -6,7 +6,7 @@ mod claude;
 mod codex;
 mod gemini;
 
-use std::{env, ffi::OsString, process::Command};
+use std::{env, ffi::OsString, fs, process::Command};
 
 use super::{
     Failure, Unavailable,
@@ -34,6 +34,10 @@ enum Report {
 }
 
 pub(super) async fn run(workspace: &Workspace<'_>, preset: Preset) -> Result<String, NoAnswer> {
+    // A CLI would take that for one of its own commands, and its reply for the answer.
+    if workspace.attempt.job.prompt.starts_with('/') {
+        open_prompt_with(workspace, "Your instructions follow.").await?;
+    }
     let mut command = match preset {
         Preset::Claude => claude::command(workspace),
         Preset::Codex => codex::command(workspace),
@@ -78,6 +82,11 @@ fn without_report(workspace: &Workspace<'_>, output: &Output) -> NoAnswer {
             last_words,
         }),
     }
+}
+
+async fn open_prompt_with(workspace: &Workspace<'_>, opening: &str) -> Result<(), Unavailable> {
+    let prompt = format!("{opening}\n\n{}", workspace.attempt.job.prompt);
+    (workspace.in_folder(move |folder| fs::write(folder.prompt_file(), prompt))).await
 }
 
 /// The CLI with `flags` and the owner's model. `home` is its variable for where its sign-in is.

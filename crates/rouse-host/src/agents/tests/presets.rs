@@ -176,3 +176,17 @@ async fn the_token_is_in_no_argument_and_the_owners_args_come_last() {
         assert!(flags.is_some_and(|flags| !flags.contains(TOKEN)), "{given}");
     }
 }
+
+#[tokio::test]
+async fn gemini_is_not_started_where_its_context_would_be_a_file_of_the_owners() {
+    for (target, expected) in [("../AGENTS.md", true), ("$BASE/agent.sh", false)] {
+        let keys = "preset = 'gemini'\nallow = ['read']\nprepare = ['sh', 'checkout.sh']";
+        let agent = Fixture::script(r#"echo '{"response":"Done."}'"#, keys);
+        let checkout = format!("touch AGENTS.md; mkdir src; ln -s {target} src/GEMINI.md");
+        agent.write("checkout.sh", &checkout);
+        match (agent.run("").await, expected) {
+            (told, true) => assert_eq!(told.unwrap(), "Done."),
+            (told, false) => assert_no_answer(told, "failed, prepare", "with a file"),
+        }
+    }
+}
