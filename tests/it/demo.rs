@@ -1,6 +1,8 @@
 //! `rouse demo`.
 
-use std::fs;
+use std::{env, fs, os::unix::fs::PermissionsExt};
+
+use rustix::process::{Pid, test_kill_process};
 
 use crate::harness::*;
 
@@ -35,4 +37,45 @@ async fn the_demo_shows_the_whole_loop_and_leaves_nothing_behind() {
         assert_eq!(fs::read_dir(temporary).unwrap().count(), 0);
         assert_eq!(fs::read_dir(site.path("")).unwrap().count(), 2);
     }
+}
+
+/// A site where `claude` is this script.
+fn with_claude(script: &str) -> Site {
+    let site = Site::empty();
+    site.write("bin/claude", format!("#!/bin/sh\n{script}"));
+    fs::set_permissions(site.path("bin/claude"), fs::Permissions::from_mode(0o700)).unwrap();
+    let path = format!(
+        "{}:{}",
+        site.path("bin").display(),
+        env::var("PATH").unwrap()
+    );
+    site.env("PATH", &path)
+}
+
+const WITH_CLAUDE: [&str; 3] = ["demo", "--agent", "claude"];
+
+#[tokio::test]
+async fn a_real_agent_gets_the_users_key_which_is_not_shown() {
+    let script = r#"echo "{\"is_error\":false,\"result\":\"A key of ${#ANTHROPIC_API_KEY}.\"}""#;
+    let site = with_claude(script).env("ANTHROPIC_API_KEY", "sk-hunter2");
+    let shown = site.run(WITH_CLAUDE).await.success();
+    assert!(shown.contains("| A key of 10."), "{shown}");
+    assert!(!shown.contains("hunter2") && !shown.contains("Nothing leaves"));
+}
+
+#[tokio::test]
+async fn a_real_agent_that_is_signed_out_ends_the_demo_with_the_reason() {
+    let site = with_claude(r#"echo '{"is_error":true,"result":"Not logged in"}'; exit 1"#);
+    let error = site.run(WITH_CLAUDE).await.failure(1);
+    assert!(error.contains("the agent is not signed in"), "{error}");
+}
+
+#[tokio::test]
+async fn leaving_the_demo_ends_an_agent_at_work() {
+    let site = with_claude(r#"echo $$ > "$HOME/pid"; exec sleep 600"#);
+    let demo = site.spawn(WITH_CLAUDE);
+    let pid = wait_for("the agent", async || site.read("pid").trim().parse().ok()).await;
+    demo.terminate().await.success();
+    let pid = Pid::from_raw(pid).unwrap();
+    wait_until("the agent's end", async || test_kill_process(pid).is_err()).await;
 }

@@ -2,6 +2,7 @@
 //!
 //! It prints only what it has seen `rouse up` do.
 
+mod cast;
 mod github;
 mod sandbox;
 
@@ -14,8 +15,9 @@ use reqwest::StatusCode;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use self::{
+    cast::RealAgent,
     github::{Delivery, ROUTE},
-    sandbox::{Sandbox, Saved, TRIGGER},
+    sandbox::{Sandbox, Saved},
 };
 use crate::{
     output::{outln, safe},
@@ -30,14 +32,18 @@ pub(crate) struct Args {
     /// End after the first result, even on a terminal
     #[arg(long)]
     once: bool,
+    /// Wake this agent, which you have installed and signed in, in place of a script
+    #[arg(long, value_name = "PRESET")]
+    agent: Option<RealAgent>,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut stop = Stop::listen()?;
     let stay = !args.once && io::stdin().is_terminal() && io::stdout().is_terminal();
-    let sandbox = Sandbox::start().await?;
+    let configuration = cast::configuration(args.agent);
+    let sandbox = Sandbox::start(&configuration).await?;
     let show = async {
-        tour(&sandbox).await?;
+        tour(&sandbox, args.agent, &configuration).await?;
         what_next()?;
         match stay {
             true => play(&sandbox).await,
@@ -53,18 +59,31 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     outcome
 }
 
-async fn tour(sandbox: &Sandbox) -> anyhow::Result<()> {
+async fn tour(
+    sandbox: &Sandbox,
+    agent: Option<RealAgent>,
+    configuration: &str,
+) -> anyhow::Result<()> {
     outln!("A build fails on GitHub, Rouse wakes an agent, and the agent's answer is saved.")?;
+    let (who, then) = match agent.map(RealAgent::preset) {
+        None => (
+            "a stand-in".into(),
+            "script with no model behind it. Nothing leaves this machine.",
+        ),
+        Some(preset) => (
+            format!("your `{preset}`,"),
+            "with its own tools off. Each run is one prompt on your account.",
+        ),
+    };
     outln!(
-        "Rouse is real here, but GitHub is played by this command, and the agent is a stand-in"
+        "Rouse is real here, but GitHub is played by this command, and the agent is {who}\n{then}"
     )?;
-    outln!("script with no model behind it. Nothing leaves this machine.")?;
 
     heading(&format!(
         "1. `rouse up` is running at {}, with this configuration",
         sandbox.url
     ))?;
-    quote(TRIGGER)?;
+    quote(configuration)?;
 
     heading(&format!("2. Webhooks arrive at POST {ROUTE}"))?;
     let secret = &*sandbox.webhook_secret;
@@ -105,9 +124,15 @@ async fn tour(sandbox: &Sandbox) -> anyhow::Result<()> {
         outln!("   {what:<17}{:<19}{meaning}", expected.to_string())?;
     }
 
+    heading(match agent {
+        None => "3. The failed build wakes the agent, with this prompt on stdin",
+        Some(_) => "3. The failed build wakes the agent, which may take a minute",
+    })?;
     let saved = sandbox.result_of(&failed.id).await?;
-    heading("3. The failed build wakes the agent, with this prompt on stdin")?;
-    quote(&sandbox.read("prompt.txt"))?;
+    match agent {
+        None => quote(&sandbox.read("prompt.txt"))?,
+        Some(_) => outln!("   It has finished.")?,
+    }
 
     heading("4. Its answer is saved in results.jsonl")?;
     answer(sandbox, &saved)?;

@@ -7,8 +7,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
-use serde::Deserialize;
+use anyhow::{Context, anyhow, bail};
+use serde::{Deserialize, de::DeserializeOwned};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -17,9 +17,6 @@ use tokio::{
 };
 
 use crate::{commands::up::UP_AT, config::FILE_NAME};
-
-/// The part of the configuration that is worth showing.
-pub(super) const TRIGGER: &str = include_str!("trigger.toml");
 
 const SETUP: &str = r#"listen   = "127.0.0.1:0"
 console  = "127.0.0.1:0"
@@ -34,6 +31,9 @@ const LOG: &str = "rouse.log";
 
 /// Each step takes milliseconds; this only keeps a broken one from hanging.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Longer than an agent's `timeout`, which gives the better message.
+const RUN_PATIENCE: Duration = Duration::from_mins(16);
 
 pub(super) struct Sandbox {
     pub(super) url: String,
@@ -53,11 +53,17 @@ pub(super) struct Saved {
     pub(super) error: Option<String>,
 }
 
+/// The other kind of line, which says why events wait.
+#[derive(Deserialize)]
+struct Told {
+    notice: String,
+}
+
 impl Sandbox {
-    pub(super) async fn start() -> anyhow::Result<Self> {
+    pub(super) async fn start(configuration: &str) -> anyhow::Result<Self> {
         let folder = TempDir::with_prefix("rouse-demo-").context("cannot make a folder")?;
         let path = |name| folder.path().join(name);
-        fs::write(path(FILE_NAME), format!("{SETUP}\n{TRIGGER}"))?;
+        fs::write(path(FILE_NAME), format!("{SETUP}\n{configuration}"))?;
         fs::write(path("agent.sh"), include_str!("agent.sh"))?;
         let (webhook_secret, token) = (random_hex()?, random_hex()?);
         let up = Command::new(env::current_exe()?)
@@ -99,6 +105,10 @@ impl Sandbox {
     }
 
     pub(super) fn results(&self) -> Vec<Saved> {
+        self.lines()
+    }
+
+    fn lines<T: DeserializeOwned>(&self) -> Vec<T> {
         let parse = |line| serde_json::from_str(line).ok();
         self.read("results.jsonl")
             .lines()
@@ -109,14 +119,19 @@ impl Sandbox {
     pub(super) async fn result_of(&self, event_id: &str) -> anyhow::Result<Saved> {
         let wait = async {
             loop {
+                if let Some(Told { notice }) = self.lines().pop() {
+                    // What comes first is about going on, which the demo does not.
+                    let (_, cause) = notice.split_once(": ").unwrap_or(("", &notice));
+                    bail!("{cause}");
+                }
                 match self.results().into_iter().find(|r| r.event_id == event_id) {
-                    Some(saved) => return saved,
+                    Some(saved) => return Ok(saved),
                     None => sleep(Duration::from_millis(10)).await,
                 }
             }
         };
-        let saved = timeout(PATIENCE, wait).await;
-        saved.map_err(|_| self.failure("no result was saved"))
+        let saved = timeout(RUN_PATIENCE, wait).await;
+        saved.map_err(|_| self.failure("no result was saved"))?
     }
 
     /// An error with the log in it, since the folder is about to go.
@@ -124,9 +139,10 @@ impl Sandbox {
         anyhow!("{what}. Its log says:\n{}", self.read(LOG).trim_end())
     }
 
-    /// Ends `rouse up`, and only then removes its folder.
+    /// Ends `rouse up` and any agent at work, and only then removes its folder.
     pub(super) async fn close(mut self) {
         let _ = self.up.kill().await;
+        rouse_host::end_leftover_runs(&self.folder.path().join("data"));
     }
 }
 
