@@ -1,6 +1,7 @@
 //! Flows through the real `rouse` binary, in one test program to keep link times short.
 
 mod admin;
+mod agents;
 mod approvals;
 mod chatgpt;
 mod check;

@@ -3,7 +3,9 @@
 mod python;
 
 use std::{
-    env, fs, io,
+    env,
+    ffi::OsString,
+    fs, io,
     path::Path,
     process::{Command, ExitCode},
 };
@@ -12,7 +14,10 @@ const USAGE: &str = "\
 Usage: cargo xtask TASK
 
   test [ARGS]  Install the peers, then run every test. ARGS go to `cargo test`
-  peers        Install the peers in tests/peers, unless they are up to date";
+  peers        Install the peers in tests/peers, unless they are up to date
+  agents [ARGS]
+               Install Claude Code, Codex and Gemini CLI, and run each preset against a mock model,
+               with no network but loopback. Needs Linux, `unshare` and `ip`. ARGS go to the tests";
 
 fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -22,6 +27,7 @@ fn main() -> ExitCode {
         Some((task, [])) if task == "peers" => {
             install_peers(&root).and_then(|()| python::install(&root))
         }
+        Some((task, args)) if task == "agents" => agents(&root, args),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
@@ -46,24 +52,61 @@ fn test(root: &Path, args: &[String]) -> io::Result<()> {
     if let Err(error) = python::install(root) {
         eprintln!("warning: {error}; the test that needs the Python peer will be skipped");
     }
-    let cargo = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
-    run(Command::new(cargo)
+    run(Command::new(cargo())
         .args(["test", "--workspace", "--no-fail-fast"])
         .args(args)
         .current_dir(root))
 }
 
+fn agents(root: &Path, args: &[String]) -> io::Result<()> {
+    const TESTS: [&str; 5] = ["test", "--package", "rouse-cli", "--test", "it"];
+    install_peers(root)?;
+    install(root, "tests/agents")?;
+    run(Command::new(cargo())
+        .args(TESTS)
+        .arg("--no-run")
+        .current_dir(root))?;
+
+    let mut path = root
+        .join("tests/agents/node_modules/.bin:")
+        .into_os_string();
+    path.push(env::var_os("PATH").unwrap_or_default());
+    run(Command::new("unshare")
+        .args(["--map-root-user", "--net", "sh", "-c"])
+        .args([
+            r#"PATH="$PATH:/usr/sbin" ip link set lo up && exec "$@""#,
+            "sh",
+        ])
+        .arg(cargo())
+        .args(TESTS)
+        .args(["--offline", "--", "--ignored"])
+        .args(args)
+        .env("PATH", path)
+        .env("ROUSE_AGENT_CLIS", "1")
+        // Codex's sandbox leaves /tmp open, and it will not keep its helpers there.
+        .env("TMPDIR", "/var/tmp")
+        .current_dir(root))
+}
+
+fn cargo() -> OsString {
+    env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
+}
+
 fn install_peers(root: &Path) -> io::Result<()> {
-    let peers = root.join("tests/peers");
-    let lock = fs::read(peers.join("package-lock.json"))?;
+    install(root, "tests/peers")
+}
+
+fn install(root: &Path, project: &str) -> io::Result<()> {
+    let folder = root.join(project);
+    let lock = fs::read(folder.join("package-lock.json"))?;
     // `npm ci` empties node_modules, so a copy of the lock file there tells what is installed.
-    let installed = peers.join("node_modules/.installed-lock.json");
+    let installed = folder.join("node_modules/.installed-lock.json");
     if fs::read(&installed).is_ok_and(|installed| installed == lock) {
         return Ok(());
     }
-    eprintln!("Installing the JavaScript peers in tests/peers");
-    run(Command::new("npm").arg("ci").current_dir(&peers))?;
-    if !peers.join("node_modules/node/bin/node").exists() {
+    eprintln!("Installing the npm packages of {project}");
+    run(Command::new("npm").arg("ci").current_dir(&folder))?;
+    if !folder.join("node_modules/node/bin/node").exists() {
         return Err(io::Error::other(
             "npm did not run the script that installs Node 22; turn its `ignore-scripts` off",
         ));

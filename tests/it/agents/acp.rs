@@ -1,0 +1,78 @@
+//! The Agent Client Protocol, against an agent on the official SDK.
+
+use super::*;
+
+/// Has the agent do `act`, and gives the line that this leads to: a result or a notice.
+async fn run(peers: &Peers, flags: &str, keys: &str, rest: &str, act: &str) -> (Rouse, Value) {
+    let (node, script) = (
+        peers.path("node_modules/node/bin/node"),
+        peers.path("acp-agent.js"),
+    );
+    let agent = format!("acp = [{node:?}, {script:?}, {flags}]\n{keys}");
+    let rouse = site(&agent, rest).up().await;
+    publish(&rouse, json!({ "act": act })).await;
+    let line = wait_for("a line", async || rouse.json_lines("results.jsonl").pop()).await;
+    (rouse, line)
+}
+
+fn answer(line: &Value) -> Value {
+    let output = line["output"].as_str().unwrap_or_else(|| panic!("{line}"));
+    serde_json::from_str(output).expect(output)
+}
+
+#[tokio::test]
+async fn the_answer_is_the_last_message_and_allow_answers_each_request_for_permission() {
+    let Some(peers) = peers() else { return };
+    let keys = "allow = ['read']\nmodel = 'small'\nworkdir = 'data'";
+    let (rouse, line) = run(&peers, "'--models'", keys, "", "answer").await;
+    let (yes, no) = ("allow_once", "reject_once");
+    assert_eq!(
+        answer(&line),
+        json!({
+            "cwd": rouse.path("data"),
+            "model": "brain=small",
+            "permissions": { "read": yes, "edit": no, "shell": no, "rouse": yes, "stranger": no },
+        })
+    );
+    assert_eq!(the_run(&rouse).await["cost"], 0.25);
+}
+
+#[tokio::test]
+async fn the_triggers_tools_come_over_http_or_else_on_stdio() {
+    let Some(peers) = peers() else { return };
+    for (flags, stdio) in [("'--http'", false), ("", true)] {
+        let (_rouse, line) = run(&peers, flags, "", TOOLS, "call").await;
+        let call = &answer(&line)["call"];
+        assert_eq!(call["stdio"], stdio);
+        assert_eq!(call["tools"], json!(["local_recent_events"]));
+        assert_says(&call["result"]["content"][0], "text", "order.paid");
+    }
+}
+
+#[tokio::test]
+async fn a_turn_that_does_not_end_well_is_a_failure_whatever_was_said_in_it() {
+    let Some(peers) = peers() else { return };
+    for (act, error) in [
+        ("crash", "out of memory"),
+        ("refuse", "the model refused"),
+        ("ramble", "raise `limits.run_output`"),
+    ] {
+        let (_rouse, line) = run(&peers, "", "", "", act).await;
+        assert_says(&line, "error", error);
+        assert_eq!(line["output"], Value::Null);
+    }
+}
+
+#[tokio::test]
+async fn an_agent_that_could_serve_no_event_holds_the_inbox() {
+    let Some(peers) = peers() else { return };
+    for (flags, keys, notice) in [
+        ("'--signed-out'", "", "is not signed in"),
+        ("", "", "usage limit. It said: You've hit your limit"),
+        ("", "model = 'small'", "no choice of model"),
+        ("'--no-such-flag'", "", "opened no ACP session"),
+    ] {
+        let (_rouse, line) = run(&peers, flags, keys, "", "hit the limit").await;
+        assert_says(&line, "notice", notice);
+    }
+}
