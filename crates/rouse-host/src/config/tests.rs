@@ -39,6 +39,10 @@ fn a_trigger_that_names_nothing_real_is_told_its_choices() {
             "t.deliver: there is no destination",
         ),
         ("deliver = []", "t.deliver: name a destination"),
+        (
+            &format!("retry = {:?}", ["1s"; 21]),
+            "t.retry: give at most 20",
+        ),
         ("max_runs = 60", r#"like "60/h""#),
         ("tools = ['far/*']", r#"t.tools: there is no server "far""#),
         ("tools = ['*']", r#"like "github/get_*""#),

@@ -16,6 +16,9 @@ use crate::gate::Expression;
 
 const LONGEST_NAME: usize = 100;
 
+/// Few enough that the list cannot push the other terms off the screen at an approval.
+const MOST_RETRIES: usize = 20;
+
 /// `[triggers.NAME]`: which events start which agent, and where its answers go.
 ///
 /// As JSON, this is also the stored form of the trigger's agreement.
@@ -171,6 +174,9 @@ impl Trigger {
             return Err(at("tools")(
                 "there is no agent to use them; remove them, or name one".into(),
             ));
+        }
+        if self.retry.len() > MOST_RETRIES {
+            return Err(at("retry")(format!("give at most {MOST_RETRIES} pauses")));
         }
         if self.deliver.is_empty() {
             return Err(at("deliver")(format!("name a destination, like {LOG:?}")));
