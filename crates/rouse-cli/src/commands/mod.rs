@@ -33,7 +33,7 @@ pub(crate) enum Command {
     /// Print any server's events as they come
     Watch(watch::Args),
     /// Test any server against the rules of MCP Events
-    Check(check::Args),
+    Check(Box<check::Args>),
     /// Add, list, test, pause, resume and remove triggers
     Trigger(trigger::Args),
     /// List results that have not been delivered, and send them again
@@ -70,7 +70,7 @@ impl Command {
             Self::Publish(args) => publish::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Watch(args) => watch::run(args).await,
-            Self::Check(args) => check::run(args).await,
+            Self::Check(args) => check::run(*args).await,
             Self::Trigger(args) => trigger::run(args).await,
             Self::Delivery(args) => delivery::run(args).await,
             Self::Run(args) => run::run(args).await,
