@@ -77,9 +77,11 @@ async fn h8_after_terminated_only_a_resume_subscribes_again() {
 #[tokio::test(start_paused = true)]
 async fn an_edit_by_the_owner_turns_an_ended_trigger_back_on_but_not_a_paused_one() {
     let configured = |rest| format!("[triggers.t]\n{TERMS}mode = 'poll'\n{rest}");
-    let world = World::new(&configured("")).await;
+    let world = World::new("").await;
     world.refuse(Some(-32024));
+    world.reload(&configured("")).await;
     world.expect(&[]).await;
+    assert_eq!(world.entry().await.state, State::Ended);
     world.refuse(None);
     world.reload("").await;
     world.reload(&configured("")).await;
