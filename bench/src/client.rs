@@ -14,10 +14,12 @@ use tokio::net::TcpStream;
 use crate::event;
 
 pub(crate) const TOKEN: &str = "bench-0123456789abcdef0123456789abcdef";
-const AUTHORIZATION: &str = "Bearer bench-0123456789abcdef0123456789abcdef";
 const VERSION: &str = "2026-07-28";
 
-pub(crate) struct Client(http1::SendRequest<Full<Bytes>>);
+pub(crate) struct Client {
+    sender: http1::SendRequest<Full<Bytes>>,
+    authorization: String,
+}
 
 impl Client {
     pub(crate) async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
@@ -27,17 +29,27 @@ impl Client {
         stream.set_nodelay(true)?;
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        Ok(Self(sender))
+        let authorization = String::new();
+        Ok(Self {
+            sender,
+            authorization,
+        }
+        .with_token(TOKEN))
+    }
+
+    pub(crate) fn with_token(mut self, token: &str) -> Self {
+        self.authorization = format!("Bearer {token}");
+        self
     }
 
     async fn send(&mut self, request: Builder, body: String) -> anyhow::Result<Incoming> {
         let request = request
             .header("host", "127.0.0.1")
-            .header("authorization", AUTHORIZATION)
+            .header("authorization", &self.authorization)
             .header("content-type", "application/json");
-        self.0.ready().await?;
+        self.sender.ready().await?;
         let (head, body) = self
-            .0
+            .sender
             .send_request(request.body(body.into())?)
             .await?
             .into_parts();

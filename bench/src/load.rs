@@ -22,7 +22,7 @@ use crate::{
 };
 
 const CONNECTIONS: usize = 64;
-const SECRET: &str = "whsec_YSBzZWNyZXQgZm9yIHRoZSBiZW5jaG1hcmsgYWxvbmU=";
+pub(crate) const SECRET: &str = "whsec_YSBzZWNyZXQgZm9yIHRoZSBiZW5jaG1hcmsgYWxvbmU=";
 
 /// The SDK drops what is beyond 10,000 waiting messages, so its publishers wait for it.
 const SDK_BACKLOG: usize = 5_000;
@@ -39,9 +39,9 @@ where
     Work: Future<Output = anyhow::Result<Client>> + Send,
 {
     let (next, mut clients) = (Arc::new(AtomicUsize::new(range.start)), JoinSet::new());
-    for _ in 0..connections.min(range.len()) {
-        let (address, next, work, end) =
-            (server.address, Arc::clone(&next), work.clone(), range.end);
+    let addresses = [server.address].into_iter().chain(server.replicas.clone());
+    for address in addresses.cycle().take(connections.min(range.len())) {
+        let (next, work, end) = (Arc::clone(&next), work.clone(), range.end);
         clients.spawn(async move {
             let mut client = Client::connect(address).await?;
             loop {

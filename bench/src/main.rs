@@ -2,7 +2,10 @@
 //! official SDK's server. The load and the receiver run here, on the same cores.
 //!
 //! Contenders take turns within one run, so only their ratios mean anything on another machine.
+//!
+//! `cargo xtask chaos` is here too, as it needs the same clients.
 
+mod chaos;
 mod client;
 mod event;
 mod load;
@@ -19,6 +22,10 @@ use clap::{Parser, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::scenarios::Scenario;
+
+/// As in Rouse, so that the relay is as fast as the same libraries make it.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -50,9 +57,11 @@ struct Options {
     folder: Option<PathBuf>,
 }
 
-/// What this program is when it starts itself.
 #[derive(clap::Subcommand)]
 enum Part {
+    /// Put Rouse under load and under faults, and check that it loses nothing
+    #[command(hide = true)]
+    Chaos(chaos::Options),
     #[command(hide = true)]
     Relay,
     /// An agent that answers with the time of its start.
@@ -79,6 +88,7 @@ fn main() -> anyhow::Result<()> {
             println!("{started}");
             Ok(())
         }
+        Some(Part::Chaos(options)) => runtime()?.block_on(chaos::run(&options)),
         Some(Part::Relay) => runtime()?.block_on(relay::serve()),
         None => runtime()?.block_on(measure(&options)),
     }

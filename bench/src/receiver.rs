@@ -9,7 +9,10 @@ use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::{net::TcpSocket, task::JoinSet};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    task::JoinSet,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{event, tally::Tally};
@@ -20,11 +23,16 @@ pub(crate) struct Receiver {
     _server: AbortOnDropHandle<()>,
 }
 
+/// With room for every delivery to connect at once.
+pub(crate) fn listen() -> std::io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind(([127, 0, 0, 1], 0).into())?;
+    socket.listen(4096)
+}
+
 impl Receiver {
     pub(crate) fn start() -> anyhow::Result<Self> {
-        let socket = TcpSocket::new_v4()?;
-        socket.bind(([127, 0, 0, 1], 0).into())?;
-        let listener = socket.listen(4096)?;
+        let listener = listen()?;
         let (address, tally) = (
             listener.local_addr()?,
             Arc::new(ArcSwap::new(Tally::new(0, 0))),

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
+use rustix::process::Signal;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tempfile::TempDir;
 use tokio::{
@@ -28,6 +29,8 @@ pub(crate) enum Contender {
 pub(crate) struct Server {
     pub(crate) contender: Contender,
     pub(crate) address: SocketAddr,
+    /// Others on the same store, which get their share of the load.
+    pub(crate) replicas: Vec<SocketAddr>,
     /// From the spawn until it served.
     pub(crate) start_up: Duration,
     child: Child,
@@ -58,8 +61,7 @@ impl Site {
             "#
         );
         fs::write(folder.path().join("rouse.toml"), config)?;
-        let beside = env::current_exe()?.with_file_name("rouse");
-        let rouse = std::path::absolute(options.rouse.clone().unwrap_or(beside))?;
+        let rouse = binary(options.rouse.as_deref())?;
         Ok(Self { rouse, folder })
     }
 
@@ -68,9 +70,7 @@ impl Site {
     }
 
     pub(crate) async fn up(&self) -> anyhow::Result<Server> {
-        let mut command = Command::new(&self.rouse);
-        command.arg("up").current_dir(self.path());
-        self.spawn(Contender::Rouse, command).await
+        Server::rouse(&self.rouse, self.path()).await
     }
 
     /// `receiver` is the origin that webhooks will go to.
@@ -92,14 +92,32 @@ impl Site {
                 command.arg(peers.join("bench-server.js")).arg(receiver);
             }
         }
-        self.spawn(contender, command).await
+        Server::spawn(contender, command, self.path()).await
+    }
+}
+
+/// The `rouse` that was named, or else the one beside this program.
+pub(crate) fn binary(named: Option<&Path>) -> anyhow::Result<PathBuf> {
+    let beside = env::current_exe()?.with_file_name("rouse");
+    Ok(std::path::absolute(named.unwrap_or(&beside))?)
+}
+
+impl Server {
+    pub(crate) async fn rouse(binary: &Path, folder: &Path) -> anyhow::Result<Self> {
+        let mut command = Command::new(binary);
+        command.arg("up").current_dir(folder);
+        Self::spawn(Contender::Rouse, command, folder).await
     }
 
-    async fn spawn(&self, contender: Contender, mut command: Command) -> anyhow::Result<Server> {
-        let (log, started) = (self.path().join("stderr.txt"), Instant::now());
+    async fn spawn(
+        contender: Contender,
+        mut command: Command,
+        folder: &Path,
+    ) -> anyhow::Result<Self> {
+        let (log, started) = (folder.join("stderr.txt"), Instant::now());
         command
             .stdout(Stdio::piped())
-            .stderr(fs::File::create(&log)?)
+            .stderr(fs::File::options().create(true).append(true).open(&log)?)
             .kill_on_drop(true);
         let mut child = command
             .spawn()
@@ -119,16 +137,15 @@ impl Site {
                 fs::read_to_string(&log).unwrap_or_default()
             )
         };
-        Ok(Server {
+        Ok(Self {
             contender,
             address: address.with_context(said)?,
+            replicas: Vec::new(),
             start_up: started.elapsed(),
             child,
         })
     }
-}
 
-impl Server {
     /// Resident bytes, and the CPU time that it has used.
     pub(crate) fn usage(&self) -> anyhow::Result<(f64, Duration)> {
         let pid = Pid::from_u32(self.child.id().context("it has ended")?);
@@ -142,13 +159,25 @@ impl Server {
         ))
     }
 
-    pub(crate) async fn stop(mut self) -> anyhow::Result<()> {
-        let id = self
-            .child
-            .id()
-            .and_then(|id| rustix::process::Pid::from_raw(id as i32));
-        rustix::process::kill_process(id.context("it has ended")?, rustix::process::Signal::TERM)?;
+    pub(crate) fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        let id = (self.child.id()).and_then(|id| rustix::process::Pid::from_raw(id as i32));
+        Ok(rustix::process::kill_process(
+            id.context("it has ended")?,
+            signal,
+        )?)
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    pub(crate) async fn end(mut self, signal: Signal) -> anyhow::Result<()> {
+        self.signal(signal)?;
         self.child.wait().await?;
         Ok(())
+    }
+
+    pub(crate) async fn stop(self) -> anyhow::Result<()> {
+        self.end(Signal::TERM).await
     }
 }

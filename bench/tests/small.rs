@@ -19,7 +19,7 @@ fn every_contender_delivers_everything_in_every_scenario() {
     );
     assert!(output.status.success(), "{figures}{errors}");
     assert!(
-        figures.contains("at 5 million") && !figures.contains("NaN"),
+        figures.contains("2 replicas") && !figures.contains("NaN"),
         "{figures}"
     );
 }

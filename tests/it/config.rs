@@ -66,9 +66,10 @@ async fn a_fault_is_exit_2_with_its_line_its_key_and_its_fix() {
             "1: egress.allow_networks: expected an IP address",
         ),
         (
-            "store = 'postgres://me:hunter2@db/x'",
-            "1: store: this version of Rouse cannot use PostgreSQL",
+            "store = 'mysql://me:hunter2@db/x'",
+            "1: store: expected a URL like postgres://",
         ),
+        ("limits.lease = '10ms'", "1: limits.lease: must be from"),
         (
             "public_url = 'http://example.com'",
             "1: public_url: must start with https://",
@@ -108,8 +109,8 @@ async fn an_unset_or_blank_secret_is_exit_2_and_names_the_key() {
         ("[tokens.ci]\npublish = ['*']", "tokens.ci.secret"),
     ] {
         let config = format!("{table}\nsecret = '${{S}}'");
-        let unset = Site::new(&config);
-        let [empty, spaces] = ["", "  "].map(|value| Site::new(&config).env("S", value));
+        let unset = Site::on_sqlite(&config);
+        let [empty, spaces] = ["", "  "].map(|value| Site::on_sqlite(&config).env("S", value));
         for site in [unset, empty, spaces] {
             let error = site.run(["up"]).await.failure(2);
             assert!(error.contains(&format!("rouse.toml:6: {key}: ")), "{error}");

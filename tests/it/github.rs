@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::*,
-    publish::{BrokenStore, Feed, assert_refused},
+    publish::{Feed, assert_refused},
 };
 
 pub(crate) const SECRET: &str = "a-webhook-secret-71c9";
@@ -212,9 +212,9 @@ async fn a_failing_store_gives_503_and_the_redelivery_is_stored_once_and_run_onc
     );
     let (rouse, mut feed) = start(&trigger).await;
     let body = run("acme/api", "failure");
-    let broken = BrokenStore::new(&rouse).await;
+    rouse.break_store("INSERT ON events").await;
     assert_refused(&send_run(&rouse, "retried", &body).await, 503, "store");
-    broken.mend().await;
+    rouse.mend_store().await;
     for id in ["retried", "retried", "last"] {
         assert_eq!(send_run(&rouse, id, &body).await.status, 202);
     }

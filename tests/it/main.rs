@@ -32,6 +32,7 @@ mod operations;
 mod polled;
 mod publish;
 mod publish_command;
+mod replicas;
 mod sdk;
 mod servers;
 mod sign_in;

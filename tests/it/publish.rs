@@ -1,6 +1,5 @@
 //! `POST /publish`.
 
-use rouse_store::{Store, params};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -67,25 +66,6 @@ pub(crate) async fn list(rouse: &Rouse, token: &str) -> Vec<Value> {
             Some(cursor) => params = json!({ "cursor": cursor }),
             None => return types,
         }
-    }
-}
-
-/// A second connection to the database, which makes each new event fail until it is mended.
-pub(crate) struct BrokenStore(Store);
-
-impl BrokenStore {
-    pub(crate) async fn new(site: &Site) -> Self {
-        let store = Store::open(site.path("data/rouse.db")).unwrap();
-        let sql = "CREATE TRIGGER broken BEFORE INSERT ON events BEGIN SELECT RAISE(ABORT, 'planted'); END";
-        store.write(|tx| tx.execute(sql, params![])).await.unwrap();
-        Self(store)
-    }
-
-    pub(crate) async fn mend(self) {
-        self.0
-            .write(|tx| tx.execute("DROP TRIGGER broken", params![]))
-            .await
-            .unwrap();
     }
 }
 
@@ -270,13 +250,13 @@ async fn a_bad_body_is_refused_and_the_next_request_works() {
 async fn a_failing_store_gives_503_and_the_retry_is_stored_once() {
     let (rouse, mut feed) = start("").await;
     let batch = json!([order("a", "acme"), order("b", "acme")]);
-    let broken = BrokenStore::new(&rouse).await;
+    rouse.break_store("INSERT ON events").await;
     let reply = rouse.publish(TOKEN, batch.clone()).await;
     assert_refused(&reply, 503, "store");
     assert!(reply.headers.contains_key("retry-after"));
     assert!(feed.take().await.is_empty());
 
-    broken.mend().await;
+    rouse.mend_store().await;
     assert_eq!(
         rouse.publish(TOKEN, batch).await.json()[0]["duplicate"],
         false
@@ -327,6 +307,6 @@ async fn o10_only_declared_fields_are_kept_and_a_filter_declares_its_field() {
 
     let kept = json!({ "id": "r1", "shop": 42, "total": 9.5, "customer": { "country": "DE" } });
     assert_eq!(feed.data().await, [kept]);
-    let on_disk = rouse.read("data/rouse.db") + &rouse.read("data/rouse.db-wal");
+    let on_disk = rouse.stored_text();
     assert!(on_disk.contains(r#""country":"DE""#) && !on_disk.contains("planted-4242"));
 }

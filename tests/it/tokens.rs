@@ -233,12 +233,7 @@ async fn a_new_token_works_at_once_with_its_pins_and_dialect_and_is_listed_witho
     );
     assert_eq!(listed[1]["arguments"], json!({ "shop": "acme" }));
     assert!(table.contains(r#"shop="acme""#), "{table}");
-    for text in [
-        table,
-        lines,
-        rouse.read("data/rouse.db"),
-        rouse.read("data/rouse.db-wal"),
-    ] {
+    for text in [table, lines, rouse.stored_text()] {
         assert!(!text.contains(&secret) && !text.contains(TOKEN));
     }
 }

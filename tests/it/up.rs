@@ -1,6 +1,6 @@
 //! `rouse up` as a process: starting, health, ports and stopping.
 
-use std::{fs, io, os::unix::fs::PermissionsExt, process::Command};
+use std::{fs, io, os::unix::fs::PermissionsExt, process::Command, sync::mpsc::RecvTimeoutError, time::Duration};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -99,9 +99,15 @@ async fn a_nearly_full_disk_is_alive_but_not_ready() {
 #[tokio::test]
 async fn it_is_not_ready_while_the_store_takes_no_writes() {
     let rouse = Rouse::start("").await;
-    let store = rouse_store::Store::open(rouse.path("data/rouse.db")).unwrap();
+    let store = rouse.store().await;
     let (release, released) = std::sync::mpsc::channel::<()>();
-    let blocker = store.write(move |_| Ok(released.recv().ok()));
+    // PostgreSQL ends a writer that falls silent.
+    let blocker = store.write(move |tx| {
+        while released.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+            tx.execute_batch("UPDATE readiness SET probes = probes")?;
+        }
+        Ok(())
+    });
 
     wait_until("503", async || rouse.get("/readyz").await.status == 503).await;
     drop(release);

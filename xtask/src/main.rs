@@ -18,6 +18,7 @@ Usage: cargo xtask TASK
   peers        Install the peers in tests/peers, unless they are up to date
   dist         Build an archive with the binary, shell completions, man pages and the manual
   bench [ARGS] Measure the release binary beside a bare relay and the official SDK; see `--help`
+  chaos [ARGS] Put the release binary under load and under faults, on both stores; see `--help`
   agents [ARGS]
                Install Claude Code, Codex and Gemini CLI, and run each preset against a mock model,
                with no network but loopback. Needs Linux, `unshare` and `ip`. ARGS go to the tests";
@@ -31,7 +32,10 @@ fn main() -> ExitCode {
             install_peers(&root).and_then(|()| python::install(&root))
         }
         Some((task, [])) if task == "dist" => dist::build(&root),
-        Some((task, args)) if task == "bench" => bench(&root, args),
+        Some((task, args)) if task == "bench" => {
+            install_peers(&root).and_then(|()| run_bench(&root, args))
+        }
+        Some((task, _)) if task == "chaos" => run_bench(&root, &args),
         Some((task, args)) if task == "agents" => agents(&root, args),
         _ => {
             eprintln!("{USAGE}");
@@ -63,8 +67,7 @@ fn test(root: &Path, args: &[String]) -> io::Result<()> {
         .current_dir(root))
 }
 
-fn bench(root: &Path, args: &[String]) -> io::Result<()> {
-    install_peers(root)?;
+fn run_bench(root: &Path, args: &[String]) -> io::Result<()> {
     build_release(root)?;
     run(Command::new(cargo())
         .args([

@@ -2,6 +2,7 @@
 
 mod latency;
 mod reading;
+mod replicas;
 mod resting;
 mod scale;
 mod webhooks;
@@ -37,6 +38,8 @@ pub(crate) enum Scenario {
     Idle,
     /// 5 million stored events against 500,000. It needs 8 GB of disk
     Log,
+    /// One and two replicas on PostgreSQL
+    Postgres,
 }
 
 impl Scenario {
@@ -53,6 +56,7 @@ impl Scenario {
             Self::Unmatched => scale::unmatched(options).await,
             Self::Streams => resting::streams(options).await,
             Self::Idle => resting::idle(options).await,
+            Self::Postgres => replicas::rates(options).await,
             Self::Log => scale::long_log(options).await,
         }
     }

@@ -1,4 +1,4 @@
-//! The data folder, and the store in it.
+//! The data folder and the store.
 
 use std::{
     fs::{self, DirBuilder, Permissions},
@@ -9,38 +9,79 @@ use std::{
 
 use anyhow::Context;
 use rouse_connect::{Connections, KEY_VARIABLE, Pool};
-use rouse_console::insight::{FIND_HEAD, Insight};
-use rouse_host::Consent;
-use rouse_store::Store;
+use rouse_console::{
+    Access,
+    insight::{FIND_HEAD, Insight},
+};
+use rouse_host::{AgentTokens, Consent};
+use rouse_store::{Address, Store};
 
-use crate::config::Config;
+use crate::{commands::health, config::Config};
 
 const PRIVATE: u32 = 0o700;
 
-/// Opens the store in `data_dir`, creating both if need be. `rouse up` may be running on it.
-pub(crate) fn open_store(data_dir: &Path) -> anyhow::Result<Store> {
-    make_private_folder(data_dir).with_context(|| {
-        let folder = data_dir.display();
-        format!("cannot use {folder} as the data folder; set `data_dir` to another")
-    })?;
-    Ok(Store::open(store_path(data_dir))?)
+/// Where things are kept.
+pub(crate) struct Storage {
+    pub(crate) base_dir: PathBuf,
+    pub(crate) data_dir: PathBuf,
+    /// Without one, the store is [a file](Self::file).
+    pub(crate) address: Option<Address>,
 }
 
-pub(crate) fn store_path(data_dir: &Path) -> PathBuf {
-    data_dir.join("rouse.db")
+impl Storage {
+    /// Creates the data folder and the store if need be. `rouse up` may be running on them.
+    pub(crate) async fn open(&self) -> anyhow::Result<Store> {
+        make_private_folder(&self.data_dir).with_context(|| {
+            let folder = self.data_dir.display();
+            format!("cannot use {folder} as the data folder; set `data_dir` to another")
+        })?;
+        Ok(match &self.address {
+            Some(address) => Store::connect(address, &self.base_dir, &self.file()).await?,
+            None => Store::open(self.file())?,
+        })
+    }
+
+    pub(crate) fn file(&self) -> PathBuf {
+        self.data_dir.join("rouse.db")
+    }
+}
+
+/// Keeps `rouse up` out of the data folder, for as long as `store` lives.
+pub(crate) fn claim(store: &Store, storage: &Storage) -> anyhow::Result<()> {
+    match store.claim() {
+        Err(rouse_store::Error::InUse { .. }) => Err(in_use(storage)),
+        claimed => Ok(claimed?),
+    }
+}
+
+pub(crate) fn in_use(storage: &Storage) -> anyhow::Error {
+    let folder = storage.data_dir.display();
+    anyhow::anyhow!("`rouse up` is running on {folder}; stop it first")
+}
+
+/// Brings every part's tables up to date. Each refuses those that a newer version wrote.
+pub(crate) async fn migrate(store: &Store) -> anyhow::Result<()> {
+    rouse_gateway::migrate(store).await?;
+    rouse_appwrite::source::migrate(store).await?;
+    Connections::migrate(store).await?;
+    rouse_host::migrate(store).await?;
+    AgentTokens::open(store.clone()).await?;
+    Access::open(store.clone()).await?;
+    health::instance(store).await?;
+    Ok(())
 }
 
 pub(crate) async fn open_insight(config: &Config, store: &Store) -> anyhow::Result<Insight> {
     Ok(Insight::open(store.clone(), config.setup()?).await?)
 }
 
-pub(crate) async fn open_consent(data_dir: &Path) -> anyhow::Result<Consent> {
-    Ok(Consent::open(open_store(data_dir)?, FIND_HEAD).await?)
+pub(crate) async fn open_consent(storage: &Storage) -> anyhow::Result<Consent> {
+    Ok(Consent::open(storage.open().await?, FIND_HEAD).await?)
 }
 
 /// Its pool has the configuration's servers and the stored ones, and has contacted none.
 pub(crate) async fn open_connections(config: &Config) -> anyhow::Result<Connections> {
-    connections_in(open_store(&config.data_dir)?, config).await
+    connections_in(config.storage.open().await?, config).await
 }
 
 pub(crate) async fn connections_in(store: Store, config: &Config) -> anyhow::Result<Connections> {

@@ -15,6 +15,10 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::Parser;
 
+/// The system's allocator took a fifth of the time under load.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Wakes AI agents when something happens.
 #[derive(Parser)]
 #[command(

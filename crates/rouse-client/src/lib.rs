@@ -46,6 +46,8 @@ mod subscription;
 
 pub use connection::{Child, Connection, Http, Refusal, TokenFuture, TokenSource};
 pub use error::{Error, ErrorKind};
+#[doc(hidden)]
+pub use receiver::Delivery;
 pub use receiver::{Receiver, Webhook};
 pub use rouse_protocol::{
     Cursor, DeliveryMode, EventDescriptor, JsonObject, Occurrence, SigningSecret,

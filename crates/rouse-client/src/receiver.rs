@@ -260,61 +260,91 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-impl Route {
-    async fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Result<Value, Refusal> {
-        let message_id = self.verify(headers, body)?;
-        let body: Value = serde_json::from_slice(body).map_err(|_| Refusal::Malformed)?;
-        let (waiter, acknowledged) = oneshot::channel();
-        let receipt = Receipt::Sender(waiter);
+/// A rightly signed POST. For the `rouse` binary; no stable interface.
+#[doc(hidden)]
+pub enum Delivery {
+    /// With the body to answer it with.
+    Challenge(Value),
+    Updates(Vec<Update>),
+    Terminated(Error),
+}
 
-        let updates = if body.get("type").is_none() {
-            vec![Update::Event(
-                serde_json::from_value(body).map_err(|_| Refusal::Malformed)?,
-            )]
-        } else {
-            match serde_json::from_value(body).map_err(|_| Refusal::Malformed)? {
-                Control::Verification { challenge } => {
-                    return Ok(json!({ "challenge": challenge }));
-                }
-                Control::Gap { cursor } => [Update::Gap]
-                    .into_iter()
-                    .chain(cursor.map(Update::Cursor))
-                    .collect(),
-                Control::Terminated { error } => {
-                    self.check_routed(headers).await?;
-                    self.terminations
-                        .try_send((error.into(), receipt))
-                        .map_err(|_| Refusal::Full)?;
-                    return stored(acknowledged).await;
-                }
-                _ => return Err(Refusal::UnknownType),
-            }
-        };
-        self.check_routed(headers).await?;
-        let parcel = Parcel {
-            updates,
-            message_id: Some(message_id.into()),
-            receipt: Some(receipt),
-        };
-        self.parcels.try_send(parcel).map_err(|_| Refusal::Full)?;
-        stored(acknowledged).await
+impl Delivery {
+    /// The error is the answer to give.
+    pub fn open(
+        secret: &SigningSecret,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Result<Self, Box<Response<String>>> {
+        let opened = verify(secret, headers, body).and_then(|_| Self::parse(body));
+        opened.map_err(|refusal| Box::new(refusal.into_response()))
     }
 
-    /// R1. Gives the message's id.
-    fn verify<'a>(&self, headers: &'a HeaderMap, body: &[u8]) -> Result<&'a str, Refusal> {
-        let (Some(id), Some(timestamp), Some(signatures)) = (
-            text(headers, header::WEBHOOK_ID),
-            text(headers, header::WEBHOOK_TIMESTAMP).and_then(|text| text.parse().ok()),
-            text(headers, header::WEBHOOK_SIGNATURE),
-        ) else {
-            return Err(Refusal::Unsigned);
-        };
-        let message = Message::new(id, timestamp, body);
-        let now = Timestamp::now().as_second();
-        self.secret
-            .verify(&message, signatures, now)
-            .map_err(Refusal::Unverified)?;
-        Ok(id)
+    fn parse(body: &[u8]) -> Result<Self, Refusal> {
+        let body: Value = serde_json::from_slice(body).map_err(|_| Refusal::Malformed)?;
+        if body.get("type").is_none() {
+            let event = serde_json::from_value(body).map_err(|_| Refusal::Malformed)?;
+            return Ok(Self::Updates(vec![Update::Event(event)]));
+        }
+        Ok(
+            match serde_json::from_value(body).map_err(|_| Refusal::Malformed)? {
+                Control::Verification { challenge } => {
+                    Self::Challenge(json!({ "challenge": challenge }))
+                }
+                Control::Gap { cursor } => Self::Updates(
+                    [Update::Gap]
+                        .into_iter()
+                        .chain(cursor.map(Update::Cursor))
+                        .collect(),
+                ),
+                Control::Terminated { error } => Self::Terminated(error.into()),
+                _ => return Err(Refusal::UnknownType),
+            },
+        )
+    }
+}
+
+/// R1. Gives the message's id.
+fn verify<'a>(
+    secret: &SigningSecret,
+    headers: &'a HeaderMap,
+    body: &[u8],
+) -> Result<&'a str, Refusal> {
+    let (Some(id), Some(timestamp), Some(signatures)) = (
+        text(headers, header::WEBHOOK_ID),
+        text(headers, header::WEBHOOK_TIMESTAMP).and_then(|text| text.parse().ok()),
+        text(headers, header::WEBHOOK_SIGNATURE),
+    ) else {
+        return Err(Refusal::Unsigned);
+    };
+    let message = Message::new(id, timestamp, body);
+    let now = Timestamp::now().as_second();
+    (secret.verify(&message, signatures, now)).map_err(Refusal::Unverified)?;
+    Ok(id)
+}
+
+impl Route {
+    async fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Result<Value, Refusal> {
+        let message_id = verify(&self.secret, headers, body)?;
+        let (waiter, acknowledged) = oneshot::channel();
+        let receipt = Receipt::Sender(waiter);
+        match Delivery::parse(body)? {
+            Delivery::Challenge(answer) => return Ok(answer),
+            Delivery::Terminated(error) => {
+                self.check_routed(headers).await?;
+                (self.terminations.try_send((error, receipt))).map_err(|_| Refusal::Full)?;
+            }
+            Delivery::Updates(updates) => {
+                self.check_routed(headers).await?;
+                let parcel = Parcel {
+                    updates,
+                    message_id: Some(message_id.into()),
+                    receipt: Some(receipt),
+                };
+                self.parcels.try_send(parcel).map_err(|_| Refusal::Full)?;
+            }
+        }
+        stored(acknowledged).await
     }
 
     /// R4. A first event can outrun the subscribe result, and waiting for that spares it a retry.

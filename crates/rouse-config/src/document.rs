@@ -31,12 +31,12 @@ impl Document {
         Self::read_part(path, None)
     }
 
-    /// Reads one top-level key, and needs no variable that only other keys use.
-    pub fn read_key(path: &Path, key: &str) -> Result<Self, Error> {
-        Self::read_part(path, Some(key))
+    /// Reads some top-level keys, and needs no variable that only other keys use.
+    pub fn read_keys(path: &Path, keys: &[&str]) -> Result<Self, Error> {
+        Self::read_part(path, Some(keys))
     }
 
-    fn read_part(path: &Path, only: Option<&str>) -> Result<Self, Error> {
+    fn read_part(path: &Path, only: Option<&[&str]>) -> Result<Self, Error> {
         let text = read_text(path)?;
         // A file that needs no variable does not depend on a `.env` kept for another program.
         let saved = match text.contains("${") {
@@ -74,7 +74,7 @@ impl Document {
         path: &Path,
         text: &str,
         lookup: &dyn Fn(&str) -> Option<String>,
-        only: Option<&str>,
+        only: Option<&[&str]>,
     ) -> Result<Self, Error> {
         let lines = Lines::of(text);
         let mut table = DeTable::parse(text)
@@ -85,10 +85,10 @@ impl Document {
                 Error::new(path, line, format!("{}{hint}", error.message()))
             })?
             .into_inner();
-        if let Some(key) = only {
+        if let Some(keys) = only {
             table = table
                 .into_iter()
-                .filter(|(it, _)| it.get_ref() == key)
+                .filter(|(it, _)| keys.contains(&it.get_ref().as_ref()))
                 .collect();
         }
         let mut used = Used::default();
@@ -117,6 +117,17 @@ impl Document {
         let keys = self.root.keys().chain(other.root.keys());
         keys.filter(|key| self.root.child(key) != other.root.child(key))
             .collect()
+    }
+
+    /// A text that is the same for two documents just if these top-level keys are. It holds secrets.
+    pub fn canonical_form(&self, keys: &[&str]) -> String {
+        let entry = |key: &&str| {
+            Some(format!(
+                "{key:?}={}",
+                self.root.child(key)?.canonical_form()
+            ))
+        };
+        keys.iter().filter_map(entry).collect()
     }
 
     /// Gives a problem its file and line. A key that is absent gets the line of its table.

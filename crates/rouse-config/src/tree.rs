@@ -57,6 +57,28 @@ impl Node {
         }
     }
 
+    pub(crate) fn canonical_form(&self) -> String {
+        match &self.value {
+            Value::String(text) => format!("{text:?},"),
+            Value::Integer(number) => format!("{number},"),
+            Value::Float(number) => format!("{number:?},"),
+            Value::Boolean(value) => format!("{value},"),
+            Value::List(items) => {
+                format!(
+                    "[{}],",
+                    String::from_iter(items.iter().map(Self::canonical_form))
+                )
+            }
+            Value::Table(entries) => {
+                let entry =
+                    |(key, node): &(String, Self)| format!("{key:?}={}", node.canonical_form());
+                let mut entries = Vec::from_iter(entries.iter().map(entry));
+                entries.sort();
+                format!("{{{}}},", entries.concat())
+            }
+        }
+    }
+
     /// The node at `key`, or else the last one on the way there.
     pub(crate) fn nearest(&self, key: &[String]) -> &Node {
         match key.split_first() {

@@ -7,7 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use rouse_store::{Error, Result, Store, Tx, params};
 use url::Url;
 
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_access.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_access.sql"),
+    include_str!("../migrations/0002_replicas.sql"),
+];
 
 const LINK_LIFE: SignedDuration = SignedDuration::from_mins(15);
 const SESSION_LIFE: SignedDuration = SignedDuration::from_hours(14 * 24);
@@ -64,19 +67,22 @@ impl Access {
 
     pub(crate) async fn set_location(&self, location: &Location) -> Result<()> {
         let (socket, url) = (location.socket.to_string(), location.url.to_string());
+        let node = self.store.node();
         let write = self.store.write(move |tx| {
-            tx.execute("DELETE FROM console_location", params![])?;
-            let sql = "INSERT INTO console_location (socket, url) VALUES (?1, ?2)";
-            tx.execute(sql, params![socket, url])
+            let sql = "DELETE FROM console_location WHERE node = ?1";
+            tx.execute(sql, params![node])?;
+            let sql = "INSERT INTO console_location (socket, url, node) VALUES (?1, ?2, ?3)";
+            tx.execute(sql, params![socket, url, node])
         });
         write.await.map(drop)
     }
 
-    /// Where the console was last served, if it ever was.
+    /// Where the console was last served from this data folder, if it ever was.
     pub async fn location(&self) -> Result<Option<Location>> {
-        let read = self.store.read(|tx| {
-            let sql = "SELECT socket, url FROM console_location";
-            tx.query_opt(sql, params![], |row| {
+        let node = self.store.node();
+        let read = self.store.read(move |tx| {
+            let sql = "SELECT socket, url FROM console_location WHERE node = ?1";
+            tx.query_opt(sql, params![node], |row| {
                 Ok(Location {
                     socket: row.get::<String>(0)?.parse().map_err(Error::corrupt)?,
                     url: row.get::<String>(1)?.parse().map_err(Error::corrupt)?,

@@ -6,7 +6,7 @@ use axum::Router;
 use rouse_config::Problem;
 use rouse_connect::Pool;
 use rouse_server::trouble::{self, Trouble};
-use rouse_server::{EventType, Events, Log, Settings};
+use rouse_server::{EventType, Events, Log, Settings, StorageError};
 use rouse_store::Store;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -22,6 +22,14 @@ use crate::oauth::Resource;
 use crate::routes::{self, Allowances, Endpoint, Server, Shared};
 use crate::sources::{Tasks, TellOwner};
 use crate::tokens::{Keyring, TokenStore};
+
+/// Brings the tables of the log, the tokens and the sources up to date.
+pub async fn migrate(store: &Store) -> Result<(), StorageError> {
+    rouse_server::admin::head_cursor(store).await?;
+    TokenStore::open(store.clone()).await?;
+    Recorder::open(store.clone()).await?;
+    Ok(crate::polling::migrate(store).await?)
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -57,7 +65,7 @@ impl Gateway {
         let keyring = Keyring::load(&config.tokens, tokens).await?;
         let auth = Arc::new(Authenticator::new(keyring, limits.failed_auth));
         set_oauth(&auth, oauth);
-        let access = Arc::clone(&auth);
+        let (access, following) = (Arc::clone(&auth), Arc::clone(&auth));
         let (max_nesting, max_event_bytes) = (settings.max_nesting, settings.max_event_bytes);
         let faults = Recorder::open(store.clone()).await?;
         let events = Events::builder()
@@ -65,6 +73,10 @@ impl Gateway {
             .log(Log::in_store(store.clone()))
             .settings(settings)
             .access(move |principal| access.standing(principal))
+            .refresh_access(move || {
+                let auth = Arc::clone(&following);
+                async move { Ok(auth.keyring.refresh(Instant::now()).await?) }
+            })
             .start()
             .await?;
         let follower = tokio::spawn(follow_tokens(changes, Arc::clone(&auth), events.clone()));

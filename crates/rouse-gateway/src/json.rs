@@ -25,9 +25,8 @@ pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
 
 /// The parser would read an object with such a key as a number or as other JSON, without a word.
 pub(crate) fn refuse_reserved_keys(bytes: &[u8]) -> Result<(), Rejection> {
-    let text = String::from_utf8_lossy(bytes);
-    let mut keys = text.match_indices("\"$serde_json::private::");
-    match keys.any(|(at, _)| text[..at].trim_ascii_end().ends_with('{')) {
+    let mut keys = memchr::memmem::find_iter(bytes, "\"$serde_json::private::");
+    match keys.any(|at| bytes[..at].trim_ascii_end().ends_with(b"{")) {
         true => {
             Err(Cause::Invalid.because("a key starts with `$serde_json::private::`: rename it"))
         }

@@ -36,7 +36,7 @@ mod tools;
 
 pub use config::{Config, Limits, Token};
 pub use declaration::Declaration;
-pub use gateway::{Gateway, StartError};
+pub use gateway::{Gateway, StartError, migrate};
 pub use owner::{OwnerPublisher, Record};
 pub use rejection::{Cause, Rejection};
 pub use routes::{Server, secret_url};

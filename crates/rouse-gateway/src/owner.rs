@@ -56,7 +56,7 @@ impl OwnerPublisher {
         let admit = |(index, (data, id))| {
             let submission = Submission {
                 name: name.to_owned(),
-                data,
+                data: publish::Data::Parsed(data),
                 id,
                 timestamp: None,
             };

@@ -53,6 +53,9 @@ CREATE TABLE host_grants (
     release_at   BIGINT,        -- when to unsubscribe; null while it is in use
     PRIMARY KEY (trigger_name, selection)
 );
+-- A selection may be too long for an index there.
+-- postgres: ALTER TABLE host_grants DROP CONSTRAINT host_grants_pkey;
+-- postgres: CREATE INDEX host_grants_by_trigger ON host_grants (trigger_name);
 
 CREATE TABLE host_keys (
     trigger_name TEXT NOT NULL,

@@ -15,7 +15,6 @@ use crate::{
     agents::RunFolders,
     clock,
     config::{Config, LOCAL, Limits},
-    counters,
     courier::Couriers,
     destinations::Surroundings,
     hooks,
@@ -23,7 +22,7 @@ use crate::{
     journal::Journal,
     run_tools::RunTools,
     runner::Shared,
-    supervisor::{Services, Supervisor},
+    supervisor::{Services, Supervisor, report_interrupted},
     upkeep,
 };
 
@@ -86,7 +85,8 @@ impl Host {
         let config = &config.with(pool.stored());
         let start = check(config, &local, public_url.is_some()).await?;
         pool.replace(&config.servers)?;
-        let changes = store.changes();
+        let (changes, peers) = (store.changes(), store.peers());
+        let rank = peers.rank();
         rouse_connect::oauth::migrate(&store).await?;
         let journal = Journal::open(store.clone(), wall).await?;
         let folders = RunFolders::new(&data_dir);
@@ -100,7 +100,7 @@ impl Host {
             runners: Arc::clone(&shared),
             config: watch::Sender::default(),
             pool: pool.clone(),
-            receiver: receiver.clone(),
+            receiver,
             roster: roster.clone(),
             folders,
             base_dir: base_dir.clone(),
@@ -117,15 +117,16 @@ impl Host {
             limits: limits.clone(),
         };
         let host = Self(Arc::new(Inner {
+            router: hooks::router(Arc::clone(&supervisor.services)),
             supervisor,
-            router: hooks::router(receiver, roster.clone(), limits.hook_body),
             couriers: Couriers::start(&journal, config, surroundings),
         }));
         let inner = Arc::clone(&host.0);
         let background = async move {
             let upkeep = upkeep::run(journal, roster, limits);
             let sign_ins = inner.supervisor.follow_sign_ins(store);
-            tokio::join!(inner.supervisor.follow(changes), sign_ins, upkeep);
+            let turns = inner.supervisor.follow_rank(peers, rank);
+            tokio::join!(inner.supervisor.follow(changes), sign_ins, turns, upkeep);
         };
         let stop = shared.stop.clone();
         (shared.tasks).spawn(stop.run_until_cancelled_owned(background));
@@ -217,9 +218,9 @@ async fn check(
 /// Ends what a crash left running before any of those runs can start again.
 async fn recover(journal: &Journal, folders: RunFolders) -> Result<(), StartError> {
     let _ = tokio::task::spawn_blocking(move || folders.clear_leftovers()).await;
-    for run in journal.recover().await? {
-        counters::run_interrupted("crash");
-        tracing::warn!(%run, "Rouse ended during this run, so it will start again");
+    // On a shared store they may be another replica's, so each trigger's next holder does this.
+    if !journal.store().is_shared() {
+        report_interrupted(journal.recover(None).await?);
     }
     Ok(())
 }

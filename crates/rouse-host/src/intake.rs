@@ -3,20 +3,21 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use parking_lot::RwLock;
-use rouse_client::{Batch, Update};
+use parking_lot::{Mutex, RwLock};
+use rouse_client::Batch;
 use tokio::sync::Notify;
 
 use crate::{
     backoff::insist,
     counters,
     journal::{Arrivals, Journal, Mandate},
+    runner::Shared,
 };
 
 /// The most updates that share one commit.
@@ -35,6 +36,8 @@ pub(crate) struct Signals {
     pub(crate) inbox_full: AtomicBool,
     /// Connected, and with nothing known to wait at the server.
     pub(crate) caught_up: AtomicBool,
+    /// It lives while this replica has the trigger's lease.
+    pub(crate) tenure: Mutex<Weak<Shared>>,
 }
 
 /// Each trigger's signals, by its name. Clones share them.
@@ -125,15 +128,8 @@ impl<'a> Intake<'a> {
     }
 
     pub(crate) async fn store(&mut self, batch: &Batch<'_>) -> Intaken {
-        let mut arrivals = Arrivals::default();
+        let mut arrivals = Arrivals::of(batch.updates());
         arrivals.cursor = batch.cursor().cloned();
-        for update in batch.updates() {
-            match update {
-                Update::Event(event) => arrivals.push(event),
-                Update::Gap => arrivals.gap = true,
-                _ => {}
-            }
-        }
         let trigger = &self.mandate.agreement.name;
         let stored = self.write(arrivals).await;
         match (&stored, self.refusing) {

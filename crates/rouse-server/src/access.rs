@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use rouse_protocol::{Error, ErrorKind, JsonObject};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::event_type::SharedCatalog;
-use crate::matching::Selector;
+use crate::matching::{Arguments, Selector};
 use crate::principal::Origin;
-use crate::{EventType, Principal, evolution};
+use crate::{EventType, Principal, StorageError, evolution};
 
 /// How long a subscription outlives its right or its type, in case the removal was a mistake.
 pub(crate) const GRACE: Duration = Duration::from_secs(60);
@@ -30,10 +31,15 @@ pub enum Standing {
 
 pub(crate) type StandingCheck = Box<dyn Fn(&Principal) -> Standing + Send + Sync>;
 
+pub(crate) type Refresh =
+    Box<dyn Fn() -> BoxFuture<'static, Result<(), StorageError>> + Send + Sync>;
+
 /// All that decides who may have which events.
 pub(crate) struct Access {
     pub(crate) catalog: SharedCatalog,
     pub(crate) check: Option<StandingCheck>,
+    /// Brings `check` up to date with a shared store.
+    pub(crate) refresh: Option<Refresh>,
     pub(crate) max_filter_values: usize,
 }
 
@@ -41,7 +47,7 @@ pub(crate) struct Access {
 pub(crate) struct Permission {
     pub(crate) principal: Principal,
     pub(crate) name: String,
-    pub(crate) arguments: JsonObject,
+    pub(crate) arguments: Arguments,
     /// What the subscriber was told to expect.
     pub(crate) payload_schema: Arc<Value>,
     state: State,
@@ -88,7 +94,7 @@ impl Permission {
     pub(crate) fn new(
         principal: Principal,
         name: String,
-        arguments: JsonObject,
+        arguments: Arguments,
         payload_schema: Arc<Value>,
     ) -> Self {
         Self {
@@ -110,10 +116,19 @@ impl Permission {
         }
     }
 
-    pub(crate) fn review(&mut self, access: &Access, now: Instant) -> Review {
+    /// Takes what a refresh at another replica has stored.
+    pub(crate) fn take_on(&mut self, principal: Principal, payload_schema: Arc<Value>) {
+        (self.principal, self.payload_schema) = (principal, payload_schema);
+        if matches!(self.state, State::Granted(_)) {
+            self.state = State::Unchecked;
+        }
+    }
+
+    /// Unless it `may_end`, it only withholds, and the minute of grace does not begin.
+    pub(crate) fn review(&mut self, access: &Access, now: Instant, may_end: bool) -> Review {
         let withdrawn = || Error::forbidden("revoked", "this caller's access was withdrawn");
         let verdict = match access.standing(&self.principal) {
-            Standing::Revoked => return Review::Ended(withdrawn()),
+            Standing::Revoked if may_end => return Review::Ended(withdrawn()),
             Standing::Current(current)
                 if current == self.principal && self.has_same_type(access) =>
             {
@@ -123,12 +138,20 @@ impl Permission {
                 self.principal = current;
                 self.select(access)
             }
-            Standing::Current(_) | Standing::Missing => Err(withdrawn()),
+            Standing::Current(_) | Standing::Missing | Standing::Revoked => Err(withdrawn()),
         };
         match (verdict, &self.state) {
             (Ok(selector), _) => {
+                // One copy serves all who were told the same.
+                if self.payload_schema == selector.event_type.payload_schema {
+                    self.payload_schema = Arc::clone(&selector.event_type.payload_schema);
+                }
                 self.state = State::Granted(Arc::clone(&selector.event_type));
                 Review::Granted(selector)
+            }
+            (Err(_), State::WithheldSince(_)) if !may_end => {
+                self.state = State::WithheldSince(now);
+                Review::Unchanged
             }
             (Err(error), State::WithheldSince(since)) if now - *since >= GRACE => {
                 Review::Ended(error)
@@ -156,7 +179,7 @@ impl Permission {
         Arc::ptr_eq(told, current) || evolution::is_additive(told, current)
     }
 
-    fn select(&self, access: &Access) -> Result<Arc<Selector>, Error> {
+    pub(crate) fn select(&self, access: &Access) -> Result<Arc<Selector>, Error> {
         let changed = |feature, cause: &str| {
             let message = format!(
                 "{} has changed ({cause}); list and subscribe again",
@@ -164,7 +187,7 @@ impl Permission {
             );
             Error::schema_changed(feature, message)
         };
-        match access.select(&self.principal, &self.name, &self.arguments) {
+        match access.select(&self.principal, &self.name, &self.arguments.parse()) {
             Ok(selector) if self.is_kept_by(&selector.event_type) => Ok(selector),
             Ok(_) => Err(changed(
                 "payloadSchema",

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::access::{Access, StandingCheck};
+use crate::access::{Access, Refresh, StandingCheck};
 use crate::clock::Clock;
 use crate::event_type::{Catalog, SharedCatalog};
 use crate::events::Core;
@@ -27,6 +27,7 @@ pub struct Builder {
     log: Log,
     settings: Settings,
     access: Option<StandingCheck>,
+    refresh: Option<Refresh>,
     pub(crate) clock: Clock,
     pub(crate) network: Arc<dyn Network>,
 }
@@ -50,6 +51,7 @@ impl Default for Builder {
             log: Log::memory(),
             settings: Settings::default(),
             access: None,
+            refresh: None,
             clock: Clock::system(),
             network: Arc::new(SystemNetwork::default()),
         }
@@ -88,19 +90,24 @@ impl Builder {
         self
     }
 
+    /// On a shared store, `refresh` brings the [`access`](Self::access) check up to date before that
+    /// judges a subscription which another replica made. For the `rouse` binary; no stable interface.
+    #[doc(hidden)]
+    pub fn refresh_access<F>(mut self, refresh: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), StorageError>> + Send + 'static,
+    {
+        self.refresh = Some(Box::new(move || Box::pin(refresh())));
+        self
+    }
+
     /// Opens the log, and resumes delivery to the webhook subscriptions in it.
     pub async fn start(self) -> Result<Events, StartError> {
         let catalog = first_catalog(self.event_types)?;
         let (settings, clock) = (Arc::new(self.settings), self.clock);
         let backend = self.log.open(clock.now()).await?;
         let inherited = backend.take_over().await?;
-        // Starting at the checkpoint, one pass over the rest serves every caught-up subscription.
-        let seen = match inherited.subscriptions.is_empty() {
-            true => inherited.head,
-            false => inherited.checkpoint,
-        };
-
-        let last_served = inherited.checkpoint.at;
+        let last_served = inherited.last_served;
 
         let stop = CancellationToken::new();
         let stop_on_drop = Arc::new(stop.clone().drop_guard());
@@ -108,9 +115,10 @@ impl Builder {
             access: Access {
                 catalog: Arc::clone(&catalog),
                 check: self.access,
+                refresh: self.refresh,
                 max_filter_values: settings.max_filter_values,
             },
-            journal: Arc::new(Journal::new(backend, seen)),
+            journal: Arc::new(Journal::new(backend, inherited.head)),
             clock: clock.clone(),
             streams: Slots::new(settings.max_streams),
             rechecks: watch::Sender::new(()),

@@ -64,6 +64,8 @@ pub async fn find(
     event_id: &str,
 ) -> Result<Vec<Occurrence>, Error> {
     let (core, principal) = (&*events.core, handler::identify(context).principal);
+    let caught_up = core.journal.catch_up_with_replicas().await;
+    caught_up.map_err(StorageError::report)?;
     let head = core.journal.head();
     let records = core.journal.backend.find(event_id.to_owned()).await;
     let allowed = |record: &&Arc<Record>| {
@@ -134,6 +136,7 @@ async fn read(
     search: &Search,
 ) -> Result<Found, StorageError> {
     let backend = &core.journal.backend;
+    core.journal.catch_up_with_replicas().await?;
     let mut last = core.journal.head().seq;
     if let Some(resume) = resume {
         last = last.min(resume.passed());

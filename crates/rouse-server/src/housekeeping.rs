@@ -1,14 +1,15 @@
-//! The periodic work: checkpoints, retention, lapsed grants and access checks.
+//! The periodic work: checkpoints, handovers, retention, lapsed grants and access checks.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::StorageError;
 use crate::clock::{CautiousClock, WallTime};
 use crate::events::Core;
-use crate::log::Prune;
+use crate::log::{Position, Prune};
 use crate::webhook::Webhooks;
 
 /// Also the longest stretch of deliveries that a crash repeats.
@@ -22,15 +23,16 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: W
     let (mut ticks, mut sweeps) = (interval(TICK), interval(SWEEP));
     let mut changes = core.journal.backend.changes();
     changes.mark_changed();
+    // While nothing is stored, only a sweep looks for something to prune.
+    let mut pruned_at = None;
+    let mut handovers = core.journal.backend.handovers();
     let (mut failing, mut unheeded) = (false, false);
     loop {
         let outcome = tokio::select! {
             biased;
             () = core.stop.cancelled() => return,
-            Ok(()) = changes.changed() => {
-                webhooks.heed_owner().await.inspect_err(|_| unheeded = true)
-            }
             _ = sweeps.tick() => {
+                pruned_at = None;
                 core.rechecks.send_replace(());
                 webhooks.review_all();
                 webhooks.expire(clock.read(core.clock.now(), Instant::now()));
@@ -41,8 +43,12 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: W
                     changes.mark_changed();
                 }
                 let now = clock.read(core.clock.now(), Instant::now());
-                save_and_prune(&core, &webhooks, now).await
+                webhooks.balance().await.and(save_and_prune(&core, &webhooks, now, &mut pruned_at).await)
             }
+            Ok(()) = changes.changed() => {
+                webhooks.heed_store().await.inspect_err(|_| unheeded = true)
+            }
+            Some(()) = handovers.next() => webhooks.balance().await,
         };
         if let (Err(error), false) = (&outcome, failing) {
             tracing::error!("cannot save progress or prune, and will keep trying: {error}");
@@ -61,17 +67,25 @@ async fn save_and_prune(
     core: &Core,
     webhooks: &Webhooks,
     now: WallTime,
+    pruned_at: &mut Option<Position>,
 ) -> Result<(), StorageError> {
     // A restart reads on from the checkpoint, so what follows it has to stay.
     let checkpoint = webhooks.checkpoint().await?;
+    if *pruned_at == Some(checkpoint) {
+        return Ok(());
+    }
     let prune = Prune {
         older_than: now.minus(core.settings.retention),
         max_bytes: core.settings.max_log_bytes,
         up_to: checkpoint.seq,
     };
     let deadline = Instant::now() + TICK;
-    while core.journal.prune(prune).await? && Instant::now() < deadline {
+    while core.journal.prune(prune).await? {
+        if Instant::now() >= deadline {
+            return Ok(());
+        }
         tokio::task::yield_now().await;
     }
+    *pruned_at = Some(checkpoint);
     Ok(())
 }

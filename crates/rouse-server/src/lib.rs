@@ -62,6 +62,7 @@ pub mod logless;
 mod matching;
 mod mirrored;
 mod params;
+mod plain;
 mod poll;
 mod principal;
 mod publish;
@@ -88,6 +89,8 @@ pub use handler::http_config;
 pub use log::durable::admin;
 pub use log::{Log, StorageError};
 pub use matching::{Filter, FilterKind};
+#[doc(hidden)]
+pub use plain::PlainData;
 pub use principal::Principal;
 #[doc(hidden)]
 pub use principal::Proof;

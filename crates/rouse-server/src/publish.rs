@@ -12,7 +12,7 @@ use crate::clock::{Clock, WallTime};
 use crate::event_type::SharedCatalog;
 use crate::log::{Appender, Entry};
 use crate::matching::{self, Facets, quoted};
-use crate::{Principal, Settings, StorageError, counters, random};
+use crate::{PlainData, Principal, Settings, StorageError, counters, random};
 
 const MAX_ID_BYTES: usize = 255;
 
@@ -23,17 +23,32 @@ type Fault = (Refusal, String);
 #[derive(Clone, Debug)]
 pub struct Event {
     name: String,
-    data: JsonObject,
+    data: Data,
     id: Option<String>,
     timestamp: Option<jiff::Timestamp>,
     source: String,
 }
 
+#[derive(Clone, Debug)]
+enum Data {
+    Values(JsonObject),
+    Plain(PlainData),
+}
+
 impl Event {
     /// An event of the type `name`, with a random id, that happens now.
     pub fn new(name: impl Into<String>, data: JsonObject) -> Self {
+        Self::with(name.into(), Data::Values(data))
+    }
+
+    #[doc(hidden)]
+    pub fn plain(name: String, data: PlainData) -> Self {
+        Self::with(name, Data::Plain(data))
+    }
+
+    fn with(name: String, data: Data) -> Self {
         Self {
-            name: name.into(),
+            name,
             data,
             id: None,
             timestamp: None,
@@ -165,7 +180,7 @@ impl Publisher {
         self.appender.append(marks).await.map(drop)
     }
 
-    fn prepare(&self, publisher: Option<&Principal>, event: Event) -> Result<Entry, Fault> {
+    fn prepare(&self, publisher: Option<&Principal>, mut event: Event) -> Result<Entry, Fault> {
         if publisher.is_some_and(|publisher| !publisher.may_publish(&event.name)) {
             let message = format!(
                 "this caller has no right to publish {}",
@@ -178,8 +193,15 @@ impl Publisher {
             let message = format!("there is no event type {}; declare it", quoted(&event.name));
             (Refusal::UnknownType, message)
         })?;
-        let data = self.serialize(&event.data)?;
-        let facets = Facets::of(event_type, &event.data);
+        let (data, facets) = match &mut event.data {
+            Data::Values(data) => (self.serialize(data)?, Facets::of(event_type, data)),
+            Data::Plain(PlainData { text, depth }) => {
+                self.check_nesting(*depth > self.settings.max_nesting.max(1))?;
+                self.check_size(text)?;
+                let facets = Facets::of_text(event_type, text);
+                (std::mem::take(text), facets)
+            }
+        };
         if let Some(publisher) = publisher {
             matching::check_publish(event_type, publisher, &facets)
                 .map_err(|message| (Refusal::Forbidden, message))?;
@@ -199,22 +221,23 @@ impl Publisher {
             timestamp,
             data,
             facets: facets.into(),
-            is_sound: true.into(),
+            is_sound: true,
         })
     }
 
-    fn serialize(&self, data: &JsonObject) -> Result<String, Fault> {
-        let (max_nesting, max_bytes) = (self.settings.max_nesting, self.settings.max_event_bytes);
-        if data
-            .values()
-            .any(|value| nests_beyond(value, max_nesting.saturating_sub(1)))
-        {
+    fn check_nesting(&self, is_too_deep: bool) -> Result<(), Fault> {
+        if is_too_deep {
+            let max_nesting = self.settings.max_nesting;
             let message = format!(
                 "`data` nests more than {max_nesting} levels deep (limits.nesting); flatten it"
             );
             return Err((Refusal::Invalid, message));
         }
-        let text = serde_json::to_string(data).map_err(|e| (Refusal::Invalid, e.to_string()))?;
+        Ok(())
+    }
+
+    fn check_size(&self, text: &str) -> Result<(), Fault> {
+        let max_bytes = self.settings.max_event_bytes;
         if text.len() > max_bytes {
             let message = format!(
                 "`data` is {} bytes, over the limit of {max_bytes} (limits.event_size); \
@@ -223,6 +246,14 @@ impl Publisher {
             );
             return Err((Refusal::TooLarge, message));
         }
+        Ok(())
+    }
+
+    fn serialize(&self, data: &JsonObject) -> Result<String, Fault> {
+        let levels = self.settings.max_nesting.saturating_sub(1);
+        self.check_nesting(data.values().any(|value| nests_beyond(value, levels)))?;
+        let text = serde_json::to_string(data).map_err(|e| (Refusal::Invalid, e.to_string()))?;
+        self.check_size(&text)?;
         // serde_json reads such an object as something else, so it could not be delivered intact.
         if text.contains(r#""$serde_json::private::"#) && data.iter().any(has_reserved_key) {
             let message = "`data` has a key that starts with `$serde_json::`; rename it";

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::access::{Permission, Review};
 use crate::events::{Caller, Core};
 use crate::log::{Batch, Feed, Position, Record};
+use crate::matching::Arguments;
 use crate::slots::Slot;
 use crate::{StorageError, counters};
 
@@ -69,7 +70,7 @@ pub(crate) async fn grant(
         permission: Permission::new(
             principal,
             selection.name,
-            selection.arguments,
+            Arguments::new(&selection.arguments),
             payload_schema,
         ),
         position,
@@ -216,7 +217,10 @@ impl<O: Outlet> Stream<'_, O> {
 
     /// Checks the caller's rights, and says whether the feed was replaced.
     async fn review(&mut self) -> Result<bool, Closed> {
-        self.feed = match self.permission.review(&self.core.access, Instant::now()) {
+        self.feed = match self
+            .permission
+            .review(&self.core.access, Instant::now(), true)
+        {
             Review::Unchanged => return Ok(false),
             Review::Withheld => None,
             Review::Granted(selector) => {

@@ -35,7 +35,7 @@ pub struct Settings {
     pub trusted_callbacks: Vec<Url>,
     /// The waits between one event's attempts. Default: 5 s, 30 s, 2 min, 8 min.
     pub retry: Vec<Duration>,
-    /// The limit on one attempt, with its wait for a free slot. Default: 5 s.
+    /// The limit on one attempt. Default: 5 s.
     pub timeout: Duration,
     /// How often a suspended subscription is tried again. Default: 5 min.
     pub probe_interval: Duration,

@@ -13,12 +13,18 @@ pub(crate) struct Slots {
     semaphores: Semaphores,
 }
 
-/// One of a key's slots, until it is dropped.
-pub(crate) struct Slot {
-    permit: Option<OwnedSemaphorePermit>,
+/// One key's limit. The key is in use until this is dropped, so drop its permits first.
+pub(crate) struct Gate {
+    /// `None` only while it is dropped.
     semaphore: Option<Arc<Semaphore>>,
     key: Arc<str>,
     semaphores: Semaphores,
+}
+
+/// One of a key's slots, until it is dropped.
+pub(crate) struct Slot {
+    _permit: Option<OwnedSemaphorePermit>,
+    _gate: Gate,
 }
 
 impl Slots {
@@ -31,18 +37,22 @@ impl Slots {
 
     /// Waits for a slot, first come, first served.
     pub(crate) async fn take(&self, key: &str) -> Slot {
-        let (mut slot, semaphore) = self.join(key);
-        slot.permit = semaphore.acquire_owned().await.ok();
-        slot
+        let gate = self.gate(key);
+        Slot {
+            _permit: gate.enter().await,
+            _gate: gate,
+        }
     }
 
     pub(crate) fn try_take(&self, key: &str) -> Option<Slot> {
-        let (mut slot, semaphore) = self.join(key);
-        slot.permit = semaphore.try_acquire_owned().ok();
-        slot.permit.is_some().then_some(slot)
+        let gate = self.gate(key);
+        Some(Slot {
+            _permit: Some(gate.try_enter()?),
+            _gate: gate,
+        })
     }
 
-    fn join(&self, key: &str) -> (Slot, Arc<Semaphore>) {
+    pub(crate) fn gate(&self, key: &str) -> Gate {
         let mut semaphores = self.semaphores.lock();
         let (key, semaphore) = match semaphores.get_key_value(key) {
             Some((key, semaphore)) => (Arc::clone(key), Arc::clone(semaphore)),
@@ -52,19 +62,29 @@ impl Slots {
                 (key, semaphore)
             }
         };
-        let slot = Slot {
-            permit: None,
-            semaphore: Some(Arc::clone(&semaphore)),
+        Gate {
+            semaphore: Some(semaphore),
             key,
             semaphores: Arc::clone(&self.semaphores),
-        };
-        (slot, semaphore)
+        }
     }
 }
 
-impl Drop for Slot {
+impl Gate {
+    /// Always gives a permit, first come, first served.
+    pub(crate) fn enter(&self) -> impl Future<Output = Option<OwnedSemaphorePermit>> + use<> {
+        let semaphore = self.semaphore.clone();
+        async { semaphore?.acquire_owned().await.ok() }
+    }
+
+    /// `None` also while others are waiting.
+    pub(crate) fn try_enter(&self) -> Option<OwnedSemaphorePermit> {
+        self.semaphore.clone()?.try_acquire_owned().ok()
+    }
+}
+
+impl Drop for Gate {
     fn drop(&mut self) {
-        self.permit = None;
         let mut semaphores = self.semaphores.lock();
         // The other reference is the map's.
         if self

@@ -1,24 +1,57 @@
 //! Following the change counter, which other processes raise too.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 
+use crate::Store;
 use crate::store::WeakStore;
 
 /// SQLite cannot tell one process of another's write, so the counter is read this often.
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const POLL_FILE: Duration = Duration::from_millis(250);
+/// PostgreSQL can, but a notification may be lost with its connection.
+const POLL_SERVER: Duration = Duration::from_secs(1);
+
+/// A commit shows a little after it is written, and file times are coarse.
+const SETTLING: Duration = Duration::from_secs(2);
+/// A file that seems untouched is read once in this many rounds even so.
+const ROUNDS_ON_TRUST: u32 = 40;
 
 /// Publishes the counter until the store is dropped.
 pub(crate) async fn follow(store: WeakStore, announced: Arc<Notify>, counter: watch::Sender<u64>) {
+    let mut trusted = 0;
     while let Some(store) = store.upgrade() {
-        let read = store.read(|tx| tx.query_one("SELECT counter FROM changes", &[], |r| r.get(0)));
-        // A failed read is tried again on the next round, and writers report the cause.
-        if let Ok(latest) = read.await {
-            counter.send_if_modified(|seen| std::mem::replace(seen, latest) != latest);
+        let written = written_at(&store);
+        if trusted > 0 && written.is_some_and(|at| at.elapsed().is_ok_and(|age| age > SETTLING)) {
+            trusted -= 1;
+        } else {
+            let read =
+                store.read(|tx| tx.query_one("SELECT counter FROM changes", &[], |r| r.get(0)));
+            // A failed read is tried again on the next round, and writers report the cause.
+            let latest = read.await;
+            trusted = ROUNDS_ON_TRUST * u32::from(latest.is_ok());
+            if let Ok(latest) = latest {
+                counter.send_if_modified(|seen| std::mem::replace(seen, latest) != latest);
+            }
         }
+        let interval = if store.is_shared() {
+            POLL_SERVER
+        } else {
+            POLL_FILE
+        };
         drop(store);
-        let _ = tokio::time::timeout(POLL_INTERVAL, announced.notified()).await;
+        if timeout(interval, announced.notified()).await.is_ok() {
+            trusted = 0;
+        }
     }
+}
+
+/// When any process last wrote to an SQLite file. That costs far less to learn than the counter.
+fn written_at(store: &Store) -> Option<SystemTime> {
+    let mut log = store.inner.path.clone().into_os_string();
+    log.push("-wal");
+    let log = std::fs::metadata(log).ok().filter(|_| !store.is_shared());
+    log?.modified().ok()
 }

@@ -5,8 +5,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Cloneable, since one failed commit fails every write that shared it.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot open the store {}: {cause}", path.display())]
-    Open { path: PathBuf, cause: String },
+    #[error("cannot open the store {store}: {cause}")]
+    Open { store: String, cause: String },
 
     #[error(
         "the store was written by a newer Rouse (its {component} tables are at version {found}, \
@@ -19,12 +19,11 @@ pub enum Error {
     },
 
     #[error(
-        "{} was written by a newer Rouse (its format is {found}, and this one knows {known}), and \
-         is left as it is; upgrade Rouse",
-        path.display()
+        "{store} was written by a newer Rouse (its format is {found}, and this one knows {known}), \
+         and is left as it is; upgrade Rouse"
     )]
     NewerFormat {
-        path: PathBuf,
+        store: String,
         found: u64,
         known: u64,
     },
@@ -50,6 +49,13 @@ pub enum Error {
     #[error("the store holds a value that cannot be read: {0}")]
     Corrupt(String),
 
+    #[error("another replica has taken over {0}")]
+    LeaseLost(String),
+
+    /// On PostgreSQL: a unique index has that key already.
+    #[error("the store has that row already: {0}")]
+    Duplicate(String),
+
     #[error("the store failed: {0}")]
     Database(String),
 }
@@ -57,6 +63,13 @@ pub enum Error {
 impl Error {
     pub fn corrupt(cause: impl std::fmt::Display) -> Self {
         Self::Corrupt(cause.to_string())
+    }
+
+    pub(crate) fn open(store: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self::Open {
+            store: store.to_string(),
+            cause: cause.to_string(),
+        }
     }
 
     pub(crate) fn database(cause: impl std::fmt::Display) -> Self {

@@ -4,6 +4,9 @@
 //! brings its own migrations and queries. A [`Tx`] names no database driver, so a query is written
 //! once wherever its SQL is portable.
 //!
+//! A store is an SQLite file, or a PostgreSQL database that several replicas share. Work that only
+//! one of them may do at a time is done under a [`Lease`].
+//!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), rouse_store::Error> {
@@ -19,11 +22,21 @@
 //! assert_eq!(notes, ["hi"]);
 //! # Ok(()) }
 //! ```
+// Only PostgreSQL has replicas.
+#![cfg_attr(not(feature = "postgres"), allow(dead_code))]
 
+mod backup;
 mod changes;
+mod claim;
 mod copy;
+mod driver;
 mod error;
+mod lease;
 mod migrate;
+mod pool;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod replica;
 mod sqlite;
 mod store;
 mod tx;
@@ -31,7 +44,11 @@ mod value;
 mod writer;
 
 pub use error::{Error, Result};
+pub use lease::Lease;
 pub use migrate::FORMAT;
-pub use store::Store;
+#[cfg(feature = "postgres")]
+pub use postgres::{Address, InvalidAddress};
+pub use replica::{Peers, Rank};
+pub use store::{NUDGE, Store};
 pub use tx::{Row, Tx};
 pub use value::{FromValue, ToValue, Value};

@@ -1,15 +1,141 @@
-//! Opening SQLite files.
+//! SQLite files.
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, params_from_iter};
+
+use crate::driver::{self, Access, Columns, Database, Visit};
+use crate::{Error, Result, Row, Tx, Value, migrate};
 
 /// How long a write waits for another process's write before it fails.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A store's file, which [`prepare`] has seen.
+pub(crate) struct Sqlite(pub(crate) PathBuf);
+
+impl Database for Sqlite {
+    fn connect(&self, access: Access) -> Result<Box<dyn driver::Connection>> {
+        let connection = open(&self.0).map_err(Error::database)?;
+        let ready = match access {
+            Access::Read => connection.execute_batch("PRAGMA query_only = ON"),
+            Access::Write => make_durable(&connection),
+        };
+        ready.map_err(Error::database)?;
+        Ok(Box::new(connection))
+    }
+}
+
+/// Creates the store, or brings it to this version's format. Gives a connection to write with.
+pub(crate) fn prepare(path: &Path) -> Result<Box<dyn driver::Connection>> {
+    // Closing any handle to a file drops this process's locks on it, so leave an existing one be.
+    // SQLite gives its log files the database's permissions.
+    if !path.exists() {
+        private_file(path).map_err(|cause| Error::open(path.display(), cause))?;
+    }
+    let connection = open(path).map_err(|cause| Error::open(path.display(), cause))?;
+    let tx = Tx::new(&connection);
+    check_format(&tx, path).map_err(|error| match error {
+        Error::Database(cause) => Error::open(path.display(), cause),
+        newer => newer,
+    })?;
+    make_durable(&connection).map_err(|cause| Error::open(path.display(), cause))?;
+    tx.connection.begin(Access::Write)?;
+    if check_format(&tx, path)? < migrate::FORMAT {
+        tx.execute_batch(&format!("PRAGMA user_version = {}", migrate::FORMAT))?;
+    }
+    migrate::apply_own(&tx)?;
+    tx.connection.commit()?;
+    Ok(Box::new(connection))
+}
+
+pub(crate) fn check_format(tx: &Tx<'_>, path: &Path) -> Result<u64> {
+    let found = tx.query_one("PRAGMA user_version", &[], |row| row.get(0))?;
+    migrate::check_format(found, path.display())
+}
+
+impl driver::Connection for Connection {
+    fn execute(&self, sql: &str, params: &[Value<'_>]) -> Result<usize> {
+        self.prepare_cached(sql)
+            .and_then(|mut statement| statement.execute(bind(params)))
+            .map_err(Error::database)
+    }
+
+    fn execute_batch(&self, sql: &str) -> Result<()> {
+        Connection::execute_batch(self, sql).map_err(Error::database)
+    }
+
+    fn for_each(&self, sql: &str, params: &[Value<'_>], visit: Visit<'_>) -> Result<()> {
+        let mut statement = self.prepare_cached(sql).map_err(Error::database)?;
+        let mut rows = statement.query(bind(params)).map_err(Error::database)?;
+        while let Some(row) = rows.next().map_err(Error::database)? {
+            if visit(&Row(row))?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn define(&self, sql: &str) -> Result<()> {
+        driver::Connection::execute_batch(self, sql)
+    }
+
+    fn begin(&self, access: Access) -> Result<()> {
+        let sql = match access {
+            Access::Read => "BEGIN",
+            Access::Write => "BEGIN IMMEDIATE",
+        };
+        driver::Connection::execute(self, sql, &[]).map(drop)
+    }
+
+    fn commit(&self) -> Result<()> {
+        driver::Connection::execute(self, "COMMIT", &[]).map(drop)
+    }
+
+    fn roll_back(&self) -> Result<()> {
+        match self.is_autocommit() {
+            true => Ok(()),
+            false => driver::Connection::execute(self, "ROLLBACK", &[]).map(drop),
+        }
+    }
+
+    fn reusable_bytes(&self) -> Result<u64> {
+        let read = |pragma| Tx::new(self).query_one(pragma, &[], |row| row.get::<u64>(0));
+        Ok(read("PRAGMA freelist_count")? * read("PRAGMA page_size")?)
+    }
+}
+
+impl Columns for rusqlite::Row<'_> {
+    fn read(&self, column: usize, take: &mut dyn FnMut(Value<'_>)) -> Result<()> {
+        let value = match self.get_ref(column).map_err(Error::database)? {
+            ValueRef::Null => Some(Value::Null),
+            ValueRef::Integer(integer) => Some(Value::Integer(integer)),
+            ValueRef::Text(text) => std::str::from_utf8(text).ok().map(Value::Text),
+            ValueRef::Blob(bytes) => Some(Value::Bytes(bytes)),
+            ValueRef::Real(_) => None,
+        };
+        value.into_iter().for_each(take);
+        Ok(())
+    }
+
+    fn name(&self, column: usize) -> &str {
+        self.as_ref().column_name(column).unwrap_or("?")
+    }
+}
+
+fn bind(params: &[Value<'_>]) -> impl rusqlite::Params {
+    params_from_iter(params.iter().map(|value| match *value {
+        // SQLite refuses the query of a list before it looks at any value.
+        Value::Null | Value::List(_) => ValueRef::Null,
+        Value::Integer(integer) => ValueRef::Integer(integer),
+        Value::Text(text) => ValueRef::Text(text.as_bytes()),
+        Value::Bytes(bytes) => ValueRef::Blob(bytes),
+    }))
+}
 
 /// Opens a file, creating it and its folder so that only their user can read them.
 pub(crate) fn private_file(path: &Path) -> io::Result<File> {
@@ -23,17 +149,8 @@ pub(crate) fn private_file(path: &Path) -> io::Result<File> {
     options.create(true).append(true).mode(0o600).open(path)
 }
 
-pub(crate) fn open_writer(path: &Path) -> Result<Connection, Box<dyn std::error::Error>> {
-    // Closing any handle to a file drops this process's locks on it, so leave an existing one be.
-    // SQLite gives its log files the database's permissions.
-    if !path.exists() {
-        private_file(path)?;
-    }
-    Ok(open(path)?)
-}
-
 /// The first thing that changes the file.
-pub(crate) fn make_durable(connection: &Connection) -> rusqlite::Result<()> {
+fn make_durable(connection: &Connection) -> rusqlite::Result<()> {
     enter_wal_mode(connection)?;
     // `fullfsync` is what makes a commit durable on macOS; elsewhere it does nothing.
     connection.execute_batch(
@@ -42,12 +159,6 @@ pub(crate) fn make_durable(connection: &Connection) -> rusqlite::Result<()> {
          PRAGMA foreign_keys = ON;
          PRAGMA journal_size_limit = 67108864;",
     )
-}
-
-pub(crate) fn open_reader(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = open(path)?;
-    connection.execute_batch("PRAGMA query_only = ON")?;
-    Ok(connection)
 }
 
 fn open(path: &Path) -> rusqlite::Result<Connection> {

@@ -1,99 +1,123 @@
 use std::fmt;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::Connection;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
+use crate::driver::{Access, Connection, Database};
+use crate::lease::Fence;
+use crate::pool::Pool;
+use crate::replica::Replica;
+use crate::sqlite::{self, Sqlite};
 use crate::writer::Writer;
-use crate::{Error, Result, Tx, changes, copy, migrate, sqlite};
+use crate::{Error, Result, Tx, backup, changes, claim, migrate};
 
 const MAX_READERS: usize = 4;
 const DEFAULT_DISK_RESERVE: u64 = 128 << 20;
 
+/// An SQL expression for PostgreSQL. It changes the other processes' [`Store::nudges`] when its
+/// statement commits.
+pub const NUDGE: &str =
+    "pg_notify(current_setting('rouse.channel'), current_setting('rouse.sender'))";
+
 /// A handle to the database. Clones share it.
 #[derive(Clone)]
-pub struct Store(Arc<Inner>);
+pub struct Store {
+    pub(crate) inner: Arc<Inner>,
+    /// The lease that its writes depend on.
+    pub(crate) fence: Option<Arc<Fence>>,
+}
 
 pub(crate) struct WeakStore(Weak<Inner>);
 
-struct Inner {
-    path: PathBuf,
-    idle_readers: Mutex<Vec<Connection>>,
-    reader_slots: Arc<Semaphore>,
-    writer: Arc<Writer>,
+pub(crate) struct Inner {
+    /// The SQLite file. With PostgreSQL there is none, and this only places the claim.
+    pub(crate) path: PathBuf,
+    /// For people. It holds no password.
+    name: String,
+    pub(crate) database: Arc<dyn Database>,
+    readers: Arc<Pool>,
+    pub(crate) writer: Arc<Writer>,
+    lone_writer: Arc<Pool>,
     changes: OnceLock<watch::Receiver<u64>>,
     disk_reserve: AtomicU64,
     claim: Mutex<Option<File>>,
+    /// Present on PostgreSQL.
+    pub(crate) replica: Option<Arc<Replica>>,
 }
 
 impl Store {
     /// Opens an SQLite file, creating it and its folder, private to this user, if need be.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let path = std::path::absolute(path).map_err(|cause| cannot_open(path, cause))?;
-        let connection = sqlite::open_writer(&path).map_err(|cause| cannot_open(&path, cause))?;
-        let tx = Tx::new(&connection);
-        migrate::check_format(&tx, &path).map_err(|error| match error {
-            Error::Database(cause) => cannot_open(&path, cause),
-            newer => newer,
-        })?;
-        sqlite::make_durable(&connection).map_err(|cause| cannot_open(&path, cause))?;
-        tx.execute_batch("BEGIN IMMEDIATE")?;
-        if migrate::check_format(&tx, &path)? < migrate::FORMAT {
-            tx.execute_batch(&format!("PRAGMA user_version = {}", migrate::FORMAT))?;
-        }
-        migrate::apply(&tx, "store", migrate::OWN_MIGRATIONS)?;
-        tx.execute_batch("COMMIT")?;
-        Ok(Self(Arc::new(Inner {
+        let path = std::path::absolute(path).map_err(|cause| Error::open(path.display(), cause))?;
+        let connection = sqlite::prepare(&path)?;
+        let (database, name) = (Arc::new(Sqlite(path.clone())), path.display().to_string());
+        Ok(Self::new(database, connection, path, name, None))
+    }
+
+    pub(crate) fn new(
+        database: Arc<dyn Database>,
+        connection: Box<dyn Connection>,
+        path: PathBuf,
+        name: String,
+        replica: Option<Arc<Replica>>,
+    ) -> Self {
+        let inner = Arc::new(Inner {
             path,
-            idle_readers: Mutex::default(),
-            reader_slots: Arc::new(Semaphore::new(MAX_READERS)),
-            writer: Arc::new(Writer::new(connection)),
+            name,
+            readers: Pool::new(&database, Access::Read, MAX_READERS),
+            writer: Arc::new(Writer::new(Arc::clone(&database), connection)),
+            lone_writer: Pool::new(&database, Access::Write, 1),
+            database,
             changes: OnceLock::new(),
             disk_reserve: AtomicU64::new(DEFAULT_DISK_RESERVE),
             claim: Mutex::default(),
-        })))
+            replica,
+        });
+        Self { inner, fence: None }
     }
 
-    /// Makes this the one store that serves from the file, until it is dropped or the process ends.
-    /// Others may still open the file, to read and write.
+    /// Whether it is on PostgreSQL, where other replicas may serve from it too.
+    pub fn is_shared(&self) -> bool {
+        self.inner.replica.is_some()
+    }
+
+    /// Makes this the one store that serves from its folder, until it is dropped or the process
+    /// ends. Others may still open the store, to read and write.
     pub fn claim(&self) -> Result<()> {
-        let mut claim = self.0.claim.lock();
-        if claim.is_some() {
-            return Ok(());
+        let mut claim = self.inner.claim.lock();
+        if claim.is_none() {
+            *claim = Some(claim::take(&self.inner.path)?);
         }
-        *claim = Some(lock(&self.0.path)?);
         Ok(())
     }
 
-    /// Whether some process, which may be this one, has [claimed](Self::claim) the file.
+    /// Whether some process, which may be this one, has [claimed](Self::claim) the folder.
     pub fn is_claimed(&self) -> bool {
-        let file = File::open(self.0.path.with_added_extension("lock"));
-        file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        claim::is_taken(&self.inner.path)
     }
 
-    /// Writes one snapshot to a new private file, and holds up no write meanwhile. `prepare` may
-    /// change the copy before it gets its name.
+    /// Writes one snapshot of an SQLite file to a new private file, and holds up no write
+    /// meanwhile. `prepare` may change the copy before it gets its name.
     pub async fn back_up(
         &self,
         to: PathBuf,
         prepare: impl FnOnce(&Tx<'_>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let from = self.0.path.clone();
-        let copy = tokio::task::spawn_blocking(move || copy::back_up(&from, &to, prepare));
+        let from = self.inner.path.clone();
+        let copy = tokio::task::spawn_blocking(move || backup::back_up(&from, &to, prepare));
         copy.await.map_err(Error::database)?
     }
 
     /// Puts a copy of `backup` in the place of the store at `path`, whose own files move to the
     /// folder `aside`. Gives whether there were any.
     pub fn restore(backup: &Path, path: &Path, aside: &Path) -> Result<bool> {
-        let _claim = lock(path)?;
-        copy::restore(backup, path, aside)
+        let _claim = claim::take(path)?;
+        backup::restore(backup, path, aside)
     }
 
     /// Brings a component's tables up to date. `migrations` is its whole history, in order.
@@ -112,7 +136,11 @@ impl Store {
         F: FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
         T: Send + 'static,
     {
-        let outcome = self.0.writer.submit(work);
+        let fence = self.fence.clone();
+        let outcome = self.inner.writer.submit(move |tx| {
+            fence.map_or(Ok(()), |fence| fence.check(tx))?;
+            work(tx)
+        });
         async {
             outcome
                 .await
@@ -126,54 +154,68 @@ impl Store {
         F: FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
         T: Send + 'static,
     {
-        let slot = Arc::clone(&self.0.reader_slots).acquire_owned().await;
-        let inner = Arc::clone(&self.0);
-        let read = tokio::task::spawn_blocking(move || {
-            let _slot = slot;
-            let idle = inner.idle_readers.lock().pop();
-            let connection = idle.map_or_else(|| sqlite::open_reader(&inner.path), Ok);
-            let connection = connection.map_err(Error::database)?;
-            let tx = Tx::new(&connection);
-            tx.execute("BEGIN", &[])?;
-            let outcome = work(&tx);
-            if tx.execute("ROLLBACK", &[]).is_ok() {
-                inner.idle_readers.lock().push(connection);
-            }
-            outcome
+        let read = self.inner.readers.run(|connection| {
+            connection.begin(Access::Read)?;
+            work(&Tx::new(connection))
         });
-        read.await.map_err(Error::database)?
+        read.await
+    }
+
+    /// Runs `work` outside any transaction, so that each statement commits by itself. It waits for
+    /// no other write, and this process holds no lock even if it is paused half-way.
+    pub async fn write_by_statement<F, T>(&self, work: F) -> Result<T>
+    where
+        F: FnOnce(&Tx<'_>) -> Result<T> + Send + 'static,
+        T: Send + 'static,
+    {
+        let lone_writer = &self.inner.lone_writer;
+        lone_writer.run(|it| work(&Tx::new(it))).await
     }
 
     /// Changes after each commit, by any process, that called [`Tx::announce_change`]. It may also
     /// change for no reason. Call this before you read the state that you mean to follow.
     pub fn changes(&self) -> watch::Receiver<u64> {
-        let changes = self.0.changes.get_or_init(|| {
+        let changes = self.inner.changes.get_or_init(|| {
             let (counter, changes) = watch::channel(0);
-            let store = WeakStore(Arc::downgrade(&self.0));
-            let announced = Arc::clone(&self.0.writer.announced);
+            let store = WeakStore(Arc::downgrade(&self.inner));
+            let announced = Arc::clone(&self.inner.writer.announced);
+            if let Some(replica) = &self.inner.replica {
+                replica
+                    .server
+                    .listen(Arc::clone(&announced), replica.nudges.clone());
+            }
             tokio::spawn(changes::follow(store, announced, counter));
             changes
         });
         changes.clone()
     }
 
-    /// Sets how many bytes of the disk [`Store::ensure_room`] keeps free.
-    pub fn set_disk_reserve(&self, bytes: u64) {
-        self.0.disk_reserve.store(bytes, Ordering::Relaxed);
+    /// On PostgreSQL: changes soon after another process has run [`NUDGE`]. That is not certain, so
+    /// look now and then in any case.
+    pub fn nudges(&self) -> Option<watch::Receiver<()>> {
+        let replica = self.inner.replica.as_ref()?;
+        self.changes();
+        Some(replica.nudges.subscribe())
     }
 
-    /// Fails if the disk is nearly full. Ask before taking on new work, so that the results of old
-    /// work, and pruning, still fit.
+    /// Sets how many bytes of the disk [`Store::ensure_room`] keeps free.
+    pub fn set_disk_reserve(&self, bytes: u64) {
+        self.inner.disk_reserve.store(bytes, Ordering::Relaxed);
+    }
+
+    /// Fails if this machine's disk is nearly full. Ask before taking on new work, so that the
+    /// results of old work, and pruning, still fit.
     pub fn ensure_room(&self) -> Result<()> {
-        let disk = rustix::fs::statvfs(&self.0.path).map_err(Error::database)?;
+        let folder = self.inner.path.parent().unwrap_or(&self.inner.path);
+        let disk = rustix::fs::statvfs(folder).map_err(Error::database)?;
         self.ensure_room_with(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     fn ensure_room_with(&self, free: u64) -> Result<()> {
-        let reserve = self.0.disk_reserve.load(Ordering::Relaxed);
+        let reserve = self.inner.disk_reserve.load(Ordering::Relaxed);
         // Pruning makes room inside the file and gives the disk none back, so that has to count.
         // The write-ahead log cannot use it, so half of the reserve stays on the disk itself.
-        let reusable = self.0.writer.reusable.load(Ordering::Relaxed);
+        let reusable = self.inner.writer.reusable.load(Ordering::Relaxed);
         if free.saturating_add(reusable.min(reserve / 2)) < reserve {
             return Err(Error::LowDisk { free, reserve });
         }
@@ -183,36 +225,22 @@ impl Store {
 
 impl WeakStore {
     pub(crate) fn upgrade(&self) -> Option<Store> {
-        self.0.upgrade().map(Store)
+        let inner = self.0.upgrade()?;
+        Some(Store { inner, fence: None })
+    }
+}
+
+/// Its file, or its server and database.
+impl fmt::Display for Store {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.inner.name)
     }
 }
 
 impl fmt::Debug for Store {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Store").field(&self.0.path).finish()
-    }
-}
-
-fn lock(store: &Path) -> Result<File> {
-    // `is_claimed` holds the lock for a moment.
-    const TRIES: u32 = 20;
-    let path = store.with_added_extension("lock");
-    let file = sqlite::private_file(&path).map_err(|cause| cannot_open(&path, cause))?;
-    for _ in 0..TRIES {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
-            Err(TryLockError::Error(cause)) => return Err(cannot_open(&path, cause)),
-        }
-    }
-    let path = store.to_owned();
-    Err(Error::InUse { path })
-}
-
-fn cannot_open(path: &Path, cause: impl fmt::Display) -> Error {
-    Error::Open {
-        path: path.to_owned(),
-        cause: cause.to_string(),
+        let name = &self.inner.name;
+        formatter.debug_tuple("Store").field(name).finish()
     }
 }
 

@@ -1,22 +1,20 @@
 use std::cell::Cell;
 use std::ops::ControlFlow;
 
-use rusqlite::types::ValueRef;
-use rusqlite::{Connection, params_from_iter};
-
+use crate::driver::{Columns, Connection};
 use crate::{Error, FromValue, Result, Value};
 
 /// An open transaction.
 pub struct Tx<'a> {
-    connection: &'a Connection,
+    pub(crate) connection: &'a dyn Connection,
     announced: Cell<bool>,
 }
 
 /// One row of a query's result.
-pub struct Row<'a>(&'a rusqlite::Row<'a>);
+pub struct Row<'a>(pub(crate) &'a dyn Columns);
 
 impl<'a> Tx<'a> {
-    pub(crate) fn new(connection: &'a Connection) -> Self {
+    pub(crate) fn new(connection: &'a dyn Connection) -> Self {
         Self {
             connection,
             announced: Cell::new(false),
@@ -25,33 +23,23 @@ impl<'a> Tx<'a> {
 
     /// Runs one statement, and returns how many rows it changed.
     pub fn execute(&self, sql: &str, params: &[Value<'_>]) -> Result<usize> {
-        self.connection
-            .prepare_cached(sql)
-            .and_then(|mut statement| statement.execute(bind(params)))
-            .map_err(Error::database)
+        self.connection.execute(sql, params)
     }
 
     /// Runs several statements that have no parameters.
     pub fn execute_batch(&self, sql: &str) -> Result<()> {
-        self.connection.execute_batch(sql).map_err(Error::database)
+        self.connection.execute_batch(sql)
     }
 
-    /// Visits rows until there are no more, or `visit` breaks.
+    /// Visits rows until there are no more, or `visit` breaks. A server sends them all even so, so
+    /// give the query a `LIMIT`.
     pub fn for_each(
         &self,
         sql: &str,
         params: &[Value<'_>],
         mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let statement = self.connection.prepare_cached(sql);
-        let mut statement = statement.map_err(Error::database)?;
-        let mut rows = statement.query(bind(params)).map_err(Error::database)?;
-        while let Some(row) = rows.next().map_err(Error::database)? {
-            if visit(&Row(row))?.is_break() {
-                break;
-            }
-        }
-        Ok(())
+        self.connection.for_each(sql, params, &mut visit)
     }
 
     /// Every row.
@@ -99,7 +87,8 @@ impl<'a> Tx<'a> {
     /// once this transaction commits.
     pub fn announce_change(&self) -> Result<()> {
         self.announced.set(true);
-        self.execute_batch("UPDATE changes SET counter = counter + 1")
+        self.execute("UPDATE changes SET counter = counter + 1", &[])?;
+        self.connection.notify()
     }
 
     pub(crate) fn announced(&self) -> bool {
@@ -110,26 +99,11 @@ impl<'a> Tx<'a> {
 impl Row<'_> {
     /// The value in a column, counted from 0.
     pub fn get<T: FromValue>(&self, column: usize) -> Result<T> {
-        let value = match self.0.get_ref(column).map_err(Error::database)? {
-            ValueRef::Null => Some(Value::Null),
-            ValueRef::Integer(integer) => Some(Value::Integer(integer)),
-            ValueRef::Text(text) => std::str::from_utf8(text).ok().map(Value::Text),
-            ValueRef::Blob(bytes) => Some(Value::Bytes(bytes)),
-            ValueRef::Real(_) => None,
-        };
-        value.and_then(T::from_value).ok_or_else(|| {
-            let name = self.0.as_ref().column_name(column).unwrap_or("?");
-            let expected = std::any::type_name::<T>();
+        let mut found = None;
+        (self.0).read(column, &mut |value| found = T::from_value(value))?;
+        found.ok_or_else(|| {
+            let (name, expected) = (self.0.name(column), std::any::type_name::<T>());
             Error::corrupt(format_args!("column `{name}` is no {expected}"))
         })
     }
-}
-
-fn bind(params: &[Value<'_>]) -> impl rusqlite::Params {
-    params_from_iter(params.iter().map(|value| match *value {
-        Value::Null => ValueRef::Null,
-        Value::Integer(integer) => ValueRef::Integer(integer),
-        Value::Text(text) => ValueRef::Text(text.as_bytes()),
-        Value::Bytes(bytes) => ValueRef::Blob(bytes),
-    }))
 }

@@ -9,6 +9,8 @@ pub enum Value<'a> {
     Integer(i64),
     Text(&'a str),
     Bytes(&'a [u8]),
+    /// An array, for a query that only PostgreSQL runs. Its parameter needs a cast: `?1::bigint[]`.
+    List(&'a [Value<'a>]),
 }
 
 /// The values for a query's `?1`, `?2`, and so on.
@@ -83,6 +85,15 @@ impl FromValue for String {
     }
 }
 
+impl FromValue for Arc<str> {
+    fn from_value(value: Value<'_>) -> Option<Self> {
+        match value {
+            Value::Text(text) => Some(text.into()),
+            _ => None,
+        }
+    }
+}
+
 impl ToValue for [u8] {
     fn to_value(&self) -> Value<'_> {
         Value::Bytes(self)
@@ -107,6 +118,12 @@ impl FromValue for Vec<u8> {
             Value::Bytes(bytes) => Some(bytes.to_vec()),
             _ => None,
         }
+    }
+}
+
+impl ToValue for Vec<Value<'_>> {
+    fn to_value(&self) -> Value<'_> {
+        Value::List(self)
     }
 }
 

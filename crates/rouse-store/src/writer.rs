@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use rusqlite::Connection;
 use tokio::sync::{Notify, oneshot};
 
+use crate::driver::{Access, Connection, Database};
 use crate::{Error, Result, Tx};
 
 /// Bounds how long the first write of a commit waits for the others.
 const MAX_JOBS_PER_COMMIT: usize = 1024;
 
 pub(crate) struct Writer {
-    connection: Mutex<Connection>,
+    database: Arc<dyn Database>,
+    connection: Mutex<Box<dyn Connection>>,
     queue: Mutex<Queue>,
     /// Notified after a commit that announced a change.
     pub(crate) announced: Arc<Notify>,
@@ -62,8 +63,9 @@ impl<F: FnOnce(&Tx<'_>) -> Result<T> + Send, T: Send> Job for Write<F, T> {
 }
 
 impl Writer {
-    pub(crate) fn new(connection: Connection) -> Self {
+    pub(crate) fn new(database: Arc<dyn Database>, connection: Box<dyn Connection>) -> Self {
         Self {
+            database,
             connection: Mutex::new(connection),
             queue: Mutex::default(),
             announced: Arc::default(),
@@ -93,23 +95,33 @@ impl Writer {
     }
 
     fn drain(&self) {
-        let connection = self.connection.lock();
+        let mut connection = self.connection.lock();
         while let Some(mut jobs) = self.next_jobs() {
-            let tx = Tx::new(&connection);
-            let commit = commit(&tx, &mut jobs);
-            if !connection.is_autocommit() {
-                let _ = tx.execute_batch("ROLLBACK");
-            }
-            if commit.is_ok() && tx.announced() {
-                self.announced.notify_one();
-            }
-            if let Ok(bytes) = reusable_bytes(&tx) {
-                self.reusable.store(bytes, Ordering::Relaxed);
-            }
+            let commit = self.commit(&mut connection, &mut jobs);
             for job in jobs {
                 job.finish(commit.clone());
             }
         }
+    }
+
+    fn commit(
+        &self,
+        connection: &mut Box<dyn Connection>,
+        jobs: &mut [Box<dyn Job>],
+    ) -> Result<()> {
+        if !connection.is_alive() {
+            *connection = self.database.connect(Access::Write)?;
+        }
+        let tx = Tx::new(&**connection);
+        let commit = run_together(&tx, jobs);
+        let _ = connection.roll_back();
+        if commit.is_ok() && tx.announced() {
+            self.announced.notify_one();
+        }
+        if let Ok(bytes) = connection.reusable_bytes() {
+            self.reusable.store(bytes, Ordering::Relaxed);
+        }
+        commit
     }
 
     fn next_jobs(&self) -> Option<Vec<Box<dyn Job>>> {
@@ -120,13 +132,8 @@ impl Writer {
     }
 }
 
-fn reusable_bytes(tx: &Tx<'_>) -> Result<u64> {
-    let read = |pragma| tx.query_one(pragma, &[], |row| row.get::<u64>(0));
-    Ok(read("PRAGMA freelist_count")? * read("PRAGMA page_size")?)
-}
-
-fn commit(tx: &Tx<'_>, jobs: &mut [Box<dyn Job>]) -> Result<()> {
-    tx.execute("BEGIN IMMEDIATE", &[])?;
+fn run_together(tx: &Tx<'_>, jobs: &mut [Box<dyn Job>]) -> Result<()> {
+    tx.connection.begin(Access::Write)?;
     if let [only] = jobs {
         only.run(tx)?;
     } else {
@@ -140,5 +147,5 @@ fn commit(tx: &Tx<'_>, jobs: &mut [Box<dyn Job>]) -> Result<()> {
             tx.execute("RELEASE job", &[])?;
         }
     }
-    tx.execute("COMMIT", &[]).map(drop)
+    tx.connection.commit()
 }

@@ -4,7 +4,6 @@ use rouse_connect::{
     Action, Adoption, Answer, Card, Connections, Context, Operation, Refusal, Requester, SettledBy,
     State, Values,
 };
-use rouse_store::Store;
 use serde_json::json;
 
 use super::*;
@@ -12,7 +11,7 @@ use crate::sign_in::{Provider, allow, redirect_after};
 
 async fn open(site: &Site, settings: &str) -> Connections {
     let context = Context {
-        store: Store::open(site.path("data/rouse.db")).unwrap(),
+        store: site.store().await,
         base_dir: site.path(""),
         data_dir: site.path("data"),
         settings: toml::from_str(settings).unwrap(),

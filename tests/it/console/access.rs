@@ -72,8 +72,7 @@ async fn links_and_sessions_are_in_no_log_and_no_file() {
     let rouse = Rouse::start("").await;
     let (owner, code) = (Owner::sign_in(&rouse).await, code(&rouse).await);
     rouse.process.wait_for_stderr("`rouse open` signs").await;
-    let kept = ["data/rouse.db", "data/rouse.db-wal"].map(|file| rouse.read(file));
-    let kept = kept.concat() + &rouse.logs() + &rouse.process.stdout();
+    let kept = rouse.stored_text() + &rouse.logs() + &rouse.process.stdout();
     for secret in [&*owner.token, &code, "#sign-in="] {
         assert!(!kept.contains(secret), "{secret}");
     }

@@ -2,7 +2,6 @@
 
 use axum::response::IntoResponse;
 use rouse_host::Notice;
-use rouse_store::Store;
 
 use super::{services::*, *};
 
@@ -116,7 +115,7 @@ async fn an_address_that_cannot_be_reached_is_not_shown_either() {
 #[tokio::test]
 async fn a_notice_goes_to_notify_else_to_the_triggers_destinations_and_always_to_the_log() {
     let mut rouse = site("kind = 'file'\npath = 'out.jsonl'", "").up().await;
-    let store = Store::open(rouse.path("data/rouse.db")).unwrap();
+    let store = rouse.store().await;
     let terms = json!({ "event": "order.paid", "agent": "script", "deliver": "out" });
     let terms = serde_json::from_value(terms).unwrap();
     let about = |text| Notice::new("gap", text).about("orders", &terms);
@@ -149,7 +148,7 @@ async fn a_notice_goes_to_notify_else_to_the_triggers_destinations_and_always_to
 #[tokio::test]
 async fn a_stored_delivery_that_cannot_be_read_is_set_aside() {
     let rouse = site("kind = 'file'\npath = 'out.jsonl'", "").up().await;
-    let store = Store::open(rouse.path("data/rouse.db")).unwrap();
+    let store = rouse.store().await;
     let sql = "INSERT INTO host_deliveries (id, destination, position, created_at, parcel)
                VALUES ('msg_1', 'out', 1, 0, '{')";
     store.write(|tx| tx.execute_batch(sql)).await.unwrap();

@@ -12,6 +12,7 @@ mod process;
 mod receiver;
 mod rouse;
 mod site;
+mod store;
 mod wait;
 
 pub(crate) use self::{

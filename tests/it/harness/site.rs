@@ -17,12 +17,27 @@ pub(crate) struct Site {
     folder: TempDir,
     pub(crate) listen: Port,
     pub(crate) console: Port,
+    /// Of its PostgreSQL database, if it has one.
+    pub(crate) store_url: Option<String>,
     env: Vec<(String, String)>,
 }
 
 impl Site {
     pub(crate) fn empty() -> Self {
+        Self::on(super::store::chosen_url())
+    }
+
+    /// For a test that counts the file's lines, or needs it to have no `store`.
+    pub(crate) fn on_sqlite(config: &str) -> Self {
+        let site = Self::on(None);
+        site.configure(config);
+        site
+    }
+
+    /// With this store, whichever the other tests run on.
+    pub(crate) fn on(store_url: Option<String>) -> Self {
         Self {
+            store_url,
             folder: tempfile::tempdir().unwrap(),
             listen: Port::reserve(),
             console: Port::reserve(),
@@ -36,16 +51,19 @@ impl Site {
         site
     }
 
-    /// Writes `rouse.toml`: `config`, with this site's own ports and data folder in place of any
+    /// Writes `rouse.toml`: `config`, with this site's own ports and store in place of any
     /// that it names. `${LISTEN}` in it is the `listen` address.
     pub(crate) fn configure(&self, config: &str) {
         let (listen, console) = (self.listen.address(), self.console.address());
         let mut text = format!("listen = '{listen}'\nconsole = '{console}'\ndata_dir = 'data'\n");
+        if let Some(url) = &self.store_url {
+            text += &format!("store = '{url}'\n");
+        }
         let mut in_table = false;
         for line in config.lines() {
             in_table |= line.trim_start().starts_with('[');
             let key = line.split('=').next().unwrap().trim();
-            if in_table || !["listen", "console", "data_dir"].contains(&key) {
+            if in_table || !["listen", "console", "data_dir", "store"].contains(&key) {
                 text += line;
             }
             text.push('\n');

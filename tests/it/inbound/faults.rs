@@ -68,10 +68,9 @@ async fn doctor_shows_each_cause_with_its_field_and_nothing_of_a_body_or_a_secre
 #[tokio::test]
 async fn a_flood_of_bad_requests_is_counted_in_full_but_seldom_written() {
     let rouse = start(SOURCES).await;
-    let store = Store::open(rouse.path("data/rouse.db")).unwrap();
-    let watch = "CREATE TABLE writes (at); CREATE TRIGGER watch BEFORE INSERT ON intake_faults \
-                 BEGIN INSERT INTO writes VALUES (1); END";
-    store.write(|tx| tx.execute_batch(watch)).await.unwrap();
+    let store = rouse.store().await;
+    rouse.run_sql("CREATE TABLE writes (at BIGINT)").await;
+    (rouse.before_each("INSERT ON intake_faults", "INSERT INTO writes VALUES (1)")).await;
 
     let start = Instant::now();
     for number in 0..200 {

@@ -267,7 +267,7 @@ async fn a_faulty_source_is_refused_with_its_line_and_the_fix() {
             "8: events.\"a.b\": needs a `payload`",
         ),
     ] {
-        let site = Site::new(&format!("[sources.a]\n{table}"));
+        let site = Site::on_sqlite(&format!("[sources.a]\n{table}"));
         let error = site.run(["token", "list"]).await.failure(2);
         assert!(
             error.contains(expected) && !error.contains("hunter2"),

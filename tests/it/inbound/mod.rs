@@ -10,7 +10,6 @@ mod stripe;
 use aws_lc_rs::hmac;
 use jiff::Timestamp;
 use rouse_gateway::faults::{Fault, recent};
-use rouse_store::Store;
 use serde_json::{Value, json};
 
 use crate::{harness::*, publish::Feed};
@@ -67,7 +66,7 @@ async fn feed(rouse: &Rouse, name: &str) -> Feed {
 }
 
 async fn faults(site: &Site) -> Vec<Fault> {
-    let store = Store::open(site.path("data/rouse.db")).unwrap();
+    let store = site.store().await;
     recent(&store).await.unwrap()
 }
 

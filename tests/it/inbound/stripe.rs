@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::publish::{BrokenStore, assert_refused, list};
+use crate::publish::{assert_refused, list};
 
 const DISPUTE: &str = "stripe.charge.dispute.created";
 
@@ -52,9 +52,9 @@ async fn a_dispute_has_its_amount_reason_and_deadline_and_a_retry_is_no_second_e
     let mut object = signer.ask("objects", json!({})).await["charge.dispute"].take();
     let body = event("evt_1", "charge.dispute.created", &object);
 
-    let broken = BrokenStore::new(&rouse).await;
+    rouse.break_store("INSERT ON events").await;
     assert_eq!(signer.send_as_stripe(&rouse, &body).await.status, 503);
-    broken.mend().await;
+    rouse.mend_store().await;
     assert_eq!(signer.send_as_stripe(&rouse, &body).await.status, 202);
     rouse.restart().await;
     let retried = signer.send_as_stripe(&rouse, &body).await;

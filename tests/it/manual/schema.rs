@@ -173,7 +173,7 @@ async fn it_refuses_wrong_files_as_the_binary_does() {
         "retension = '7d'",
         "retention = 7",
         "retention = 'soon'",
-        "store = 'postgres://localhost/rouse'",
+        "store = 'mysql://localhost/rouse'",
         "strict = 'yes'",
         "limits.streams = 0",
         "limits.nesting = 101",

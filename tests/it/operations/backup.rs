@@ -107,13 +107,9 @@ async fn a_backup_under_load_restores_with_triggers_paused_and_a_warning_about_t
 
 #[tokio::test]
 async fn neither_command_destroys_a_file() {
+    let none = Site::on(None).run(["backup", "copy.db"]).await;
+    assert!(none.failure(1).contains("no store"));
     let site = Site::new(PUBLISHER);
-    assert!(
-        site.run(["backup", "copy.db"])
-            .await
-            .failure(1)
-            .contains("no store")
-    );
     site.run(["publish", "order.paid", "{}", "--id", "kept"])
         .await
         .success();
@@ -145,7 +141,7 @@ async fn neither_command_destroys_a_file() {
 
 #[tokio::test]
 async fn a_store_from_a_newer_version_is_refused_and_not_touched() {
-    let site = Site::new(PUBLISHER);
+    let site = Site::on_sqlite(PUBLISHER);
     site.run(["publish", "order.paid", "{}"]).await.success();
     site.run(["backup", "newer.db"]).await.success();
     site.run(["restore", "newer.db"]).await.success();

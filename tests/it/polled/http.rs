@@ -12,7 +12,6 @@ use serde_json::json;
 use tokio::{net::TcpListener, task::JoinHandle};
 
 use super::*;
-use crate::publish::BrokenStore;
 
 const KEY: &str = "key-that-stays-secret";
 
@@ -185,31 +184,28 @@ async fn a_crash_on_either_side_of_the_log_neither_loses_nor_doubles_an_event() 
     let service = Service::start(json!([])).await;
     let mut rouse = service.watched("payload.id = '$.id'").await;
 
-    let broken = BrokenStore::new(&rouse).await;
+    rouse.break_store("INSERT ON events").await;
     service.list(json!([{ "id": 1, "card": "undeclared" }]));
     rouse
         .process
         .wait_for_stderr("polling waits for the store")
         .await;
     rouse.kill().await;
-    let kept = rouse.read("data/rouse.db") + &rouse.read("data/rouse.db-wal");
+    let kept = rouse.stored_text();
     assert!(kept.contains("shop.added") && !kept.contains("undeclared"));
     service.list(json!([]));
-    broken.mend().await;
+    rouse.mend_store().await;
     rouse.restart().await;
     assert_eq!(changes(&rouse).await, "added 1");
 
-    let store = store(&rouse);
-    let run = |sql| store.write(move |tx| tx.execute_batch(sql));
-    let plant = "CREATE TRIGGER stuck BEFORE DELETE ON polled_outbox BEGIN SELECT RAISE(ABORT, 'planted'); END";
-    run(plant).await.unwrap();
+    rouse.break_store("DELETE ON polled_outbox").await;
     service.list(json!([{ "id": 2 }]));
     rouse
         .process
         .wait_for_stderr("polling waits for the store")
         .await;
     rouse.kill().await;
-    run("DROP TRIGGER stuck").await.unwrap();
+    rouse.mend_store().await;
     rouse.restart().await;
     assert_eq!(changes(&rouse).await, "added 1, added 2");
     let repeats = [("source", "shop"), ("reason", "duplicate")];
@@ -235,7 +231,7 @@ async fn a_reload_keeps_what_was_seen_unless_the_source_asks_for_something_else(
     };
 
     reload(NOTIFY).await;
-    let store = store(&rouse);
+    let store = rouse.store().await;
     wait_until("no source", async || {
         health(&store).await.unwrap().is_empty()
     })
@@ -394,14 +390,14 @@ async fn an_odd_key_in_one_item_stops_nothing_and_a_slip_in_compare_is_told() {
 async fn an_event_that_waits_for_the_log_outlasts_an_edit_of_its_source() {
     let service = Service::start(json!([])).await;
     let mut rouse = service.watched("").await;
-    let broken = BrokenStore::new(&rouse).await;
+    rouse.break_store("INSERT ON events").await;
     service.list(json!([{ "id": 1 }]));
     rouse
         .process
         .wait_for_stderr("polling waits for the store")
         .await;
     rouse.kill().await;
-    broken.mend().await;
+    rouse.mend_store().await;
     rouse.configure(&service.config("compare = '$.id'"));
     rouse.restart().await;
     assert_eq!(changes(&rouse).await, "added 1");

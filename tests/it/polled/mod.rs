@@ -9,7 +9,7 @@ mod tool;
 use std::fs;
 
 use rouse_gateway::polling::{SourceHealth, health};
-use rouse_store::{Store, params};
+use rouse_store::params;
 use serde_json::Value;
 
 use crate::harness::*;
@@ -30,10 +30,6 @@ fn example(name: &str) -> Site {
     Site::new(&config).env("INTERVAL", "50ms")
 }
 
-fn store(site: &Site) -> Store {
-    Store::open(site.path("data/rouse.db")).unwrap()
-}
-
 /// All that the log has from `source`, each named without the source.
 async fn events(site: &Site, source: &str) -> Vec<Event> {
     let sql = "SELECT name, event_id, data FROM events WHERE event_id <> '' ORDER BY seq";
@@ -42,7 +38,7 @@ async fn events(site: &Site, source: &str) -> Vec<Event> {
             Ok((row.get::<String>(0)?, row.get(1)?, row.get::<String>(2)?))
         })
     };
-    let rows = store(site).read(read).await.unwrap();
+    let rows = site.store().await.read(read).await.unwrap();
     let event = |(name, id, data): (String, String, String)| {
         Some(Event {
             name: name.strip_prefix(source)?.strip_prefix('.')?.to_owned(),
@@ -67,7 +63,7 @@ async fn health_when(
     source: &str,
     holds: impl Fn(&SourceHealth) -> bool,
 ) -> SourceHealth {
-    let store = store(site);
+    let store = site.store().await;
     let look = async || {
         let mut all = health(&store).await.unwrap().into_iter();
         all.find(|health| health.source == source && holds(health))

@@ -267,12 +267,7 @@ async fn the_log_is_bounded_and_holds_no_secret() {
     assert!(calls[2].to_string().len() < 5000);
     let logs = rouse.terminate().await.stderr;
     assert!(logs.contains("the key [redacted] is wrong") && !logs.contains('\u{1b}'));
-    let kept = [
-        logs,
-        rouse.read("data/rouse.db"),
-        rouse.read("data/rouse.db-wal"),
-    ]
-    .concat();
+    let kept = [logs, rouse.stored_text()].concat();
     for secret in [KEY, &run.token, "hunter2"] {
         assert!(!kept.contains(secret), "{secret}");
     }

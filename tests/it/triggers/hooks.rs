@@ -3,10 +3,7 @@
 use rouse_protocol::{SigningSecret, signing::Message};
 use rouse_store::Store;
 
-use super::{
-    remote::{connected, listen_to},
-    *,
-};
+use super::{remote::connected, *};
 
 /// A trigger that has subscribed by webhook to a Rouse where nothing happens.
 struct Hook {
@@ -22,7 +19,7 @@ impl Hook {
         let keys = format!("{}[limits]\n{limits}", listen_to(&far, "webhook"));
         let rouse = site(script, &keys).up().await;
         connected(&rouse).await;
-        let store = Store::open(rouse.path("data/rouse.db")).unwrap();
+        let store = rouse.store().await;
         let secret = stored(&store, "SELECT secret FROM host_subscriptions").await;
         Self {
             secret: secret.parse().unwrap(),
@@ -56,10 +53,6 @@ impl Hook {
     async fn restart(&mut self) {
         self.rouse.restart().await;
         connected(&self.rouse).await;
-    }
-
-    async fn execute(&self, sql: &'static str) {
-        self.store.write(|tx| tx.execute_batch(sql)).await.unwrap();
     }
 }
 
@@ -125,12 +118,9 @@ async fn r2_h4_deliveries_out_of_order_are_on_disk_at_2xx_and_a_replay_adds_no_r
 #[tokio::test]
 async fn r2_a_store_failure_is_a_503_and_the_same_id_again_runs_once() {
     let hook = Hook::start(ECHO, "").await;
-    hook.execute(
-        "CREATE TRIGGER fault BEFORE INSERT ON host_events BEGIN SELECT RAISE(ABORT, 'fault'); END",
-    )
-    .await;
+    hook.rouse.break_store("INSERT ON host_events").await;
     assert_eq!(hook.send("a").await.status, 503);
-    hook.execute("DROP TRIGGER fault").await;
+    hook.rouse.mend_store().await;
     for id in ["a", "a", "b"] {
         assert_eq!(hook.send(id).await.status, 200);
     }

@@ -13,6 +13,7 @@ mod trial;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::remote::listen_to;
 use crate::harness::*;
 
 /// Notes its run's id in `runs.txt`, and answers with its prompt.

@@ -3,7 +3,7 @@
 use super::*;
 
 /// The keys that point the trigger at the Rouse on `far`.
-pub(super) fn listen_to(far: &Site, mode: &str) -> String {
+pub(crate) fn listen_to(far: &Site, mode: &str) -> String {
     format!(
         "server = 'far'
          mode = '{mode}'
@@ -148,7 +148,7 @@ async fn o7_a_server_that_lost_its_history_is_a_reported_gap_and_events_go_on() 
     assert_results(&near, &["a"]).await;
 
     far.kill().await;
-    std::fs::remove_dir_all(far.path("data")).unwrap();
+    far.lose_store();
     far.restart().await;
     assert!(notice(&near, "gap").await.contains("orders"));
     publish(&far, &["b"]).await;

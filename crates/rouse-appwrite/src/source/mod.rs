@@ -20,6 +20,7 @@ use rouse_config::{Duration, Problem, Secret};
 use rouse_gateway::sources::{Context, Declarations, Kind, Task, Webhook};
 use serde::Deserialize;
 
+pub use self::record::migrate;
 use crate::api::Endpoint;
 use crate::catalog::{self, EVENTS, Event};
 

@@ -6,6 +6,10 @@ use super::diagnosis::Written;
 
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/0001_webhooks.sql")];
 
+pub async fn migrate(store: &Store) -> Result<()> {
+    store.migrate("appwrite", MIGRATIONS).await
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Record {
     pub(super) source: String,
@@ -19,7 +23,7 @@ pub(super) struct Record {
 
 impl Record {
     pub(super) async fn load(store: &Store, source: &str, project: &str) -> Result<Option<Self>> {
-        store.migrate("appwrite", MIGRATIONS).await?;
+        migrate(store).await?;
         let (source, project) = (source.to_owned(), project.to_owned());
         let sql = "SELECT source, project, webhook_id, written, missed FROM appwrite_webhooks
                    WHERE source = ?1 AND project = ?2";

@@ -29,7 +29,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.config.load()?;
     add_stored_servers(&mut config).await?;
-    let consent = open_consent(&config.data_dir).await?;
+    let consent = open_consent(&config.storage).await?;
     let Some(id) = &args.id else {
         return list(&consent, args.json).await;
     };

@@ -1,16 +1,22 @@
 //! `rouse backup` and `rouse restore`.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
+use anyhow::Context;
 use jiff::Timestamp;
 use rouse_console::Access;
 use rouse_gateway::TokenStore;
 use rouse_host::{AgentTokens, Notice, registry};
 use rouse_store::{Store, Tx};
+use tempfile::TempDir;
 
+use super::store::is_used;
 use crate::{
     config::ConfigArg,
-    data::{open_store, store_path},
+    data::{self, Storage},
     output::{errln, safe},
 };
 
@@ -35,14 +41,12 @@ pub(crate) struct RestoreArgs {
 }
 
 pub(crate) async fn back_up(args: BackupArgs) -> anyhow::Result<()> {
-    let (data_dir, _) = args.config.find_data_dir()?;
+    let (storage, _) = args.config.find_storage()?;
     anyhow::ensure!(
-        store_path(&data_dir).exists(),
+        storage.address.is_some() || storage.file().exists(),
         "there is no store in {}; name your configuration with --config",
-        data_dir.display()
+        storage.data_dir.display()
     );
-    let store = open_store(&data_dir)?;
-    rouse_host::migrate(&store).await?;
     // In the copy itself, so that it is as safe to put back by hand.
     let prepare = |tx: &Tx<'_>| {
         registry::pause_all(tx, PAUSED)?;
@@ -52,7 +56,7 @@ pub(crate) async fn back_up(args: BackupArgs) -> anyhow::Result<()> {
         );
         rouse_host::notify(tx, &Notice::new("restored", text))
     };
-    store.back_up(args.file.clone(), prepare).await?;
+    write_file(&storage, &storage.open().await?, args.file.clone(), prepare).await?;
     let size = bytesize::ByteSize(fs::metadata(&args.file)?.len());
     errln!(
         "Wrote {} ({size}). It holds events and webhook secrets: keep it private.",
@@ -64,23 +68,70 @@ pub(crate) async fn back_up(args: BackupArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A backup is an SQLite file, whichever database it is of.
+async fn write_file(
+    storage: &Storage,
+    store: &Store,
+    to: PathBuf,
+    prepare: impl FnOnce(&Tx<'_>) -> rouse_store::Result<()> + Send + 'static,
+) -> anyhow::Result<()> {
+    if !store.is_shared() {
+        rouse_host::migrate(store).await?;
+        return Ok(store.back_up(to, prepare).await?);
+    }
+    let scratch = scratch(storage)?;
+    let copy = Store::open(scratch.path().join("copy.db"))?;
+    data::migrate(store).await?;
+    data::migrate(&copy).await?;
+    store.copy_to(&copy).await?;
+    Ok(copy.back_up(to, prepare).await?)
+}
+
+fn scratch(storage: &Storage) -> anyhow::Result<TempDir> {
+    let folder = &storage.data_dir;
+    TempDir::with_prefix_in(".rouse-copy-", folder)
+        .with_context(|| format!("cannot write to {}", folder.display()))
+}
+
+/// Keeps what was there in the folder `aside`, and gives whether there was anything.
+async fn replace(storage: &Storage, backup: &Path, aside: &Path) -> anyhow::Result<bool> {
+    if storage.address.is_none() {
+        return match Store::restore(backup, &storage.file(), aside) {
+            Err(rouse_store::Error::InUse { .. }) => Err(data::in_use(storage)),
+            replaced => Ok(replaced?),
+        };
+    }
+    let store = storage.open().await?;
+    data::claim(&store, storage)?;
+    anyhow::ensure!(
+        store.servers_elsewhere().await? == 0,
+        "`rouse up` is running on {store}; stop every replica first. One that was killed counts \
+         until its `limits.lease` is over"
+    );
+    let scratch = scratch(storage)?;
+    let file = scratch.path().join("copy.db");
+    Store::restore(backup, &file, aside)?;
+    let copy = Store::open(file)?;
+    data::migrate(&copy).await?;
+    data::migrate(&store).await?;
+    let was_used = is_used(&store).await?;
+    if was_used {
+        fs::create_dir(aside)?;
+        write_file(storage, &store, aside.join("rouse.db"), |_| Ok(())).await?;
+    }
+    copy.copy_to(&store).await?;
+    Ok(was_used)
+}
+
 pub(crate) async fn restore(args: RestoreArgs) -> anyhow::Result<()> {
-    let (data_dir, _) = args.config.find_data_dir()?;
-    let aside = data_dir.join(
+    let (storage, _) = args.config.find_storage()?;
+    let aside = storage.data_dir.join(
         Timestamp::now()
             .strftime("replaced-%Y%m%dT%H%M%S%.3fZ")
             .to_string(),
     );
-    let replaced = match Store::restore(&args.file, &store_path(&data_dir), &aside) {
-        Err(rouse_store::Error::InUse { .. }) => {
-            anyhow::bail!(
-                "`rouse up` is running on {}; stop it first",
-                data_dir.display()
-            )
-        }
-        replaced => replaced?,
-    };
-    let store = open_store(&data_dir)?;
+    let replaced = replace(&storage, &args.file, &aside).await?;
+    let store = storage.open().await?;
     rouse_host::migrate(&store).await?;
     // The file may be a plain copy of a store.
     let paused = store.write(|tx| registry::pause_all(tx, PAUSED)).await?;

@@ -5,7 +5,7 @@ use rouse_host::{DeliveryChoice, DeliverySummary, Outbox};
 
 use crate::{
     config::ConfigArg,
-    data::{add_stored_servers, open_store},
+    data::add_stored_servers,
     output::{errln, outln, print_json, print_table, safe_lines},
 };
 
@@ -60,7 +60,7 @@ const NONE_SUCH: &str = "there is no such delivery; see `rouse delivery list`";
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.config.load()?;
     add_stored_servers(&mut config).await?;
-    let outbox = Outbox::open(open_store(&config.data_dir)?).await?;
+    let outbox = Outbox::open(config.storage.open().await?).await?;
     let (count, verb) = match args.action {
         Action::List { json } => return list(&outbox, json).await,
         Action::Show { id, json } => return show(&outbox, id, json).await,

@@ -13,7 +13,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (data_dir, commands) = args.config.find_data_dir()?;
+    let (storage, commands) = args.config.find_storage()?;
     if io::stdin().is_terminal() {
         errln!(
             "This is an MCP server for your agent's app to start. For Claude Code:\n\n  \
@@ -21,8 +21,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             commands.spell("mcp")
         );
     }
-    let consent = open_consent(&data_dir).await?;
-    Ok(Relay::new(data_dir, consent, commands)
+    let consent = open_consent(&storage).await?;
+    Ok(Relay::new(storage.data_dir, consent, commands)
         .serve_stdio()
         .await?)
 }

@@ -17,12 +17,15 @@ mod publish;
 mod run;
 mod service;
 mod status;
+mod store;
 mod subscription;
 mod token;
 mod trigger;
 mod up;
 mod watch;
 mod why;
+
+pub(crate) use self::up::health;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -70,6 +73,8 @@ pub(crate) enum Command {
     Backup(backup::BackupArgs),
     /// Put a backup in the store's place, with every trigger paused
     Restore(backup::RestoreArgs),
+    /// Move the store from SQLite to PostgreSQL
+    Store(store::Args),
     /// Keep Rouse running, with systemd or launchd
     Service(service::Args),
     /// Print the completions for a shell
@@ -114,6 +119,7 @@ impl Command {
             Self::Why(args) => why::run(args).await,
             Self::Backup(args) => backup::back_up(args).await,
             Self::Restore(args) => backup::restore(args).await,
+            Self::Store(args) => store::run(args).await,
             Self::Service(args) => service::run(&args),
             Self::Completions(args) => manual::completions(&args),
             Self::Man(args) => manual::man(&args),

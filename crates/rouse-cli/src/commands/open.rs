@@ -12,7 +12,6 @@ use url::Url;
 
 use crate::{
     config::ConfigArg,
-    data::open_store,
     exit::Usage,
     output::{errln, outln},
 };
@@ -32,8 +31,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (data_dir, commands) = args.config.find_data_dir()?;
-    let store = open_store(&data_dir)?;
+    let (storage, commands) = args.config.find_storage()?;
+    let store = storage.open().await?;
     let access = Access::open(store.clone()).await?;
     if args.sign_out {
         match access.sign_out_all().await? {

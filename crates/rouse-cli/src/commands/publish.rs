@@ -9,7 +9,6 @@ use serde_json::json;
 
 use crate::{
     config::ConfigArg,
-    data::open_store,
     exit::Usage,
     output::{errln, outln, print_json, safe},
 };
@@ -33,7 +32,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let store = open_store(&config.data_dir)?;
+    let store = config.storage.open().await?;
     if let Some(bytes) = config.disk_reserve {
         store.set_disk_reserve(bytes);
     }

@@ -5,7 +5,7 @@ use rouse_console::insight::{Status, counted};
 
 use crate::{
     config::ConfigArg,
-    data::{connections_in, open_insight, open_store},
+    data::{connections_in, open_insight},
     output::{outln, print_json, safe},
 };
 
@@ -26,7 +26,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
          counters at http://{}/metrics",
         config.console
     );
-    let store = open_store(&config.data_dir)?;
+    let store = config.storage.open().await?;
     if let Some(bytes) = config.disk_reserve {
         store.set_disk_reserve(bytes);
     }

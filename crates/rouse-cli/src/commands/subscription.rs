@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use crate::{
     config::ConfigArg,
-    data::open_store,
     output::{errln, outln, print_json, print_table, safe},
 };
 
@@ -48,7 +47,7 @@ enum Action {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let store = open_store(&args.config.load()?.data_dir)?;
+    let store = args.config.load()?.storage.open().await?;
     match args.action {
         Action::List { json } => list(&store, json).await,
         Action::Show { id, json } => show(&store, id, json).await,

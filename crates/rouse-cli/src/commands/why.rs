@@ -5,7 +5,7 @@ use rouse_console::insight::{EventQuery, EventTrail, Insight, Judgement, Trail, 
 use crate::{
     commands::run::show::print_work,
     config::ConfigArg,
-    data::{open_insight, open_store},
+    data::open_insight,
     output::{errln, outln, print_json, print_table, safe},
 };
 
@@ -26,7 +26,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let insight = open_insight(&config, &open_store(&config.data_dir)?).await?;
+    let insight = open_insight(&config, &config.storage.open().await?).await?;
     let Some(event_id) = &args.event_id else {
         return list(&insight, args.json).await;
     };

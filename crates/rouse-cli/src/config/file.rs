@@ -10,6 +10,7 @@ use std::{
 use ipnet::IpNet;
 use rouse_config::{ConfigPath, Duration, Problem, Secret};
 use rouse_server::Settings;
+use rouse_store::Address;
 use serde::Deserialize;
 
 use super::{
@@ -86,13 +87,7 @@ struct Delivery {
 
 impl File {
     pub(super) fn check(&self) -> Result<(), Problem> {
-        if self.store.is_some() {
-            return Err(Problem::new(
-                ["store"],
-                "this version of Rouse cannot use PostgreSQL or any other outside store; remove \
-                 the key to use SQLite in `data_dir`",
-            ));
-        }
+        self.store()?;
         if self.listen() == self.console() && self.listen().port() != 0 {
             return Err(Problem::new(
                 [if self.console.is_some() {
@@ -117,6 +112,14 @@ impl File {
             oauth.check(self.public_url.as_ref().map(|url| &url.0))?;
         }
         self.limits.check()
+    }
+
+    pub(super) fn store(&self) -> Result<Option<Address>, Problem> {
+        let address = self
+            .store
+            .as_ref()
+            .map(|url| url.expose().parse::<Address>());
+        (address.transpose()).map_err(|fault| Problem::new(["store"], fault.to_string()))
     }
 
     pub(super) fn listen(&self) -> SocketAddr {

@@ -8,6 +8,9 @@ use serde::Deserialize;
 /// The JSON parser stops at 128 levels, and the protocol wraps an event in a few of its own.
 const DEEPEST_NESTING: usize = 100;
 
+const DEFAULT_LEASE: std::time::Duration = std::time::Duration::from_secs(15);
+const LEASES: std::ops::RangeInclusive<u64> = 1..=3600;
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Limits {
@@ -16,6 +19,7 @@ pub(super) struct Limits {
     first_request: Option<Duration>,
     idle_connection: Option<Duration>,
     disk_reserve: Option<ByteSize>,
+    lease: Option<Duration>,
 
     ingest_body: Option<SizeLimit>,
     publish_body: Option<SizeLimit>,
@@ -75,6 +79,12 @@ pub(super) fn set<T>(setting: &mut T, configured: Option<impl Into<T>>) {
 
 impl Limits {
     pub(super) fn check(&self) -> Result<(), Problem> {
+        if !LEASES.contains(&self.lease().as_secs()) {
+            return Err(Problem::new(
+                ["limits", "lease"],
+                r#"must be from "1s" to "1h""#,
+            ));
+        }
         match self.nesting {
             Some(depth) if depth.get() > DEEPEST_NESTING => Err(Problem::new(
                 ["limits", "nesting"],
@@ -82,6 +92,10 @@ impl Limits {
             )),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn lease(&self) -> std::time::Duration {
+        self.lease.map_or(DEFAULT_LEASE, Into::into)
     }
 
     pub(super) fn disk_reserve(&self) -> Option<u64> {

@@ -11,9 +11,11 @@ use std::{
     collections::BTreeSet,
     net::SocketAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::Context;
+use aws_lc_rs::digest::{SHA256, digest};
 use directories::ProjectDirs;
 use ipnet::IpNet;
 use rouse_config::{Document, Problem, read_env_file};
@@ -23,9 +25,25 @@ use url::Url;
 pub(crate) use self::appwrite::Appwrite;
 use self::file::File;
 pub(crate) use self::{limits::ListenerLimits, otlp::Otlp};
-use crate::{exit::Usage, tls::TlsFiles};
+use crate::{data::Storage, exit::Usage, tls::TlsFiles};
 
 pub(crate) const FILE_NAME: &str = "rouse.toml";
+
+/// The top-level keys that a reload puts in force. Any other needs a restart.
+pub(crate) const LIVE_KEYS: &[&str] = &[
+    "agents",
+    "appwrite",
+    "default_agent",
+    "destinations",
+    "elicitation",
+    "events",
+    "notify",
+    "oauth",
+    "servers",
+    "sources",
+    "tokens",
+    "triggers",
+];
 
 /// The `--config` flag.
 #[derive(clap::Args)]
@@ -42,6 +60,8 @@ pub(crate) struct Config {
     /// Where relative paths start. Absolute, as is `data_dir`.
     pub(crate) base_dir: PathBuf,
     pub(crate) data_dir: PathBuf,
+    pub(crate) storage: Storage,
+    pub(crate) lease: Duration,
     pub(crate) listen: SocketAddr,
     pub(crate) console: SocketAddr,
     pub(crate) console_url: Option<Url>,
@@ -70,19 +90,19 @@ impl ConfigArg {
     }
 
     /// Reads no other key, since an app that starts Rouse seldom passes on the owner's variables.
-    pub(crate) fn find_data_dir(&self) -> anyhow::Result<(PathBuf, OwnerCommands)> {
+    pub(crate) fn find_storage(&self) -> anyhow::Result<(Storage, OwnerCommands)> {
         let path = self.config.clone().or_else(find_file);
-        let file = match &path {
-            Some(path) => Document::read_key(path, "data_dir")?.deserialize()?,
-            None => File::default(),
+        let document = match &path {
+            Some(path) => Document::read_keys(path, &["data_dir", "store"])?,
+            None => Document::parse(FILE_NAME.as_ref(), "", &|_| None)?,
         };
-        let (base_dir, data_dir) = folders(path.as_deref(), &file)?;
-        Ok((data_dir, owner_commands(path.as_deref(), &base_dir)))
+        let storage = storage(path.as_deref(), &document.deserialize()?, &document)?;
+        let commands = owner_commands(path.as_deref(), &storage.base_dir);
+        Ok((storage, commands))
     }
 }
 
-/// The configuration's folder and the data folder.
-fn folders(path: Option<&Path>, file: &File) -> anyhow::Result<(PathBuf, PathBuf)> {
+fn storage(path: Option<&Path>, file: &File, document: &Document) -> anyhow::Result<Storage> {
     let mut base_dir = std::path::absolute(path.unwrap_or(FILE_NAME.as_ref()))
         .context("cannot find the current folder")?;
     base_dir.pop();
@@ -91,7 +111,11 @@ fn folders(path: Option<&Path>, file: &File) -> anyhow::Result<(PathBuf, PathBuf
         (None, Some(folders)) => folders.data_local_dir().to_owned(),
         (None, None) => Err(Usage::new("you have no home folder, so set `data_dir`"))?,
     };
-    Ok((base_dir, data_dir))
+    Ok(Storage {
+        address: file.store().map_err(|problem| document.locate(&problem))?,
+        base_dir,
+        data_dir,
+    })
 }
 
 fn owner_commands(path: Option<&Path>, base_dir: &Path) -> OwnerCommands {
@@ -123,14 +147,16 @@ impl Config {
         let file: File = document.deserialize()?;
         file.check().map_err(|problem| document.locate(&problem))?;
 
-        let (base_dir, data_dir) = folders(path, &file)?;
+        let storage = storage(path, &file, &document)?;
 
         let config = Self {
             path: path.map(Path::to_owned),
-            tls: file.tls(&base_dir),
+            tls: file.tls(&storage.base_dir),
             trusted_proxies: file.trusted_proxies(),
-            base_dir,
-            data_dir,
+            base_dir: storage.base_dir.clone(),
+            data_dir: storage.data_dir.clone(),
+            storage,
+            lease: file.limits.lease(),
             listen: file.listen(),
             console: file.console(),
             settings: file.settings(),
@@ -181,6 +207,12 @@ impl Config {
     /// The top-level keys that differ between the two.
     pub(crate) fn changed_keys<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
         self.document.changed_keys(&other.document)
+    }
+
+    /// Stands for the keys that the replicas of one store should agree on.
+    pub(crate) fn digest(&self) -> String {
+        let text = self.document.canonical_form(LIVE_KEYS);
+        hex::encode(digest(&SHA256, text.as_bytes()))
     }
 
     /// The variables that it needs from the environment, as its `.env` lacks them.

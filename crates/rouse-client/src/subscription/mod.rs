@@ -51,7 +51,8 @@ pub enum Update {
 }
 
 impl Update {
-    fn cursor(&self) -> Option<&Cursor> {
+    #[doc(hidden)]
+    pub fn cursor(&self) -> Option<&Cursor> {
         match self {
             Self::Event(event) => event.cursor.as_ref(),
             Self::Cursor(cursor) => Some(cursor),

@@ -110,6 +110,12 @@ impl Core {
 }
 
 impl Connections {
+    /// Brings the tables of connections and their sign-ins up to date.
+    pub async fn migrate(store: &Store) -> rouse_store::Result<()> {
+        store.migrate("connections", tables::MIGRATIONS).await?;
+        crate::oauth::migrate(store).await
+    }
+
     /// Its pool has the stored connections, and takes the configuration's. It contacts none.
     pub async fn open(context: Context) -> rouse_store::Result<Self> {
         let Context {
@@ -119,7 +125,7 @@ impl Connections {
             key,
             data_dir,
         } = context;
-        store.migrate("connections", tables::MIGRATIONS).await?;
+        Self::migrate(&store).await?;
         let key_file = settings.key_file.as_ref().map(|it| it.resolve(&base_dir));
         let secrets = Secrets::new(key, key_file.unwrap_or_else(|| data_dir.join(KEY_FILE)));
         let grants = Grants::open(store.clone(), secrets.clone()).await?;

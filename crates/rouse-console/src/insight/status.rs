@@ -88,7 +88,7 @@ impl Insight {
     }
 
     async fn count(&self) -> Result<(Status, Particulars)> {
-        let (setup, running) = (self.setup.load_full(), self.store.is_claimed());
+        let (setup, running) = (self.setup.load_full(), self.store.is_served().await?);
         self.store.read(move |tx| count(tx, &setup, running)).await
     }
 }

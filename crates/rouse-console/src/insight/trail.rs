@@ -71,7 +71,7 @@ pub struct SubscriptionTrail {
 impl Insight {
     pub async fn trail(&self, event_id: &str) -> Result<Trail> {
         // The log first: a trigger that takes the event in meanwhile then shows by its record.
-        let (setup, running) = (self.setup.load_full(), self.store.is_claimed());
+        let (setup, running) = (self.setup.load_full(), self.store.is_served().await?);
         let id = event_id.to_owned();
         let from_log = self.store.read(move |tx| {
             let triggers = registry::list_with(tx, setup.triggers.clone())?;

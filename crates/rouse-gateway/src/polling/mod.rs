@@ -24,7 +24,7 @@ use serde_json::Value;
 pub(crate) use self::driver::task;
 pub use self::health::{FeedHealth, SourceHealth, health};
 pub(crate) use self::pass::Pass;
-pub(crate) use self::records::retain_sources;
+pub(crate) use self::records::{migrate, retain_sources};
 pub use self::standing::State;
 
 /// The cause under which a failing source is in the record of faults.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rouse_store::{Error, Result, Store, Tx, params};
+use rouse_store::{Error, Rank, Result, Store, Tx, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -18,14 +18,18 @@ const MIGRATIONS: &[&str] = &[include_str!("../../migrations/polling/0001_feeds.
 /// starts afresh, rather than with a flood of old news.
 const KEPT_AFTER_REMOVAL: Duration = Duration::from_secs(60 * 60);
 
-pub(super) async fn migrate(store: &Store) -> Result<()> {
+pub(crate) async fn migrate(store: &Store) -> Result<()> {
     store.migrate("polling", MIGRATIONS).await
 }
 
-/// Sets aside the feeds of every source but these.
+/// Sets aside the feeds of every source but these, unless a newer configuration may have more.
 pub(crate) async fn retain_sources(store: &Store, sources: Vec<String>) -> Result<()> {
     migrate(store).await?;
+    let replica = store.clone();
     let retain = move |tx: &Tx<'_>| {
+        if replica.rank_in(tx)? != Rank::Latest {
+            return Ok(());
+        }
         let sql = "SELECT DISTINCT source FROM polled_feeds";
         let mut stored: Vec<String> = tx.query(sql, params![], |row| row.get(0))?;
         stored.retain(|source| !sources.contains(source));

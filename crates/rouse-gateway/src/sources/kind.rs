@@ -17,7 +17,8 @@ use crate::declaration::Declaration;
 /// Event types, by their full names.
 pub type Declarations = BTreeMap<String, Declaration>;
 
-/// A source's work in the background. It is dropped when its source changes or Rouse stops.
+/// A source's work in the background. It is dropped when its source changes, when another replica
+/// takes over, and when Rouse stops.
 pub type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// The configuration of one kind of source.
@@ -42,7 +43,7 @@ pub trait Kind: Any + Debug + Send + Sync {
         None
     }
 
-    /// What its task does, for people: "polls acme/api every 1m".
+    /// What its task does, for people: "polls acme/api every 1m". Without this, it has no task.
     fn activity(&self) -> Option<String> {
         None
     }

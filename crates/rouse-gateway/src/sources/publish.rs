@@ -1,9 +1,10 @@
 //! The owner's own events, as `POST /publish` and `rouse publish` are given them.
 
 use jiff::Timestamp;
-use rouse_server::{Event, Principal};
+use rouse_server::{Event, PlainData, Principal};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Kind;
 use crate::catalog::{Catalog, Entry, suggest};
@@ -26,14 +27,59 @@ impl Kind for Config {
 /// An event as its publisher gave it.
 pub(crate) struct Submission {
     pub name: String,
-    pub data: Value,
+    pub data: Data,
     pub id: Option<String>,
     pub timestamp: Option<Timestamp>,
+}
+
+pub(crate) enum Data {
+    Parsed(Value),
+    Plain(PlainData),
+}
+
+/// A well-formed event. Any other is read again, by the code that can say what is wrong with it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Usual<'a> {
+    name: String,
+    #[serde(borrow)]
+    data: &'a RawValue,
+    #[serde(rename = "eventId")]
+    id: Option<String>,
+    timestamp: Option<&'a str>,
+}
+
+/// Reads an event without building the values of its data, if nothing about it is unusual.
+fn read_quickly(item: &str) -> Option<Submission> {
+    // serde would take a list of the fields too.
+    let item = Some(item).filter(|item| item.trim_ascii_start().starts_with('{'))?;
+    let usual: Usual<'_> = serde_json::from_str(item).ok()?;
+    let is_blank = usual.id.as_ref().is_some_and(|id| id.trim().is_empty());
+    Some(Submission {
+        data: Data::Plain(PlainData::new(usual.data).filter(|_| !is_blank)?),
+        timestamp: usual.timestamp.map(str::parse).transpose().ok()?,
+        name: usual.name,
+        id: usual.id,
+    })
+}
+
+fn parse_quickly(body: &[u8], most: usize) -> Option<(Vec<Submission>, bool)> {
+    let body = str::from_utf8(body).ok()?;
+    if !body.trim_ascii_start().starts_with('[') {
+        return Some((vec![read_quickly(body)?], false));
+    }
+    let items: Vec<&RawValue> = serde_json::from_str(body).ok()?;
+    let items = Some(items).filter(|items| items.len() <= most)?;
+    let submissions = items.into_iter().map(|item| read_quickly(item.get()));
+    Some((submissions.collect::<Option<_>>()?, true))
 }
 
 /// The events of a request, and whether they came as an array.
 pub(crate) fn parse(body: &[u8], most: usize) -> Result<(Vec<Submission>, bool), Rejection> {
     let body = json::without_bom(body);
+    if let Some(parsed) = parse_quickly(body, most) {
+        return Ok(parsed);
+    }
     json::refuse_reserved_keys(body)?;
     let value = serde_json::from_slice(body).map_err(|error| {
         let (fault, fix) = (
@@ -102,7 +148,7 @@ impl Submission {
         };
         Ok(Self {
             name,
-            data,
+            data: Data::Parsed(data),
             id,
             timestamp,
         })
@@ -122,27 +168,37 @@ impl Submission {
                 field: field.to_owned(),
             })
         };
-        let data: Map<_, _> = match (self.data, &entry.payload) {
-            (Value::Object(data), None) => data,
+        let object = |data: Value| match (data, &entry.payload) {
+            (Value::Object(data), None) => Ok(data),
             (data @ Value::Object(_), Some(fields)) => {
                 let (data, misfits) = project(fields, &data);
-                if let Some(misfit) = misfits.first() {
-                    return Err(unfit(&misfit.field, misfit.to_string()));
+                match misfits.first() {
+                    Some(misfit) => Err(unfit(&misfit.field, misfit.to_string())),
+                    None => Ok(data),
                 }
-                data
             }
-            (Value::Null, _) => {
-                return Err(unfit("", "`data` is missing: for none, send {}".into()));
-            }
+            (Value::Null, _) => Err(unfit("", "`data` is missing: for none, send {}".into())),
             (other, _) => {
                 let found = type_name(&other);
-                return Err(unfit(
+                Err(unfit(
                     "",
                     format!("`data` must be a JSON object, but is {found}"),
-                ));
+                ))
             }
         };
-        let mut event = Event::new(self.name, data).source(&entry.source);
+        let event = match self.data {
+            Data::Plain(data) if entry.payload.is_none() => Event::plain(self.name, data),
+            Data::Plain(data) => {
+                let data = serde_json::from_str(data.as_str());
+                let data = object(data.map_err(|error| invalid(json::explain(&error)))?)?;
+                Event::new(self.name, data)
+            }
+            Data::Parsed(data) => {
+                let data = object(data)?;
+                Event::new(self.name, data)
+            }
+        };
+        let mut event = event.source(&entry.source);
         if let Some(id) = self.id {
             event = event.id(id);
         }

@@ -1,6 +1,7 @@
-//! Keeps one task running for each source that has one.
+//! Keeps one task running for each source that has one, on one replica at a time.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -97,7 +98,7 @@ impl Drop for Tasks {
 impl Running {
     fn start(source: Source, context: Context) -> Self {
         let stop = CancellationToken::new();
-        let handle = tokio::spawn(supervise(source.clone(), context, stop.clone()));
+        let handle = tokio::spawn(under_lease(source.clone(), context, stop.clone()));
         Self {
             source,
             stop,
@@ -111,7 +112,29 @@ impl Running {
     }
 }
 
-async fn supervise(source: Source, context: Context, stop: CancellationToken) {
+async fn under_lease(source: Source, context: Context, stop: CancellationToken) {
+    let name = format!("source {}", context.source);
+    while source.activity().is_some()
+        && let Some(lease) = stop.run_until_cancelled(context.store.lease(&name)).await
+    {
+        let (store, term) = (lease.store().clone(), stop.child_token());
+        let mut work = pin!(supervise(
+            &source,
+            Context {
+                store,
+                ..context.clone()
+            },
+            &term
+        ));
+        tokio::select! {
+            () = &mut work => return,
+            () = lease.recalled() => term.cancel(),
+        }
+        work.await;
+    }
+}
+
+async fn supervise(source: &Source, context: Context, stop: &CancellationToken) {
     while !stop.is_cancelled()
         && let Some(task) = source.start(context.clone())
     {

@@ -107,7 +107,7 @@ impl RunFolder {
     }
 
     pub(super) fn end_processes(&self, group: Option<Pid>) {
-        process_tree::end(&self.run_id, group);
+        process_tree::end(&self.run_id, &self.event_file(), group);
     }
 
     pub(super) fn remove(&self) {

@@ -3,7 +3,9 @@
 //! A process group is not enough: a child can leave it, and after a crash its number may belong to
 //! a stranger. So the tree is also found by the run's random id, which its processes inherit.
 
-use std::{collections::HashSet, ffi::OsString, thread, time::Duration};
+use std::{
+    collections::HashSet, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path, thread, time::Duration,
+};
 
 use nix::{
     sys::signal::{Signal, kill, killpg},
@@ -14,6 +16,8 @@ use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Sys
 
 /// The variable that marks a run's processes.
 pub(super) const RUN_ID: &str = "ROUSE_RUN_ID";
+/// This tells them from those of another replica on this machine, which may repeat the same run.
+pub(super) const EVENT_FILE: &str = "ROUSE_EVENT_FILE";
 
 /// A process may fork while the tree is being read, so it is read again until it is empty.
 const SWEEPS: usize = 100;
@@ -50,12 +54,21 @@ fn is_ordinary(id: &Pid) -> bool {
 }
 
 /// Kills the run's processes, and blocks until they have gone.
-pub(super) fn end(run_id: &str, group: Option<Pid>) {
-    let mark = OsString::from(format!("{RUN_ID}={run_id}"));
+pub(super) fn end(run_id: &str, event_file: &Path, group: Option<Pid>) {
+    let own = event_file.canonicalize().ok();
+    let is_anothers = |file: &OsStr| {
+        Path::new(file)
+            .canonicalize()
+            .is_ok_and(|it| Some(it) != own)
+    };
+    let mark = |process: &Process| {
+        variable(process, RUN_ID).is_some_and(|id| id == run_id)
+            && !variable(process, EVENT_FILE).is_some_and(is_anothers)
+    };
     let mut groups: HashSet<Pid> = group.into_iter().collect();
     for _ in 0..SWEEPS {
         let system = read(ProcessesToUpdate::All, UpdateKind::Always);
-        let members = system.map_or_else(HashSet::new, |all| members(&all, &mark, &mut groups));
+        let members = system.map_or_else(HashSet::new, |all| members(&all, mark, &mut groups));
         // An error means that the target has gone already, or that it is not ours to end.
         groups.retain(|&group| killpg(group, Signal::SIGKILL).is_ok());
         if members.is_empty() {
@@ -69,8 +82,18 @@ pub(super) fn end(run_id: &str, group: Option<Pid>) {
     tracing::warn!(run = run_id, "some of the run's processes would not end");
 }
 
+fn variable<'a>(process: &'a Process, name: &str) -> Option<&'a OsStr> {
+    let mut entries = process.environ().iter().map(|entry| entry.as_bytes());
+    let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+    value.map(OsStr::from_bytes)
+}
+
 /// The processes that bear the mark, and all who descend from one or share a group with one.
-fn members(system: &System, mark: &OsString, groups: &mut HashSet<Pid>) -> HashSet<Pid> {
+fn members(
+    system: &System,
+    mark: impl Fn(&Process) -> bool,
+    groups: &mut HashSet<Pid>,
+) -> HashSet<Pid> {
     let own_group = getpgrp();
     let living: Vec<(Pid, Pid, &Process)> = system
         .processes()
@@ -94,7 +117,7 @@ fn members(system: &System, mark: &OsString, groups: &mut HashSet<Pid>) -> HashS
             let parent = process.parent().and_then(|parent| to_pid(parent.as_u32()));
             if groups.contains(&group)
                 || parent.is_some_and(|parent| members.contains(&parent))
-                || process.environ().contains(mark)
+                || mark(process)
             {
                 members.insert(pid);
                 groups.insert(group);

@@ -143,7 +143,7 @@ impl<'a> Workspace<'a> {
             .args(words.iter().skip(1).map(|arg| self.locate(arg)))
             .current_dir(&self.workdir)
             .env(process_tree::RUN_ID, &job.run_id)
-            .env("ROUSE_EVENT_FILE", self.folder.event_file())
+            .env(process_tree::EVENT_FILE, self.folder.event_file())
             // Or git, in the run's empty folder, would act on a repository around the data folder.
             .env("GIT_CEILING_DIRECTORIES", self.folder.path());
         command

@@ -10,6 +10,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use rouse_store::Rank;
 use tokio::{sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -127,8 +128,10 @@ impl Couriers {
 }
 
 async fn dispatch_notices(journal: Journal, routes: watch::Receiver<Arc<Routes>>) {
-    let mut changes = journal.changes();
+    let (mut changes, mut peers) = (journal.changes(), journal.store().peers());
     loop {
+        // The newest configuration says where notices go.
+        peers.wait_for(|rank| rank != Rank::Superseded).await;
         let routes = routes.borrow().clone();
         dispatch_round(&journal, routes).await;
         if changes.changed().await.is_err() {

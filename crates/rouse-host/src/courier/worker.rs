@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
+use rouse_store::Lease;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
@@ -49,9 +51,28 @@ impl Courier {
         }
     }
 
-    /// Returns after `drain`, as soon as it would otherwise wait.
+    /// Delivers whenever this replica has the destination's lease. Returns after `drain`, as soon as
+    /// it would otherwise wait.
     pub(super) async fn run(mut self) {
+        let (journal, drain) = (self.journal.clone(), self.drain.clone());
+        let name = format!("destination {}", self.name);
         loop {
+            let lease = tokio::select! {
+                biased;
+                lease = journal.store().lease(&name) => lease,
+                () = drain.cancelled() => return,
+            };
+            self.journal = journal.under(&lease);
+            (lease.lost().run_until_cancelled(self.serve(&lease))).await;
+            if drain.is_cancelled() {
+                return;
+            }
+        }
+    }
+
+    /// A message that is on its way when the lease is recalled is finished first.
+    async fn serve(&mut self, lease: &Lease) {
+        while lease.recalled().now_or_never().is_none() {
             let last_round = self.drain.is_cancelled();
             let routes = self.routes.borrow().clone();
             let mut due = None;
@@ -74,6 +95,7 @@ impl Courier {
                     self.start_over();
                 }
                 () = self.drain.cancelled() => {}
+                () = lease.recalled() => {}
             }
         }
     }

@@ -20,6 +20,8 @@ pub(crate) const GRACE: Duration = Duration::from_secs(60);
 /// After an absence this long, a server may have given up deliveries to a webhook.
 pub(crate) const LONG_ABSENCE: Duration = Duration::from_secs(120);
 
+const FORGET: &str = "DELETE FROM host_grants WHERE trigger_name = ?1 AND selection = ?2";
+
 /// What a server knows a webhook subscription by (W2).
 #[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Grant {
@@ -54,11 +56,9 @@ impl Journal {
                 params![name, selection, history, now, now - millis(LONG_ABSENCE)],
                 |_| Ok(()),
             )?;
-            tx.execute(
-                "INSERT INTO host_grants (trigger_name, selection) VALUES (?1, ?2)
-                 ON CONFLICT (trigger_name, selection) DO UPDATE SET release_at = NULL",
-                params![name, selection],
-            )?;
+            tx.execute(FORGET, params![name, selection])?;
+            let sql = "INSERT INTO host_grants (trigger_name, selection) VALUES (?1, ?2)";
+            tx.execute(sql, params![name, selection])?;
             Ok(stale.is_some())
         });
         Ok(hold.await?.unwrap_or_default())
@@ -85,8 +85,7 @@ impl Journal {
 
     pub(crate) async fn forget(&self, trigger: &str, grant: &Grant) -> Result<()> {
         let (trigger, selection) = (trigger.to_owned(), grant.selection());
-        let sql = "DELETE FROM host_grants WHERE trigger_name = ?1 AND selection = ?2";
-        self.write(move |tx, _| tx.execute(sql, params![trigger, selection]).map(drop))
+        self.write(move |tx, _| tx.execute(FORGET, params![trigger, selection]).map(drop))
             .await
     }
 }

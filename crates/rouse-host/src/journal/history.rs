@@ -153,7 +153,7 @@ pub struct EventFate {
 
 const SUMMARIES: &str = "
     SELECT id, run.trigger_name, state, run.reason, event_id, events, started_at, finished_at,
-           not_before, (SELECT SUM(cost) FROM host_attempts WHERE run_id = id)
+           not_before, (SELECT CAST(SUM(cost) AS BIGINT) FROM host_attempts WHERE run_id = id)
     FROM host_runs run JOIN host_events USING (trigger_name, position)";
 
 impl Runs {

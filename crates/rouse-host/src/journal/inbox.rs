@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rouse_client::Update;
 use rouse_protocol::{Cursor, Occurrence};
 use rouse_store::{Result, Tx, params};
 use serde_json::{Value, json};
@@ -29,6 +30,19 @@ pub(crate) fn stored_form(event: &Occurrence) -> Value {
 }
 
 impl Arrivals {
+    /// Without their cursor.
+    pub(crate) fn of(updates: &[Update]) -> Self {
+        let mut arrivals = Self::default();
+        for update in updates {
+            match update {
+                Update::Event(event) => arrivals.push(event),
+                Update::Gap => arrivals.gap = true,
+                _ => {}
+            }
+        }
+        arrivals
+    }
+
     pub(crate) fn push(&mut self, event: &Occurrence) {
         let stored = stored_form(event).to_string();
         self.events.push((event.event_id.clone(), stored));

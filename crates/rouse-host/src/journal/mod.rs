@@ -29,7 +29,7 @@ pub use history::{
 pub(crate) use inbox::{Arrivals, stored_form};
 pub use notices::notify;
 pub use outbox::{DeliveryChoice, DeliverySummary, Outbox, deliveries_of_run};
-use rouse_store::{Result, Store, Tx, params};
+use rouse_store::{Lease, Result, Store, Tx, params};
 pub(crate) use runs::{Ending, Plan, Run};
 pub(crate) use sorting::Stored;
 use tokio::sync::watch;
@@ -70,6 +70,18 @@ impl Journal {
             .write(|tx, now| tx.execute(sql, params![now]))
             .await?;
         Ok(journal)
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// The same journal, whose writes fail once another replica has taken `lease`.
+    pub(crate) fn under(&self, lease: &Lease) -> Self {
+        Self {
+            store: lease.store().clone(),
+            clock: Arc::clone(&self.clock),
+        }
     }
 
     pub(crate) fn now(&self) -> Millis {

@@ -317,7 +317,7 @@ fn erase(tx: &Tx<'_>, now: Millis, name: &str) -> Result<()> {
 }
 
 /// Makes the tasks that serve the trigger as it was give way to new ones.
-fn revise(tx: &Tx<'_>, name: &str) -> Result<()> {
+pub(super) fn revise(tx: &Tx<'_>, name: &str) -> Result<()> {
     let sql = "UPDATE host_triggers SET revision = revision + 1, fault = NULL, fault_told = 0
                WHERE name = ?1";
     tx.execute(sql, params![name])?;

@@ -77,13 +77,16 @@ impl Ending {
 }
 
 impl Journal {
-    /// Ends the attempts that a crash cut short. Gives the runs that will start again.
-    pub(crate) async fn recover(&self) -> Result<Vec<String>> {
-        self.write(|tx, now| {
+    /// Ends the attempts that a crash cut short, of one trigger or of all. Gives the runs that will
+    /// start again.
+    pub(crate) async fn recover(&self, trigger: Option<&str>) -> Result<Vec<String>> {
+        let trigger = trigger.map(str::to_owned);
+        self.write(move |tx, now| {
             let ending = Ending::new(End::CutShort, "crash", "Rouse was killed during the run");
-            let sql = "SELECT run_id FROM host_attempts WHERE finished_at IS NULL";
+            let sql = "SELECT run_id FROM host_attempts
+                       WHERE finished_at IS NULL AND trigger_name = COALESCE(?1, trigger_name)";
             let mut again = Vec::new();
-            for id in tx.query(sql, &[], |row| row.get::<String>(0))? {
+            for id in tx.query(sql, params![trigger], |row| row.get::<String>(0))? {
                 let sql = "UPDATE host_runs SET crashes = crashes + 1 WHERE id = ?1";
                 tx.execute(sql, params![id])?;
                 if let Some((Sequel::Requeue, _)) = close(tx, now, &id, &ending)? {

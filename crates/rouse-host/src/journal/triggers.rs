@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use rouse_protocol::{Cursor, DeliveryMode, SigningSecret, key::canonical_json};
-use rouse_store::{Error, Result, Tx, params};
+use rouse_store::{Error, Rank, Result, Tx, params};
 use serde_json::json;
 
 use super::{
-    Arrivals, Journal, inbox, notify,
+    Arrivals, Journal, LONG_ABSENCE, inbox, notify,
     registry::{self, Entry, Origin, State, json_at},
 };
 use crate::{
@@ -41,6 +41,16 @@ pub(crate) struct Mandate {
 pub(crate) struct Place {
     pub(crate) cursor: Option<Cursor>,
     pub(crate) secret: SigningSecret,
+}
+
+/// A trigger that expects webhook deliveries, as any replica sees it.
+pub(crate) struct Hook {
+    pub(crate) mandate: Mandate,
+    pub(crate) secret: SigningSecret,
+    /// Events that are not done with.
+    pub(crate) waiting: u64,
+    /// It was, a short while ago.
+    pub(crate) is_caught_up: bool,
 }
 
 impl Agreement {
@@ -83,15 +93,22 @@ impl Mandate {
 
 impl Journal {
     /// Makes these the configuration's triggers. A new one on `local` begins at `start`.
+    ///
+    /// A replica with an older configuration removes none, and changes none while a newer one runs.
     pub(crate) async fn configure(
         &self,
         triggers: BTreeMap<String, Trigger>,
         start: Option<Cursor>,
     ) -> Result<()> {
+        let replica = self.store.clone();
         self.write(move |tx, now| {
+            let rank = replica.rank_in(tx)?;
+            if rank == Rank::Superseded {
+                return Ok(());
+            }
             let sql = "SELECT name FROM host_triggers WHERE origin = 'configuration'";
             for name in tx.query(sql, &[], |row| row.get::<String>(0))? {
-                if !triggers.contains_key(&name) {
+                if rank == Rank::Latest && !triggers.contains_key(&name) {
                     registry::unconfigure(tx, &name)?;
                 }
             }
@@ -112,10 +129,13 @@ impl Journal {
         .await
     }
 
-    /// Every trigger, and the name and revision of each removed one that a server may still hold.
+    /// Every trigger, and the name and revision of each removed one that a server may still hold
+    /// or that has a run under way.
     pub(crate) async fn triggers(&self) -> Result<(Vec<Entry>, Vec<(String, u64)>)> {
         let sql = "SELECT name, revision FROM host_triggers
-                   WHERE removed = 1 AND name IN (SELECT trigger_name FROM host_grants)";
+                   WHERE removed = 1 AND name IN (
+                       SELECT trigger_name FROM host_grants
+                       UNION SELECT trigger_name FROM host_attempts WHERE finished_at IS NULL)";
         let read = self.store.read(|tx| {
             let leaving = tx.query(sql, &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
             Ok((registry::list(tx)?, leaving))
@@ -145,6 +165,48 @@ impl Journal {
             take_in(tx, now, &agreement, &arrivals)
         })
         .await
+    }
+
+    pub(crate) async fn hook(&self, trigger: &str) -> Result<Option<Hook>> {
+        let (name, lately) = (trigger.to_owned(), self.now() - millis(LONG_ABSENCE));
+        let read = self.store.read(move |tx| {
+            let sql = "SELECT 1 FROM host_grants WHERE trigger_name = ?1 AND release_at IS NULL";
+            let in_use = tx.query_opt(sql, params![name], |_| Ok(()))?;
+            let Some(entry) = in_use.and(registry::get(tx, &name)?) else {
+                return Ok(None);
+            };
+            let mandate = Mandate::of(&entry);
+            Ok(Some(Hook {
+                secret: place(tx, &mandate.agreement)?.secret,
+                waiting: entry.waiting,
+                is_caught_up: entry
+                    .caught_up_at
+                    .is_some_and(|at| at.as_millisecond() > lately),
+                mandate,
+            }))
+        });
+        read.await
+    }
+
+    /// [`take_in`](Self::take_in), which also wakes the replica that serves the trigger.
+    pub(crate) async fn take_in_for_another(
+        &self,
+        mandate: &Mandate,
+        arrivals: Arrivals,
+    ) -> Result<Option<u64>> {
+        let agreement = Arc::clone(&mandate.agreement);
+        self.write_under(mandate, move |tx, now| {
+            tx.announce_change()?;
+            take_in(tx, now, &agreement, &arrivals)
+        })
+        .await
+    }
+
+    /// Has the replica that serves the trigger subscribe again.
+    pub(crate) async fn have_resubscribe(&self, mandate: &Mandate) -> Result<()> {
+        let name = mandate.agreement.name.clone();
+        let write = self.write_under(mandate, move |tx, _| registry::revise(tx, &name));
+        write.await.map(drop)
     }
 
     pub(crate) async fn connected(&self, mandate: &Mandate, mode: DeliveryMode) -> Result<()> {

@@ -55,6 +55,14 @@ impl RunTools {
         }
     }
 
+    /// The same tools, whose calls are recorded in `journal`.
+    pub(crate) fn recording_in(&self, journal: Journal) -> Self {
+        Self {
+            journal,
+            ..self.clone()
+        }
+    }
+
     /// Starts the servers that `patterns` name, if need be. With no patterns there is no endpoint.
     pub(crate) async fn lease(
         &self,

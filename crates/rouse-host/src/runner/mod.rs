@@ -6,12 +6,16 @@ mod trial;
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use rouse_store::Lease;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     task::spawn_blocking,
     time::sleep,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 pub use trial::{Preview, Trial};
 
 use crate::{
@@ -49,6 +53,8 @@ pub(crate) struct Shared {
     pub(crate) stop: CancellationToken,
     /// End the runs that are still going.
     pub(crate) abort: CancellationToken,
+    /// A trigger's lease, and the task that aborts its runs when that is lost.
+    lease: Option<(Lease, AbortOnDropHandle<()>)>,
 }
 
 pub(crate) struct Runner {
@@ -87,7 +93,33 @@ impl Shared {
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
             abort: CancellationToken::new(),
+            lease: None,
         })
+    }
+
+    /// The same for one trigger, whose writes check `lease` and whose runs end when that is lost.
+    pub(crate) fn under(&self, lease: Lease) -> Arc<Self> {
+        let (journal, abort) = (self.journal.under(&lease), self.abort.child_token());
+        let (lost, aborting) = (lease.lost().clone(), abort.clone());
+        let watch = tokio::spawn(async move {
+            lost.cancelled().await;
+            aborting.cancel();
+        });
+        Arc::new(Self {
+            run_tools: self.run_tools.recording_in(journal.clone()),
+            journal,
+            slots: Arc::clone(&self.slots),
+            max_crashes: self.max_crashes,
+            failing_runs: self.failing_runs,
+            tasks: self.tasks.clone(),
+            stop: self.stop.clone(),
+            abort,
+            lease: Some((lease, AbortOnDropHandle::new(watch))),
+        })
+    }
+
+    pub(crate) fn lease(&self) -> Option<&Lease> {
+        self.lease.as_ref().map(|(lease, _)| lease)
     }
 
     /// Tries a call to the store until it works. If it never does, it gives up after shutdown's

@@ -1,7 +1,9 @@
 //! The one task that acts for a trigger's name. When the trigger changes, it gives way to the next.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
+use futures_util::future::OptionFuture;
+use rouse_store::Lease;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -70,7 +72,20 @@ pub(super) struct Keeper {
 }
 
 impl Keeper {
+    /// Does its duty whenever this replica has the trigger's lease.
     pub(super) async fn run(self, duty: Duty) {
+        while let Some(holder) = self.retire.run_until_cancelled(self.take_over()).await {
+            let recalled = OptionFuture::from(holder.services.runners.lease().map(Lease::recalled));
+            let mut work = pin!(holder.serve(duty.clone()));
+            tokio::select! {
+                () = &mut work => return,
+                Some(()) = recalled => holder.retire.cancel(),
+            }
+            work.await;
+        }
+    }
+
+    async fn serve(&self, duty: Duty) {
         let release = release::run(&self.services, &self.name, &self.retire);
         match duty {
             Duty::Idle { .. } => release.await,
@@ -93,9 +108,7 @@ impl Keeper {
                 let runner = self.runner(&mandate, agent.as_deref());
                 let subscribe = async {
                     if subscribes {
-                        Subscriber::new(&self, &mandate, grant, is_stale)
-                            .run()
-                            .await;
+                        Subscriber::new(self, &mandate, grant, is_stale).run().await;
                     }
                 };
                 tokio::join!(runner.run(self.retire.clone()), subscribe, release);

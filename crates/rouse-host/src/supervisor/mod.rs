@@ -9,12 +9,14 @@ mod link;
 mod release;
 mod sign_ins;
 mod subscriber;
+mod tenure;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use rouse_client::Receiver;
 use rouse_connect::Pool;
 use rouse_protocol::Cursor;
+use rouse_store::{Peers, Rank};
 use tokio::{
     sync::{Mutex, watch},
     task::JoinHandle,
@@ -23,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use self::keeper::{Duty, Keeper};
+pub(crate) use self::{subscriber::ended, tenure::report_interrupted};
 use crate::{
     agents::RunFolders,
     backoff::insist,
@@ -33,6 +36,7 @@ use crate::{
 };
 
 /// What all keepers share.
+#[derive(Clone)]
 pub(crate) struct Services {
     pub(crate) journal: Journal,
     pub(crate) runners: Arc<Shared>,
@@ -65,6 +69,8 @@ impl Services {
 pub(crate) struct Supervisor {
     pub(crate) services: Arc<Services>,
     posts: Mutex<BTreeMap<String, Post>>,
+    /// Where the new triggers of the configuration in force begin.
+    start: parking_lot::Mutex<Option<Cursor>>,
 }
 
 /// A name's latest keeper.
@@ -79,6 +85,7 @@ impl Supervisor {
         Self {
             services: Arc::new(services),
             posts: Mutex::default(),
+            start: Default::default(),
         }
     }
 
@@ -91,12 +98,28 @@ impl Supervisor {
         // The store and the configuration change as one, for whoever reads both.
         let mut posts = self.posts.lock().await;
         let Services { journal, .. } = &*self.services;
-        journal.configure(config.triggers.clone(), start).await?;
+        (journal.configure(config.triggers.clone(), start.clone())).await?;
+        *self.start.lock() = start;
         self.services.config.send_replace(Arc::new(config.clone()));
         // The write above was announced, so `follow` makes up for a failure here.
         let _ = self.reconcile(&mut posts).await;
         let _ = warn_of_orphans(journal).await;
         Ok(())
+    }
+
+    /// Puts the configuration's triggers in the store whenever it has become this replica's turn to.
+    pub(crate) async fn follow_rank(&self, mut peers: Peers, mut rank: Rank) {
+        loop {
+            peers.wait_for(|now| now != rank).await;
+            rank = peers.rank();
+            let configure = || async {
+                let _no_reload = self.posts.lock().await;
+                let triggers = self.services.current_config().triggers.clone();
+                let start = self.start.lock().clone();
+                self.services.journal.configure(triggers, start).await
+            };
+            insist("store the configuration's triggers", configure).await;
+        }
     }
 
     /// Follows what commands and approvals do to the store.

@@ -60,6 +60,16 @@ pub(super) fn lasting_fault(mandate: &Mandate, fault: &str) -> Notice {
     Notice::new("fault", text).about(name, &mandate.agreement.terms)
 }
 
+pub(crate) fn ended(mandate: &Mandate, reason: &str) -> Notice {
+    let (name, terms) = (&mandate.agreement.name, &mandate.agreement.terms);
+    let text = format!(
+        "The trigger {name} has ended, and gets no more {} events from {}: {reason}. Once the \
+         cause is fixed, `rouse trigger resume {name}` turns it back on.",
+        terms.event, terms.server
+    );
+    Notice::new("ended", text).about(name, terms)
+}
+
 impl<'a> Subscriber<'a> {
     pub(super) fn new(
         keeper: &'a Keeper,
@@ -289,14 +299,8 @@ impl<'a> Subscriber<'a> {
     }
 
     async fn end(&self, error: &Error) {
-        let (name, terms) = (&self.keeper.name, &self.mandate.agreement.terms);
         let reason = self.explain(error);
-        let text = format!(
-            "The trigger {name} has ended, and gets no more {} events from {}: {reason}. Once the \
-             cause is fixed, `rouse trigger resume {name}` turns it back on.",
-            terms.event, terms.server
-        );
-        let notice = || Notice::new("ended", &text).about(name, terms);
+        let notice = || ended(self.mandate, &reason);
         counters::subscription_problem("ended");
         let end = || self.journal.end(self.mandate, &reason, notice());
         insist("record a trigger's end", end).await;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use futures_util::future::OptionFuture;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
 use super::backend::Result;
@@ -13,7 +15,8 @@ use crate::clock::Clock;
 const MAX_WAITING: usize = 1024;
 /// A commit takes no more requests once it has this many events.
 const COMMIT_EVENTS: usize = 4096;
-const CATCH_UP_RETRY: Duration = Duration::from_secs(1);
+/// After a failure; and always on a shared store, whose word of an append may be lost.
+const CATCH_UP_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) enum Appender {
@@ -44,7 +47,7 @@ impl Appender {
         match self {
             Self::Direct(backend, clock) => {
                 let appended = backend.append(entries, clock.now(), true).await?;
-                Ok(appended.records.iter().map(Option::is_some).collect())
+                Ok(appended.iter().map(Option::is_some).collect())
             }
             Self::Queued(requests) => {
                 let (reply, outcome) = oneshot::channel();
@@ -63,25 +66,33 @@ async fn run(
     mut requests: mpsc::Receiver<Request>,
     stop: CancellationToken,
 ) {
-    let mut changes = journal.backend.changes();
-    let mut behind = true;
+    let (mut changes, mut appends) = (journal.backend.changes(), journal.backend.appends());
+    let mut ticks = interval(CATCH_UP_EVERY);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut due, mut failing) = (true, false);
     loop {
-        if behind {
-            let caught_up = journal.catch_up().await;
-            behind = caught_up.map_err(StorageError::report).is_err();
+        if std::mem::take(&mut due) {
+            let outcome = journal.catch_up().await;
+            if let (Err(error), false) = (&outcome, failing) {
+                error.clone().report();
+            }
+            failing = outcome.is_err();
         }
+        let is_shared = appends.is_some();
+        let appended = OptionFuture::from(appends.as_mut().map(watch::Receiver::changed));
         tokio::select! {
             Some(first) = requests.recv() => {
-                behind |= commit(&journal, &clock, first, &mut requests).await;
+                failing |= commit(&journal, &clock, first, &mut requests).await;
             }
-            Ok(()) = changes.changed() => behind = true,
-            () = tokio::time::sleep(CATCH_UP_RETRY), if behind => {}
+            Ok(()) = changes.changed() => due = true,
+            Some(Ok(())) = appended => due = true,
+            _ = ticks.tick(), if failing || is_shared => due = true,
             () = stop.cancelled() => return,
         }
     }
 }
 
-/// Commits `first` and those waiting after it. Says whether the journal is now behind the backend.
+/// Commits `first` and those waiting after it. Says whether the journal may now be behind the backend.
 async fn commit(
     journal: &Journal,
     clock: &Clock,
@@ -103,18 +114,13 @@ async fn commit(
             for (reply, _) in replies {
                 let _ = reply.send(Err(error.clone()));
             }
-            return false;
+            // A commit that is reported as failed may have gone through.
+            return true;
         }
     };
-    let new = appended.records.iter().flatten();
-    let mut behind = journal.head().seq + new.clone().count() as u64 != appended.head.seq;
-    if behind {
-        // Before the replies, so that a publisher can read what it has just written.
-        behind = journal.catch_up().await.is_err();
-    } else {
-        journal.advance(new.cloned());
-    }
-    let mut stored = appended.records.iter().map(Option::is_some);
+    // Before the replies, so that a publisher can read what it has just written.
+    let behind = journal.show(&appended).await.is_err();
+    let mut stored = appended.iter().map(Option::is_some);
     for (reply, count) in replies {
         let _ = reply.send(Ok(stored.by_ref().take(count).collect()));
     }

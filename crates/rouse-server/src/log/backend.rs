@@ -1,14 +1,19 @@
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-use super::{Checkpoint, Entry, Position, Record, RowKey, SavedSubscription, StorageError};
+use super::{
+    Checkpoint, Entry, Kept, Position, Record, Removal, RowKey, SavedSubscription, Shard,
+    StorageError,
+};
 use crate::clock::WallTime;
 use crate::matching::Selector;
 
-pub(super) type Result<T> = std::result::Result<T, StorageError>;
+pub(super) type Result<T, E = StorageError> = std::result::Result<T, E>;
 
 /// Keeps events and webhook subscriptions. Each call is atomic.
 ///
@@ -19,7 +24,12 @@ pub(crate) trait Backend: Send + Sync {
     /// Whether what it keeps outlives the process.
     fn is_durable(&self) -> bool;
 
-    /// Makes this process the one that delivers, and gives what the last one left.
+    /// Whether other replicas serve from it too.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Makes this process one that serves from it, and gives what the last one left.
     async fn take_over(&self) -> Result<Inheritance>;
 
     /// Stores each entry whose de-duplication key is new. With `announce`, the process that
@@ -45,35 +55,94 @@ pub(crate) trait Backend: Send + Sync {
     /// Drops a bounded number of the oldest events. Gives the floor, and how many went.
     async fn prune(&self, prune: Prune) -> Result<(Position, u64)>;
 
+    /// Takes free shards, up to its share. Each comes with a token that is cancelled when it is lost.
+    async fn take_shards(&self) -> Result<Vec<(Shard, CancellationToken)>>;
+
+    /// How many shards this replica should hold.
+    fn share(&self) -> usize {
+        Shard::COUNT
+    }
+
+    fn release(&self, _: Shard) {}
+
+    /// The subscriptions of `shards`; or only those with a revision that is `unheeded`.
+    async fn load(&self, shards: Vec<Shard>, unheeded: bool) -> Result<Kept>;
+
     /// Adds a subscription. If this incarnation is there already, only its grant is replaced.
-    async fn save_subscription(&self, subscription: SavedSubscription) -> Result<()>;
+    async fn save_subscription(&self, saved: SavedSubscription, saving: Saving) -> Result<Saved>;
 
-    async fn remove_subscription(&self, key: RowKey) -> Result<()>;
+    /// Changes a subscription whose shard another replica holds, if `renew` agrees. Gives it as it
+    /// then is, but with the gap that was untold before, and always with its progress.
+    async fn renew_subscription(
+        &self,
+        _id: String,
+        _: Renewal,
+    ) -> Result<Option<SavedSubscription>> {
+        Ok(None)
+    }
 
+    /// Has a subscription of any shard end. Gives it, if it was there.
+    async fn unsubscribe(&self, id: String) -> Result<Option<SavedSubscription>>;
+
+    /// Fails if another replica has taken one of its shards.
     async fn save_checkpoint(&self, checkpoint: Checkpoint) -> Result<()>;
 
     /// The given-up events that the owner wants sent again, by subscription id.
     async fn replays(&self) -> Result<Vec<(String, Position)>>;
 
-    /// The subscriptions that the owner wants ended.
-    async fn removals(&self) -> Result<HashSet<RowKey>>;
+    /// The subscriptions that are to be ended.
+    async fn removals(&self) -> Result<HashMap<RowKey, Removal>>;
 
-    /// Changes when another process may have appended, or asked for a replay or a removal.
+    /// False if this replica may simply not have heard of a token or an event type yet.
+    async fn has_latest_configuration(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Changes when another process may have written something to act on.
     fn changes(&self) -> watch::Receiver<u64>;
+
+    /// Changes, as a rule, when another replica has appended.
+    fn appends(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
+
+    /// Yields whenever a replica or a shard may have come or gone.
+    fn handovers(&self) -> BoxStream<'static, ()> {
+        stream::pending().boxed()
+    }
+
+    /// Says that it has lost events which this process has read.
+    fn report_rollback(&self, _: &StorageError) {}
 }
 
 pub(crate) struct Inheritance {
     pub(crate) head: Position,
-    pub(crate) checkpoint: Position,
-    pub(crate) subscriptions: Vec<SavedSubscription>,
+    /// When the last event before the oldest checkpoint was stored.
+    pub(crate) last_served: WallTime,
     /// The key that `webhook-id`s are derived with.
     pub(crate) message_key: Vec<u8>,
 }
 
-pub(crate) struct Appended {
-    /// One for each entry; `None` for a duplicate.
-    pub(crate) records: Vec<Option<Arc<Record>>>,
-    pub(crate) head: Position,
+/// One for each entry; `None` for a duplicate.
+pub(super) type Appended = Vec<Option<Arc<Record>>>;
+
+pub(crate) type Renewal = Box<dyn FnOnce(&mut SavedSubscription) -> bool + Send>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Saving {
+    /// This replica holds the shard, and has in memory all that it has heeded of it.
+    pub(crate) as_holder: bool,
+    pub(crate) now: WallTime,
+    /// Subscriptions for each subscriber, over all replicas.
+    pub(crate) limit: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Saved {
+    Done,
+    /// Another replica has written to that id meanwhile.
+    Overtaken,
+    OverLimit,
 }
 
 pub(crate) struct Scan {
@@ -85,6 +154,22 @@ pub(crate) struct Scan {
     pub(crate) max_events: usize,
     /// How many events to look at, matching or not.
     pub(crate) max_rows: usize,
+}
+
+impl Scan {
+    pub(super) fn name(&self) -> Option<&str> {
+        Some(&self.selector.as_ref()?.event_type.name)
+    }
+
+    pub(super) fn all(after: u64, until: Option<Position>) -> Self {
+        Self {
+            after,
+            until,
+            selector: None,
+            max_events: usize::MAX,
+            max_rows: MAX_ROWS,
+        }
+    }
 }
 
 pub(super) const MAX_ROWS: usize = 4096;
@@ -149,6 +234,24 @@ impl<'a> PageBuilder<'a> {
         !self.stopped
     }
 
+    /// How many rows to ask a database for next, which sends them all whether or not they are read.
+    pub(super) fn appetite(&self) -> usize {
+        const FIRST: usize = 32;
+        // One row beyond the budget tells the page that there is more.
+        let budget = self.scan.max_rows.max(1) + 1 - self.rows;
+        let fitting = Self::MAX_BYTES_KEPT * self.rows / self.bytes_read.max(1);
+        (3 * self.rows).min(fitting).max(FIRST).min(budget)
+    }
+
+    pub(super) fn has_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// The number of the last event that it has looked at.
+    pub(super) fn last_seq(&self) -> Option<u64> {
+        self.last.map(|last| last.seq)
+    }
+
     /// `end` is where the scan was to end.
     pub(super) fn finish(self, floor: Position, end: Position) -> Page {
         Page {
@@ -164,7 +267,7 @@ impl<'a> PageBuilder<'a> {
 pub(crate) struct Prune {
     pub(crate) older_than: WallTime,
     pub(crate) max_bytes: u64,
-    /// Events after this one stay, however old.
+    /// Events after this one stay, however old, and so do those after any shard's checkpoint.
     pub(crate) up_to: u64,
 }
 

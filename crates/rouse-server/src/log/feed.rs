@@ -36,6 +36,11 @@ struct Queue {
 }
 
 impl Mailbox {
+    pub(super) fn fall_behind(&self) {
+        self.queue.lock().live = false;
+        (self.wake)();
+    }
+
     pub(super) fn offer(&self, record: &Arc<Record>) {
         let mut queue = self.queue.lock();
         queue.live &= queue.bytes < MAILBOX_BYTES;

@@ -1,6 +1,7 @@
 //! The log as readers see it: committed events only, the newest from memory.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rouse_protocol::Error;
@@ -9,7 +10,7 @@ use rouse_protocol::wire::Selection;
 use super::backend::{MAX_ROWS, Page, Result, Scan};
 use super::feed::Mailbox;
 use super::memory::Segment;
-use super::{Backend, Position, Prune, Record};
+use super::{Backend, Position, Prune, Record, StorageError};
 use crate::clock::WallTime;
 use crate::counters;
 use crate::matching::{Index, Selector};
@@ -20,6 +21,9 @@ const TAIL_BYTES: u64 = 8 << 20;
 pub(crate) struct Journal {
     pub(crate) backend: Arc<dyn Backend>,
     pub(super) live: Mutex<Live>,
+    /// How many passes of [`catch_up`](Self::catch_up) have begun, and the last to succeed.
+    passes_begun: AtomicU64,
+    last_pass: tokio::sync::Mutex<u64>,
 }
 
 /// Under one lock, so that once the head has passed an event, every mailbox has been offered it.
@@ -93,6 +97,15 @@ impl Batch {
 }
 
 impl Live {
+    /// If another replica has pruned what this one has yet to read, every reader has to look at the
+    /// log itself, and so finds its gap.
+    fn skip_to(&mut self, floor: Position) {
+        if floor.seq > self.tail.head().seq {
+            self.tail = Segment::new(floor);
+            self.mailboxes.for_each(|mailbox| mailbox.fall_behind());
+        }
+    }
+
     /// Reads from memory, if `from` is recent enough.
     pub(super) fn read(
         &self,
@@ -124,6 +137,8 @@ impl Journal {
                 tail: Segment::new(head),
                 mailboxes: Index::new(),
             }),
+            passes_begun: AtomicU64::new(0),
+            last_pass: tokio::sync::Mutex::new(0),
         }
     }
 
@@ -131,32 +146,92 @@ impl Journal {
         self.live.lock().tail.head()
     }
 
-    /// Shows committed records to readers. They must follow on from the head.
-    pub(super) fn advance(&self, records: impl IntoIterator<Item = Arc<Record>>) {
-        let live = &mut *self.live.lock();
-        for record in records {
-            live.mailboxes
-                .for_each_match(&record, |mailbox| mailbox.offer(&record));
-            live.tail.push(record);
+    /// Shows readers what this process has just committed, and whatever came before that.
+    pub(super) async fn show(&self, appended: &[Option<Arc<Record>>]) -> Result<()> {
+        let Some(first) = appended.iter().flatten().next() else {
+            return self.catch_up().await;
+        };
+        if first.position.seq > self.head().seq + 1 {
+            let mut before = first.position;
+            before.seq -= 1;
+            self.read_on(Some(before)).await?;
         }
-        while live.tail.pop_if(|_, bytes| bytes > TAIL_BYTES).is_some() {}
+        self.advance(appended.iter().flatten())
     }
 
-    /// Shows readers what was committed behind this journal's back. One caller at a time.
+    /// Shows readers all that was committed before this call, by any process. Callers share a pass.
     pub(crate) async fn catch_up(&self) -> Result<()> {
+        let begun = self.passes_begun.load(Ordering::SeqCst);
+        let mut last_pass = self.last_pass.lock().await;
+        if *last_pass <= begun {
+            let pass = self.passes_begun.fetch_add(1, Ordering::SeqCst) + 1;
+            self.read_on(None).await?;
+            *last_pass = pass;
+        }
+        Ok(())
+    }
+
+    /// Catches up if another replica may have told a client of a later place.
+    pub(crate) async fn catch_up_with_replicas(&self) -> Result<()> {
+        match self.backend.is_shared() {
+            true => self.catch_up().await,
+            false => Ok(()),
+        }
+    }
+
+    async fn read_on(&self, until: Option<Position>) -> Result<()> {
         loop {
-            let page = self.backend.scan(Scan {
-                after: self.head().seq,
-                until: None,
-                selector: None,
-                max_events: usize::MAX,
-                max_rows: MAX_ROWS,
-            });
+            let head = self.head().seq;
+            // Reading the head again shows whether the store still has the same history.
+            let page = self.backend.scan(Scan::all(head.saturating_sub(1), until));
             let page = page.await?;
-            self.advance(page.records);
+            if until.is_none() && page.reached.seq < head {
+                return Err(self.rolled_back());
+            }
+            self.live.lock().skip_to(page.floor);
+            self.advance(&page.records)?;
             if !page.more {
                 return Ok(());
             }
+        }
+    }
+
+    /// The records follow on from the head, or from some place before it.
+    fn advance<'a>(&self, records: impl IntoIterator<Item = &'a Arc<Record>>) -> Result<()> {
+        let live = &mut *self.live.lock();
+        for record in records {
+            let Position { seq, nonce, .. } = record.position;
+            if seq > live.tail.head().seq {
+                live.mailboxes
+                    .for_each_match(record, |mailbox| mailbox.offer(record));
+                live.tail.push(Arc::clone(record));
+            } else if live.tail.locate(seq).is_some_and(|it| it.nonce != nonce) {
+                return Err(self.rolled_back());
+            }
+        }
+        while live.tail.pop_if(|_, bytes| bytes > TAIL_BYTES).is_some() {}
+        Ok(())
+    }
+
+    fn rolled_back(&self) -> StorageError {
+        let error = StorageError::new(
+            "the store has lost events that this server has read, as after a restore or a failover \
+             to an older copy; start the server again",
+        );
+        self.backend.report_rollback(&error);
+        error
+    }
+
+    /// Some of the events after `after`, of every type.
+    pub(crate) async fn page(&self, after: u64, until: Position) -> Result<Page> {
+        let scan = Scan::all(after, Some(until));
+        let recent = {
+            let tail = &self.live.lock().tail;
+            (after >= tail.floor.seq).then(|| tail.scan(&scan))
+        };
+        match recent {
+            Some(page) => Ok(page),
+            None => self.backend.scan(scan).await,
         }
     }
 
@@ -167,6 +242,8 @@ impl Journal {
         now: WallTime,
     ) -> std::result::Result<(Position, bool), Error> {
         let Some(cursor) = &selection.cursor else {
+            let caught_up = self.catch_up_with_replicas().await;
+            caught_up.map_err(StorageError::report)?;
             return Ok((self.head(), false));
         };
         let claimed = Position::from_cursor(cursor).ok_or_else(|| {
@@ -184,6 +261,9 @@ impl Journal {
         claimed: Position,
         oldest: Option<WallTime>,
     ) -> Result<(Position, bool)> {
+        if claimed.seq > self.head().seq {
+            self.catch_up_with_replicas().await?;
+        }
         let recent = self.live.lock().tail.locate(claimed.seq);
         let found = match recent {
             None if claimed.seq < self.head().seq => self.backend.locate(claimed.seq).await?,

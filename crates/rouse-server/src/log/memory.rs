@@ -1,14 +1,19 @@
 //! A log in memory.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::backend::{Appended, Inheritance, MAX_FOUND, Page, PageBuilder, Result, Scan};
-use super::{Backend, Checkpoint, Entry, Position, Prune, Record, RowKey, SavedSubscription};
+use super::{
+    Backend, Checkpoint, Entry, Kept, Position, Prune, Record, Removal, RowKey, Saved,
+    SavedSubscription, Saving, Shard,
+};
 use crate::clock::WallTime;
 use crate::random;
 
@@ -79,6 +84,7 @@ pub(super) struct Memory {
     log: Mutex<(Segment, HashSet<[u8; 16]>)>,
     /// Never sent on, as no other process can reach this log.
     changes: watch::Sender<u64>,
+    shards_taken: AtomicBool,
 }
 
 impl Memory {
@@ -86,6 +92,7 @@ impl Memory {
         Self {
             log: Mutex::new((Segment::new(Position::origin(now)), HashSet::new())),
             changes: watch::Sender::new(0),
+            shards_taken: AtomicBool::new(false),
         }
     }
 }
@@ -100,8 +107,7 @@ impl Backend for Memory {
         let head = self.log.lock().0.head();
         Ok(Inheritance {
             head,
-            checkpoint: head,
-            subscriptions: Vec::new(),
+            last_served: head.at,
             message_key: random::bytes::<32>().into(),
         })
     }
@@ -113,16 +119,13 @@ impl Backend for Memory {
                 .dedupe_key
                 .is_none_or(|key| keys.insert(key))
                 .then(|| {
-                    let position = segment.head().next(now);
+                    let position = segment.head().next(random::nonce(), now);
                     let record = Arc::new(Record { position, event });
                     segment.push(Arc::clone(&record));
                     record
                 })
         });
-        Ok(Appended {
-            records: records.collect(),
-            head: segment.head(),
-        })
+        Ok(records.collect())
     }
 
     async fn scan(&self, scan: Scan) -> Result<Page> {
@@ -179,12 +182,25 @@ impl Backend for Memory {
 
     // Live subscriptions are in memory already, so there is nothing more to keep of them.
 
-    async fn save_subscription(&self, _: SavedSubscription) -> Result<()> {
-        Ok(())
+    async fn take_shards(&self) -> Result<Vec<(Shard, CancellationToken)>> {
+        let are_free = !self.shards_taken.swap(true, Ordering::Relaxed);
+        let shards = Shard::all().filter(|_| are_free);
+        Ok(shards.map(|it| (it, CancellationToken::new())).collect())
     }
 
-    async fn remove_subscription(&self, _: RowKey) -> Result<()> {
-        Ok(())
+    async fn load(&self, _: Vec<Shard>, _: bool) -> Result<Kept> {
+        Ok(Kept {
+            checkpoints: Default::default(),
+            subscriptions: Vec::new(),
+        })
+    }
+
+    async fn save_subscription(&self, _: SavedSubscription, _: Saving) -> Result<Saved> {
+        Ok(Saved::Done)
+    }
+
+    async fn unsubscribe(&self, _: String) -> Result<Option<SavedSubscription>> {
+        Ok(None)
     }
 
     async fn save_checkpoint(&self, _: Checkpoint) -> Result<()> {
@@ -195,8 +211,8 @@ impl Backend for Memory {
         Ok(Vec::new())
     }
 
-    async fn removals(&self) -> Result<HashSet<RowKey>> {
-        Ok(HashSet::new())
+    async fn removals(&self) -> Result<HashMap<RowKey, Removal>> {
+        Ok(HashMap::new())
     }
 
     fn changes(&self) -> watch::Receiver<u64> {

@@ -13,16 +13,21 @@ mod memory;
 mod position;
 mod record;
 mod saved;
+mod shard;
 
 use std::sync::Arc;
 
 pub(crate) use appender::Appender;
-pub(crate) use backend::{Backend, Inheritance, Prune, Scan};
+pub(crate) use backend::{Backend, Inheritance, Prune, Renewal, Saved, Saving, Scan};
 pub(crate) use feed::Feed;
 pub(crate) use journal::{Batch, Journal};
 pub(crate) use position::Position;
 pub(crate) use record::{Entry, Record};
-pub(crate) use saved::{Checkpoint, Grant, Note, Progress, RowKey, SavedSubscription, Unsettled};
+pub(crate) use saved::{
+    Checkpoint, Grant, Kept, Note, Progress, Removal, RowKey, SavedSubscription, Standpoint,
+    Unsettled,
+};
+pub(crate) use shard::Shard;
 
 use crate::clock::WallTime;
 

@@ -37,8 +37,8 @@ impl Position {
     }
 
     /// The position of the event that is stored next.
-    pub(crate) fn next(self, now: WallTime) -> Self {
-        Self::after(self.seq + 1, random::nonce(), now.max(self.at))
+    pub(crate) fn next(self, nonce: i64, now: WallTime) -> Self {
+        Self::after(self.seq + 1, nonce, now.max(self.at))
     }
 
     pub(crate) fn just_before(self) -> Self {

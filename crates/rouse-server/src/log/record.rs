@@ -1,10 +1,8 @@
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use rouse_protocol::{JsonObject, Occurrence};
-use serde_json::value::RawValue;
 
 use super::{Position, StorageError};
 use crate::EventType;
@@ -22,8 +20,8 @@ pub(crate) struct Entry {
     /// A JSON object.
     pub(crate) data: String,
     pub(crate) facets: OnceLock<Facets>,
-    /// Whether `data` is a JSON object on one line. Only damage to the store makes it anything else.
-    pub(crate) is_sound: OnceLock<bool>,
+    /// False if the store may have been damaged or edited, so that `data` has to be parsed.
+    pub(crate) is_sound: bool,
 }
 
 /// An event in the log.
@@ -43,7 +41,7 @@ impl Entry {
             timestamp: now.iso_8601(),
             data: "{}".to_owned(),
             facets: OnceLock::new(),
-            is_sound: OnceLock::new(),
+            is_sound: true,
         }
     }
 
@@ -60,32 +58,16 @@ impl Record {
     }
 
     pub(crate) fn facets(&self, event_type: &Arc<EventType>) -> Cow<'_, Facets> {
-        let work_out = || {
-            let mut members = self.members().unwrap_or_default();
-            members.retain(|key, _| event_type.filters.iter().any(|filter| filter.reads(key)));
-            let parse = |(key, raw): (String, &RawValue)| Some((key, raw.get().parse().ok()?));
-            Facets::of(event_type, &members.into_iter().filter_map(parse).collect())
-        };
+        let work_out = || Facets::of_text(event_type, &self.event.data);
         match self.event.facets.get_or_init(work_out) {
             kept if kept.are_for(event_type) => Cow::Borrowed(kept),
             _ => Cow::Owned(work_out()),
         }
     }
 
-    /// Checks the data without building its values, which takes a fraction of the time.
-    fn members(&self) -> Option<BTreeMap<String, &RawValue>> {
-        let Entry { data, is_sound, .. } = &self.event;
-        let members = serde_json::from_str(data).ok();
-        is_sound.get_or_init(|| members.is_some() && !data.contains('\n') && !data.contains('\r'));
-        members
-    }
-
     /// Whether its data can go into a message as it is.
     pub(crate) fn is_sound(&self) -> bool {
-        if self.event.is_sound.get().is_none() {
-            self.members();
-        }
-        self.event.is_sound.get() == Some(&true)
+        self.event.is_sound
     }
 
     fn data(&self) -> Result<JsonObject, StorageError> {
@@ -148,7 +130,7 @@ impl Record {
                 timestamp: String::new(),
                 data: data.to_string(),
                 facets: OnceLock::new(),
-                is_sound: OnceLock::new(),
+                is_sound: true,
             },
         }
     }

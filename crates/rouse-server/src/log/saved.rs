@@ -1,15 +1,17 @@
 //! What is kept of webhook subscriptions. The JSON forms are stored, so fields can only be added.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rouse_protocol::wire::DeliveryError;
-use rouse_protocol::{Dialect, JsonObject, SigningSecret};
+use rouse_protocol::{Dialect, SigningSecret};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Position;
+use super::{Position, Shard};
 use crate::Principal;
 use crate::clock::WallTime;
+use crate::matching::Arguments;
 
 /// Names one life of a subscription, so that a late write cannot touch the next with the same id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,14 +25,37 @@ pub(crate) struct SavedSubscription {
     pub(crate) key: RowKey,
     pub(crate) principal: Principal,
     pub(crate) name: String,
-    pub(crate) arguments: JsonObject,
+    pub(crate) arguments: Arguments,
     pub(crate) payload_schema: Arc<Value>,
     pub(crate) url: String,
     pub(crate) grant: Grant,
-    /// `None` if it is caught up, and so stands at the shared checkpoint.
+    /// `None` if it is caught up, and so stands at its shard's checkpoint.
     pub(crate) progress: Option<Progress>,
-    /// It has missed events, and has not been told.
-    pub(crate) gap: bool,
+    /// The number of its latest gap, counted from 1, or 0 if it has been told of that.
+    pub(crate) gap: u64,
+    /// The latest gap that another replica than its shard's has told it of.
+    pub(crate) gap_told: u64,
+    /// Rises with each request that such a replica answers.
+    pub(crate) revision: u64,
+}
+
+impl SavedSubscription {
+    pub(crate) fn has_untold_gap(&self) -> bool {
+        self.gap > self.gap_told
+    }
+}
+
+/// Subscriptions as the store has them, in one snapshot.
+pub(crate) struct Kept {
+    pub(crate) checkpoints: BTreeMap<Shard, Position>,
+    pub(crate) subscriptions: Vec<SavedSubscription>,
+}
+
+/// Who wants a subscription ended.
+#[derive(Clone, Copy)]
+pub(crate) enum Removal {
+    ByOwner,
+    BySubscriber,
 }
 
 /// What a refresh replaces.
@@ -53,10 +78,35 @@ pub(crate) struct Progress {
     pub(crate) failing: Option<(WallTime, DeliveryError)>,
 }
 
+impl Progress {
+    pub(crate) fn at(scanned: Position) -> Self {
+        Self {
+            scanned,
+            unsettled: Vec::new(),
+            failing: None,
+        }
+    }
+
+    /// Everything up to here is settled.
+    pub(crate) fn watermark(&self) -> Position {
+        let first = self.unsettled.first();
+        first.map_or(self.scanned, |first| first.position.just_before())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unsettled {
     pub(crate) position: Position,
     pub(crate) failures: usize,
+}
+
+impl Unsettled {
+    pub(crate) fn new(position: Position) -> Self {
+        Self {
+            position,
+            failures: 0,
+        }
+    }
 }
 
 /// What the owner may want to know of one event's delivery. A success leaves none.
@@ -79,10 +129,19 @@ pub(crate) enum Note {
 
 /// One atomic save of how far delivery has come.
 pub(crate) struct Checkpoint {
-    /// Where every subscription without progress of its own stands.
+    pub(crate) shards: Vec<Shard>,
+    /// Where each of their subscriptions without progress of its own stands.
     pub(crate) shared: Position,
-    /// Each with its progress, and whether it has an untold gap.
-    pub(crate) changed: Vec<(RowKey, Option<Progress>, bool)>,
+    pub(crate) changed: Vec<Standpoint>,
     pub(crate) notes: Vec<(RowKey, Note)>,
-    pub(crate) ended: Vec<RowKey>,
+    /// One that another replica has just refreshed is not removed, and goes on from here.
+    pub(crate) ended: Vec<Standpoint>,
+}
+
+/// The fields of a [`SavedSubscription`] that delivery changes, and the revision that it knows.
+pub(crate) struct Standpoint {
+    pub(crate) key: RowKey,
+    pub(crate) progress: Option<Progress>,
+    pub(crate) gap: u64,
+    pub(crate) revision: u64,
 }

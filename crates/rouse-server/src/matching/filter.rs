@@ -4,7 +4,7 @@ use rouse_protocol::JsonObject;
 use rouse_protocol::key::canonical_json;
 use serde_json::{Value, json};
 
-use crate::EventType;
+use crate::{EventType, plain};
 
 /// Longer values cannot be asked for, so events do not keep them for matching either.
 const MAX_KEY_BYTES: usize = 1024;
@@ -52,6 +52,12 @@ impl Facets {
             event_type: Arc::clone(event_type),
             keys: keys.collect(),
         }
+    }
+
+    /// From stored data, of which it parses only what the filters look at.
+    pub(crate) fn of_text(event_type: &Arc<EventType>, data: &str) -> Self {
+        let read = event_type.filters.iter().filter_map(|it| it.path.first());
+        Self::of(event_type, &plain::pick(data, read.map(String::as_str)))
     }
 
     pub(crate) fn are_for(&self, event_type: &Arc<EventType>) -> bool {
@@ -183,11 +189,6 @@ impl Filter {
         } else {
             text.to_owned()
         }
-    }
-
-    /// Whether it looks at this member of an event's data.
-    pub(crate) fn reads(&self, member: &str) -> bool {
-        self.path.first().is_some_and(|first| first == member)
     }
 
     fn keys_in(&self, data: &JsonObject) -> Vec<String> {

@@ -93,6 +93,15 @@ impl<T: Clone> Index<T> {
         }
     }
 
+    /// Visits every entry, some more than once.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&T)) {
+        for shelf in self.types.values().flatten() {
+            let filed = shelf.by_filter.iter().flat_map(HashMap::values);
+            let buckets = filed.chain([&shelf.unconditional]);
+            buckets.flatten().for_each(|(_, (_, item))| visit(item));
+        }
+    }
+
     fn candidates(&self, record: &Record) -> Vec<(&u64, &(Arc<Selector>, T))> {
         let mut candidates = Vec::new();
         for shelf in self.types.get(&record.event.name).into_iter().flatten() {

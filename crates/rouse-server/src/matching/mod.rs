@@ -10,7 +10,7 @@ pub use filter::{Filter, FilterKind};
 pub(crate) use index::{Index, Ticket};
 #[cfg(feature = "sqlite")]
 pub use selector::Miss;
-pub(crate) use selector::{Selector, check_publish, is_visible};
+pub(crate) use selector::{Arguments, Selector, check_publish, is_visible};
 
 /// Outside text for an error message: quoted, escaped and short.
 pub(crate) fn quoted(text: &str) -> String {

@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
 use rouse_protocol::{Error, JsonObject};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{Facets, quoted};
 use crate::event_type::Catalog;
@@ -13,14 +14,35 @@ use crate::{EventType, Principal};
 #[derive(Debug)]
 pub(crate) struct Selector {
     pub(crate) event_type: Arc<EventType>,
-    pub(super) conditions: Vec<Condition>,
+    pub(super) conditions: Box<[Condition]>,
+}
+
+/// What a subscriber asked for. It is seldom looked at again, and as text it takes a tenth of the
+/// memory.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Arguments(Box<RawValue>);
+
+impl Arguments {
+    pub(crate) fn new(arguments: &JsonObject) -> Self {
+        Self(to_raw_value(arguments).expect("an object is always JSON"))
+    }
+
+    /// Text that is no object must not pass for "no filters", so it gets one that no type has.
+    pub(crate) fn parse(&self) -> JsonObject {
+        let damaged = |_| {
+            [("(unreadable)".to_owned(), Value::Null)]
+                .into_iter()
+                .collect()
+        };
+        serde_json::from_str(self.0.get()).unwrap_or_else(damaged)
+    }
 }
 
 /// The event's field must hold one of `keys`, which are sorted.
 #[derive(Debug)]
 pub(super) struct Condition {
     pub(super) filter: usize,
-    pub(super) keys: Vec<String>,
+    pub(super) keys: Box<[String]>,
 }
 
 /// A filter that an event does not pass.
@@ -39,7 +61,10 @@ impl Condition {
     fn new(filter: usize, mut keys: Vec<String>) -> Self {
         keys.sort_unstable();
         keys.dedup();
-        Self { filter, keys }
+        Self {
+            filter,
+            keys: keys.into(),
+        }
     }
 
     fn holds(&self, facets: &Facets) -> bool {
@@ -85,7 +110,7 @@ impl Selector {
         }
         Ok(Self {
             event_type: Arc::clone(event_type),
-            conditions,
+            conditions: conditions.into(),
         })
     }
 
@@ -107,7 +132,7 @@ impl Selector {
             let filter = self.event_type.filters[condition.filter].name.clone();
             Miss {
                 pinned: !arguments.contains_key(&filter),
-                wanted: condition.keys.clone(),
+                wanted: condition.keys.to_vec(),
                 found: facets.keys(condition.filter).to_vec(),
                 filter,
             }

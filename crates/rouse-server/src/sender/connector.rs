@@ -1,17 +1,11 @@
-//! Opens connections for hyper: resolve, check, then dial the very address that was checked.
+//! Opens connections: resolve, check, then dial the very address that was checked.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use http::Uri;
-use hyper::rt::{Read, ReadBufCursor, Write};
-use hyper_util::client::legacy::connect::{Connected, Connection};
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -22,37 +16,31 @@ use super::network::{Io, Network};
 /// How long one address may stay silent while there is another to try.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
 pub(super) struct Connector {
     guard: Arc<Guard>,
     network: Arc<dyn Network>,
-    timeout: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ConnectError {
     #[error("it has no address that the egress settings allow")]
     Blocked,
-    #[error("connecting took too long")]
+    #[error("it took too long")]
     Timeout,
     #[error("TLS failed: {0}")]
     Tls(io::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Http(#[from] hyper::Error),
 }
 
-pub(super) struct Stream(TokioIo<Box<dyn Io>>);
-
 impl Connector {
-    pub(super) fn new(guard: Arc<Guard>, network: Arc<dyn Network>, timeout: Duration) -> Self {
-        Self {
-            guard,
-            network,
-            timeout,
-        }
+    pub(super) fn new(guard: Arc<Guard>, network: Arc<dyn Network>) -> Self {
+        Self { guard, network }
     }
 
-    async fn connect(&self, uri: &Uri) -> Result<Stream, ConnectError> {
+    pub(super) async fn connect(&self, uri: &Uri) -> Result<Box<dyn Io>, ConnectError> {
         let (host, encrypted) = (uri.host().unwrap_or_default(), egress::is_encrypted(uri));
         let literal = egress::literal(host);
         let mut addresses = match literal {
@@ -63,7 +51,7 @@ impl Connector {
         let port = uri.port_u16().unwrap_or(if encrypted { 443 } else { 80 });
         let io = self.dial(&addresses, port).await?;
         if !encrypted {
-            return Ok(Stream(TokioIo::new(io)));
+            return Ok(io);
         }
 
         let handshake = async {
@@ -79,7 +67,7 @@ impl Connector {
             connector.connect(name, io).await
         };
         let tls = handshake.await.map_err(ConnectError::Tls)?;
-        Ok(Stream(TokioIo::new(Box::new(tls))))
+        Ok(Box::new(tls))
     }
 
     async fn dial(&self, addresses: &[IpAddr], port: u16) -> Result<Box<dyn Io>, ConnectError> {
@@ -91,58 +79,5 @@ impl Connector {
             }
         }
         Ok(dial(last).await?)
-    }
-}
-
-impl tower_service::Service<Uri> for Connector {
-    type Response = Stream;
-    type Error = ConnectError;
-    type Future = BoxFuture<'static, Result<Self::Response, ConnectError>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ConnectError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let connector = self.clone();
-        // hyper may go on connecting after its request has found another connection.
-        Box::pin(async move {
-            let stream = timeout(connector.timeout, connector.connect(&uri)).await;
-            stream.map_err(|_| ConnectError::Timeout)?
-        })
-    }
-}
-
-impl Connection for Stream {
-    fn connected(&self) -> Connected {
-        Connected::new()
-    }
-}
-
-impl Read for Stream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
-    }
-}
-
-impl Write for Stream {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }

@@ -16,6 +16,7 @@ pub(crate) struct Guard {
 }
 
 /// A well-formed callback. Its path may be a credential, so only its host is ever shown.
+#[derive(Clone)]
 pub(crate) struct CallbackUrl {
     /// As the subscriber spelled it, which is part of the subscription's key.
     text: String,

@@ -4,17 +4,16 @@ mod connector;
 pub(crate) mod courier;
 mod egress;
 mod network;
+mod pool;
 mod retry;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
-use http::{Request, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
+use http_body_util::Full;
 use rouse_protocol::signing::Message;
 use rouse_protocol::wire::DeliveryError;
 use rouse_protocol::{SigningSecret, header};
@@ -25,16 +24,14 @@ pub(crate) use self::egress::{CallbackUrl, Guard};
 #[cfg(all(test, feature = "sqlite"))]
 pub(crate) use self::network::Io;
 pub(crate) use self::network::{Network, SystemNetwork};
+use self::pool::Pool;
 pub(crate) use self::retry::Schedule;
 use crate::Settings;
 use crate::clock::Clock;
-use crate::slots::Slots;
-
-const MAX_REPLY_BYTES: usize = 16 << 10;
-const IDLE_CONNECTION: Duration = Duration::from_secs(30);
+use crate::slots::{Gate, Slots};
 
 pub(crate) struct Sender {
-    client: Client<Connector, Full<Bytes>>,
+    pool: Pool,
     pub(crate) guard: Arc<Guard>,
     hosts: Slots,
     timeout: Duration,
@@ -115,16 +112,8 @@ impl Sender {
             settings.allow_loopback,
             &settings.allow_networks,
         ));
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_CONNECTION)
-            .build(Connector::new(
-                Arc::clone(&guard),
-                network,
-                settings.timeout,
-            ));
         Self {
-            client,
+            pool: Pool::new(Connector::new(Arc::clone(&guard), network)),
             guard,
             hosts: Slots::new(settings.host_concurrency),
             timeout: settings.timeout,
@@ -158,28 +147,48 @@ impl Sender {
             return Exchange::NotSent;
         };
         let waited_long = started.elapsed() > self.timeout / 2;
-        let request = match write().map(|letter| self.sign(url, subscription_id, letter)) {
-            Some(Ok(request)) => request,
-            Some(Err(_)) | None => return Exchange::NotSent,
-        };
+        match self.post(url, subscription_id, write(), deadline).await {
+            Exchange::Unanswered(DeliveryError::Timeout) if waited_long => Exchange::NotSent,
+            exchange => exchange,
+        }
+    }
 
-        let reply = match timeout_at(deadline, self.client.request(request)).await {
-            Ok(Ok(reply)) => reply,
-            Ok(Err(error)) => return classify(&error, url),
-            Err(_) if waited_long => return Exchange::NotSent,
-            Err(_) => return Exchange::Unanswered(DeliveryError::Timeout),
+    /// Limits the attempts under way at the callback's host.
+    pub(crate) fn gate(&self, url: &CallbackUrl) -> Gate {
+        self.hosts.gate(url.host())
+    }
+
+    /// Makes one attempt, for a caller who is through the host's [`gate`](Self::gate).
+    pub(crate) async fn send(
+        &self,
+        url: &CallbackUrl,
+        subscription_id: &str,
+        letter: Option<Letter>,
+    ) -> Outcome {
+        let deadline = Instant::now() + self.timeout;
+        self.post(url, subscription_id, letter, deadline)
+            .await
+            .into()
+    }
+
+    async fn post(
+        &self,
+        url: &CallbackUrl,
+        subscription_id: &str,
+        letter: Option<Letter>,
+        deadline: Instant,
+    ) -> Exchange {
+        let Some(request) = letter.and_then(|letter| self.sign(url, subscription_id, letter))
+        else {
+            return Exchange::NotSent;
         };
-        let (reply, body) = reply.into_parts();
-        // Reading the body frees the connection for the next request. The status alone decides.
-        let body = timeout_at(deadline, Limited::new(body, MAX_REPLY_BYTES).collect()).await;
-        Exchange::Answered {
-            status: reply.status,
-            body: body
-                .ok()
-                .and_then(Result::ok)
-                .unwrap_or_default()
-                .to_bytes(),
-            retry_after: retry::after(&reply.headers, self.clock.now()),
+        match self.pool.request(url, request, deadline).await {
+            Ok((head, body)) => Exchange::Answered {
+                status: head.status,
+                body,
+                retry_after: retry::after(&head.headers, self.clock.now()),
+            },
+            Err(error) => classify(&error, url),
         }
     }
 
@@ -188,33 +197,39 @@ impl Sender {
         url: &CallbackUrl,
         subscription_id: &str,
         letter: Letter,
-    ) -> http::Result<Request<Full<Bytes>>> {
+    ) -> Option<Request<Full<Bytes>>> {
+        const AGENT: &str = concat!("rouse/", env!("CARGO_PKG_VERSION"));
         let timestamp = self.clock.now().unix_seconds();
         let message = Message::new(&letter.webhook_id, timestamp, &letter.body);
-        let signatures: Vec<_> = letter
-            .secrets
-            .iter()
-            .map(|key| key.sign(&message))
-            .collect();
-        Request::post(url.uri().clone())
-            .header(CONTENT_TYPE, "application/json")
-            .header(ACCEPT_ENCODING, "identity")
-            .header(USER_AGENT, concat!("rouse/", env!("CARGO_PKG_VERSION")))
-            .header(header::WEBHOOK_ID, letter.webhook_id)
-            .header(header::WEBHOOK_TIMESTAMP, timestamp)
-            .header(header::WEBHOOK_SIGNATURE, signatures.join(" "))
-            .header(header::SUBSCRIPTION_ID, subscription_id)
-            .body(Full::new(letter.body))
+        let signatures = letter.secrets.iter().map(|key| key.sign(&message));
+        let signatures = signatures.reduce(|first, second| format!("{first} {second}"))?;
+
+        let (mut headers, name) = (HeaderMap::with_capacity(8), HeaderName::from_static);
+        headers.insert(HOST, url.host().try_into().ok()?);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
+        headers.insert(name(header::WEBHOOK_ID), letter.webhook_id.try_into().ok()?);
+        headers.insert(name(header::WEBHOOK_TIMESTAMP), timestamp.into());
+        headers.insert(name(header::WEBHOOK_SIGNATURE), signatures.try_into().ok()?);
+        headers.insert(
+            name(header::SUBSCRIPTION_ID),
+            subscription_id.try_into().ok()?,
+        );
+        let mut request = Request::new(Full::new(letter.body));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = url.uri().path_and_query()?.clone().into();
+        *request.headers_mut() = headers;
+        Some(request)
     }
 }
 
-fn classify(error: &hyper_util::client::legacy::Error, url: &CallbackUrl) -> Exchange {
-    let cause = std::error::Error::source(error);
-    tracing::debug!(host = url.host(), cause, "cannot reach a callback");
-    match cause.and_then(|cause| cause.downcast_ref()) {
-        Some(ConnectError::Blocked) => Exchange::Blocked,
-        Some(ConnectError::Tls(_)) => Exchange::Unanswered(DeliveryError::TlsError),
-        Some(ConnectError::Timeout) => Exchange::Unanswered(DeliveryError::Timeout),
+fn classify(error: &ConnectError, url: &CallbackUrl) -> Exchange {
+    tracing::debug!(host = url.host(), "cannot reach a callback: {error}");
+    match error {
+        ConnectError::Blocked => Exchange::Blocked,
+        ConnectError::Tls(_) => Exchange::Unanswered(DeliveryError::TlsError),
+        ConnectError::Timeout => Exchange::Unanswered(DeliveryError::Timeout),
         _ => Exchange::Unanswered(DeliveryError::ConnectionRefused),
     }
 }

@@ -27,6 +27,7 @@ on_durable_logs!(
     a_failing_store_refuses_and_then_recovers,
     u7_a_failed_read_is_a_passing_fault,
     a_second_server_on_one_file_is_refused,
+    a_backlog_with_a_gap_in_it_is_delivered_whole_after_a_restart,
 );
 
 /// How many subscriptions have a position of their own.
@@ -34,6 +35,7 @@ async fn behind(world: &World) -> u64 {
     let sql = "SELECT COUNT(*) FROM subscriptions WHERE progress IS NOT NULL";
     world
         .store()
+        .await
         .read(|tx| tx.query_one(sql, params![], |row| row.get(0)))
         .await
         .unwrap()
@@ -42,6 +44,7 @@ async fn behind(world: &World) -> u64 {
 async fn alter(world: &World, sql: &'static str) {
     world
         .store()
+        .await
         .write(|tx| tx.execute_batch(sql))
         .await
         .unwrap();
@@ -146,9 +149,10 @@ async fn matching_nothing_for_longer_than_retention_is_no_gap(kind: Kind) {
         sleep(5 * SECOND).await;
     }
     world.crash().await;
-    let sql = "SELECT COUNT(*) FROM event_log WHERE checkpoint = head";
+    let sql = "SELECT COUNT(*) = 0 FROM event_log, shards WHERE checkpoint <> head";
     let at_head = world
         .store()
+        .await
         .read(|tx| tx.query_one(sql, &[], |row| row.get::<bool>(0)))
         .await;
     assert!(
@@ -222,7 +226,7 @@ async fn a_given_up_event_can_be_replayed_by_hand(kind: Kind) {
     let world = World::with(kind, |settings| settings.retry = vec![]).await;
     world.client().subscribe(json!({})).await;
     give_up_on_one(&world).await;
-    let [listed] = admin::list_subscriptions(&world.store())
+    let [listed] = admin::list_subscriptions(&world.store().await)
         .await
         .unwrap()
         .try_into()
@@ -234,13 +238,13 @@ async fn a_given_up_event_can_be_replayed_by_hand(kind: Kind) {
 
     world.net.answer(|_| Answer::Ok);
     assert_eq!(
-        admin::replay_given_up(&world.store(), "sub_0")
+        admin::replay_given_up(&world.store().await, "sub_0")
             .await
             .unwrap(),
         None
     );
     assert_eq!(
-        admin::replay_given_up(&world.store(), &listed.id)
+        admin::replay_given_up(&world.store().await, &listed.id)
             .await
             .unwrap(),
         Some(1)
@@ -248,7 +252,7 @@ async fn a_given_up_event_can_be_replayed_by_hand(kind: Kind) {
     sleep(2 * SECOND).await;
     assert_eq!(world.net.delivered(), ["bad", "good"]);
     assert_eq!(
-        admin::replay_given_up(&world.store(), &listed.id)
+        admin::replay_given_up(&world.store().await, &listed.id)
             .await
             .unwrap(),
         Some(0)
@@ -259,7 +263,7 @@ async fn events_from_another_process_are_delivered(kind: Kind) {
     let mut world = World::new(kind).await;
     let cursor = world.client().cursor().await;
     world.client().subscribe(json!({})).await;
-    let outsider = world.builder().publisher().await.unwrap();
+    let outsider = world.builder().await.publisher().await.unwrap();
     let publish = async |id| {
         outsider
             .publish(Event::new(PAID, object(json!({}))).id(id))
@@ -286,13 +290,22 @@ async fn o7_a_cursor_from_a_history_that_a_restore_undid_is_truncated(kind: Kind
     world.publish(["kept"]).await;
     let early = world.client().cursor().await;
     world.crash().await;
-    let backup = std::fs::read(world.file()).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let backup = rouse_store::Store::open(folder.path().join("backup.db")).unwrap();
+    admin::head_cursor(&backup).await.unwrap();
+    if kind == Kind::Postgres {
+        world.store().await.copy_to(&backup).await.unwrap();
+    }
+    let file = std::fs::read(world.file());
     world.start().await;
     world.publish(["undone"]).await;
     let undone = world.client().cursor().await;
     world.crash().await;
 
-    std::fs::write(world.file(), backup).unwrap();
+    match kind {
+        Kind::Postgres => drop(backup.copy_to(&world.store().await).await.unwrap()),
+        _ => std::fs::write(world.file(), file.unwrap()).unwrap(),
+    }
     world.start().await;
     world.publish(["x", "y"]).await;
     for (cursor, truncated) in [(early, false), (undone, true)] {
@@ -320,7 +333,7 @@ async fn w8_a_subscription_with_no_expiry_ends_after_long_failure(kind: Kind) {
         "http_5xx"
     );
     assert!(
-        admin::list_subscriptions(&world.store())
+        admin::list_subscriptions(&world.store().await)
             .await
             .unwrap()
             .is_empty()
@@ -382,7 +395,7 @@ async fn downtime_does_not_prune_what_subscribers_have_yet_to_read(kind: Kind) {
     sleep(2 * SECOND).await;
     world.crash().await;
     world.jump_hours(24 * 14);
-    let command = world.builder().publisher().await.unwrap();
+    let command = world.builder().await.publisher().await.unwrap();
     command
         .publish(Event::new(PAID, object(json!({}))).id("b"))
         .await
@@ -444,8 +457,62 @@ async fn u7_a_failed_read_is_a_passing_fault(kind: Kind) {
     assert_eq!(stream.expect("event").await["eventId"], "a");
 }
 
+async fn a_backlog_with_a_gap_in_it_is_delivered_whole_after_a_restart(kind: Kind) {
+    for (before_gap, after_gap) in [(3, 30), (30, 3)] {
+        let mut world = World::with(kind, |settings| settings.window = 8).await;
+        world.client().subscribe(json!({})).await;
+        sleep(2 * SECOND).await;
+        world.crash().await;
+        let command = world.builder().await.publisher().await.unwrap();
+        let ids = numbered(before_gap + after_gap);
+        for (index, id) in ids.iter().enumerate() {
+            if index == before_gap {
+                command.report_gap([PAID]).await.unwrap();
+            }
+            let event = Event::new(PAID, object(json!({}))).id(id);
+            command.publish(event).await.unwrap();
+        }
+        world.start().await;
+        sleep(SECOND).await;
+        assert_eq!(world.net.delivered(), ids);
+        assert_eq!(world.net.envelopes("gap").len(), 1);
+    }
+}
+
 async fn a_second_server_on_one_file_is_refused(kind: Kind) {
     let world = World::new(kind).await;
-    let error = world.builder().start().await.unwrap_err();
+    let error = world.builder().await.start().await.unwrap_err();
     assert!(error.to_string().contains("already serving"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_from_before_shards_keeps_its_events_and_its_checkpoint() {
+    let mut world = World::new(Kind::Sqlite).await;
+    let cursor = world.client().cursor().await;
+    world.client().subscribe(json!({})).await;
+    world.publish(["a"]).await;
+    sleep(2 * SECOND).await;
+    world.crash().await;
+    let command = world.builder().await.publisher().await.unwrap();
+    let event = Event::new(PAID, object(json!({}))).id("b");
+    command.publish(event).await.unwrap();
+    let undo = "
+        ALTER TABLE event_log ADD COLUMN floor TEXT;
+        ALTER TABLE event_log ADD COLUMN checkpoint TEXT;
+        UPDATE event_log SET floor = (SELECT floor FROM log_floor),
+                             checkpoint = (SELECT checkpoint FROM shards);
+        DROP TABLE log_floor;
+        DROP TABLE shards;
+        ALTER TABLE subscriptions DROP COLUMN revision;
+        ALTER TABLE subscriptions DROP COLUMN heeded;
+        ALTER TABLE subscriptions DROP COLUMN gap_told;
+        ALTER TABLE subscriptions DROP COLUMN unsubscribed;
+        ALTER TABLE subscriptions DROP COLUMN subscriber;
+        UPDATE migrations SET version = 2 WHERE component = 'log'";
+    alter(&world, undo).await;
+
+    world.start().await;
+    sleep(SECOND).await;
+    assert_eq!(world.net.delivered(), ["a", "b"]);
+    assert_eq!(ids(&world.client().poll(&cursor).await), ["a", "b"]);
 }

@@ -100,7 +100,7 @@ async fn a_gap_outlasts_a_crash_and_is_no_event(kind: Kind) {
     let page = world.client().poll(&cursor).await;
     assert_eq!((ids(&page), &page["truncated"]), (vec![], &json!(true)));
 
-    let store = world.store();
+    let store = world.store().await;
     assert!(
         admin::find_event(&store, PAID, None)
             .await

@@ -16,6 +16,7 @@ macro_rules! on_every_log {
 macro_rules! on_durable_logs {
     ($($test:ident),* $(,)?) => {
         on_log!(sqlite, Sqlite, $($test),*);
+        on_log!(postgres, Postgres, $($test),*);
     };
 }
 
@@ -24,7 +25,10 @@ macro_rules! on_log {
         mod $module {$(
             #[tokio::test(start_paused = true)]
             async fn $test() {
-                super::$test($crate::tests::world::Kind::$kind).await;
+                let kind = $crate::tests::world::Kind::$kind;
+                if kind.is_available() {
+                    super::$test(kind).await;
+                }
             }
         )*}
     };
@@ -37,6 +41,7 @@ mod evolution;
 mod gaps;
 mod log;
 mod push;
+mod replicas;
 mod requests;
 mod rights;
 mod subscribing;

@@ -233,7 +233,7 @@ async fn a_type_that_is_missing_at_one_start_keeps_its_subscriptions_place() {
     let mut world = World::new(Kind::Sqlite).await;
     world.client().subscribe(json!({})).await;
     sleep(2 * SECOND).await;
-    let outsider = world.builder().publisher().await.unwrap();
+    let outsider = world.builder().await.publisher().await.unwrap();
     let paid = world.types.remove(0);
     world.restart().await;
     outsider

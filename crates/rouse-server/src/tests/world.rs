@@ -41,11 +41,23 @@ const START: i64 = 1_800_000_000_000;
 pub(super) enum Kind {
     Memory,
     Sqlite,
+    Postgres,
+}
+
+impl Kind {
+    pub(super) fn is_available(self) -> bool {
+        self != Self::Postgres || test_postgres::is_installed()
+    }
 }
 
 pub(super) struct World {
     kind: Kind,
     folder: TempDir,
+    url: Option<String>,
+    /// What a replica says that it runs.
+    pub(super) configuration: &'static str,
+    /// The running server's own, on PostgreSQL.
+    pub(super) joined: Option<Store>,
     pub(super) settings: Settings,
     pub(super) types: Vec<EventType>,
     pub(super) net: FakeNetwork,
@@ -82,6 +94,9 @@ impl World {
         let mut world = Self {
             kind,
             folder: TempDir::new().unwrap(),
+            url: (kind == Kind::Postgres).then(|| test_postgres::shared().unwrap().new_store()),
+            configuration: "first",
+            joined: None,
             settings: Settings::default(),
             types: vec![paid, EventType::new("user.joined", "Someone signed up.")],
             net: FakeNetwork::default(),
@@ -97,16 +112,39 @@ impl World {
         world
     }
 
+    /// Another server on the same database, network and clock. It has yet to start.
+    pub(super) fn replica(&self) -> Self {
+        Self {
+            folder: TempDir::new().unwrap(),
+            url: self.url.clone(),
+            joined: None,
+            settings: self.settings.clone(),
+            types: self.types.clone(),
+            net: self.net.clone(),
+            clock: self.clock.clone(),
+            jump: Arc::clone(&self.jump),
+            standing: Arc::default(),
+            running: None,
+            ..*self
+        }
+    }
+
     pub(super) fn file(&self) -> PathBuf {
         self.folder.path().join("events.db")
     }
 
     /// A second way into the database, as a command would have.
-    pub(super) fn store(&self) -> Store {
-        Store::open(self.file()).unwrap()
+    pub(super) async fn store(&self) -> Store {
+        match &self.url {
+            Some(url) => {
+                Store::connect(&url.parse().unwrap(), self.folder.path(), &self.file()).await
+            }
+            None => Store::open(self.file()),
+        }
+        .unwrap()
     }
 
-    pub(super) fn builder(&self) -> Builder {
+    pub(super) async fn builder(&self) -> Builder {
         let standing = Arc::clone(&self.standing);
         let mut builder = Events::builder()
             .event_types(self.types.clone())
@@ -120,18 +158,25 @@ impl World {
             .log(match self.kind {
                 Kind::Memory => Log::memory(),
                 Kind::Sqlite => Log::sqlite(self.file()),
+                Kind::Postgres => Log::in_store(self.store().await),
             });
         (builder.clock, builder.network) = (self.clock.clone(), Arc::new(self.net.clone()));
         builder
     }
 
     pub(super) async fn start(&mut self) {
-        self.running = Some(self.builder().start().await.unwrap());
+        let mut builder = self.builder().await;
+        if self.kind == Kind::Postgres {
+            let store = self.store().await;
+            store.join(self.configuration, HOUR).await.unwrap();
+            builder = builder.log(Log::in_store(self.joined.insert(store).clone()));
+        }
+        self.running = Some(builder.start().await.unwrap());
     }
 
     /// Stops without saving anything more.
     pub(super) async fn crash(&mut self) {
-        self.running = None;
+        (self.running, self.joined) = (None, None);
         sleep(5 * SECOND).await;
     }
 

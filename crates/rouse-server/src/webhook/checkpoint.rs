@@ -1,24 +1,36 @@
 //! Saving how far delivery has come. Caught-up subscriptions share one position, so a delivery
 //! that succeeds writes nothing, and an idle subscription is never looked at.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Webhooks;
 use super::subscription::{State, Subscription, Task};
 use crate::StorageError;
-use crate::log::{Checkpoint, Position};
+use crate::log::{Checkpoint, Position, Shard, Standpoint};
+
+const KEPT_ROOM: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct LastSaved {
+    /// The shards whose subscriptions are all in memory, and so may have their checkpoint moved.
+    pub(super) shards: BTreeSet<Shard>,
+    pub(super) position: Option<Position>,
+}
 
 /// Stands for what a subscription's row says, to tell whether that needs writing again.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Mark {
     behind: Option<(u64, u64)>,
-    gap: bool,
+    gap: u64,
+    revision: u64,
 }
 
 impl Mark {
     pub(super) const CAUGHT_UP: Self = Self {
         behind: None,
-        gap: false,
+        gap: 0,
+        revision: 0,
     };
 
     fn of(state: &State, shared: Position) -> Self {
@@ -28,7 +40,8 @@ impl Mark {
         let scanned = if window.is_empty() { scanned } else { 0 };
         Self {
             behind: (!caught_up).then_some((window.revision(), scanned)),
-            gap: state.gap.is_untold(),
+            gap: state.untold_gap(),
+            revision: state.revision,
         }
     }
 }
@@ -42,12 +55,13 @@ impl Webhooks {
 
     /// Gives the shared position that is now saved.
     pub(crate) async fn checkpoint(&self) -> Result<Position, StorageError> {
-        let mut last = self.last_checkpoint.lock().await;
+        let mut last = self.saved.lock().await;
         // The head first: any subscription that matched an event up to it is marked by now.
         let shared = self.core.journal.head();
         let busy: Vec<_> = self.busy.lock().values().cloned().collect();
 
         let mut checkpoint = Checkpoint {
+            shards: last.shards.iter().copied().collect(),
             shared,
             changed: Vec::new(),
             notes: Vec::new(),
@@ -60,17 +74,19 @@ impl Webhooks {
         let unchanged = checkpoint.changed.is_empty()
             && checkpoint.notes.is_empty()
             && checkpoint.ended.is_empty();
-        if shared != *last || !unchanged {
-            self.core
-                .journal
-                .backend
-                .save_checkpoint(checkpoint)
-                .await?;
-            *last = shared;
+        if !last.shards.is_empty() && (last.position != Some(shared) || !unchanged) {
+            if let Err(error) = self.core.journal.backend.save_checkpoint(checkpoint).await {
+                // It may have been committed even so, and then nobody knows what the rows say.
+                busy.iter().for_each(|it| it.state.lock().saved = None);
+                return Err(error);
+            }
+            last.position = Some(shared);
         }
         for (subscription, seen) in busy.iter().zip(seen) {
             self.note_saved(subscription, seen);
         }
+        // After a start it has had every subscription in it.
+        self.busy.lock().shrink_to(busy.len().min(KEPT_ROOM));
         Ok(shared)
     }
 
@@ -82,8 +98,9 @@ impl Webhooks {
         let mut state = subscription.state.lock();
         state.saved = Some(mark);
         state.notes.drain(..notes);
-        let all_saved =
-            mark.behind.is_none() && mark.gap == state.gap.is_untold() && state.notes.is_empty();
+        let all_saved = mark.behind.is_none()
+            && (mark.gap, mark.revision) == (state.untold_gap(), state.revision)
+            && state.notes.is_empty();
         // Under both locks, so that whatever gives it work either comes first or marks it again.
         let task = subscription.task.lock();
         if all_saved && *task == Task::Idle && state.feed.is_some() && !state.stalled {
@@ -100,15 +117,22 @@ enum Seen {
 
 fn gather(subscription: &Subscription, checkpoint: &mut Checkpoint) -> Seen {
     let (key, state) = (&subscription.key, &mut *subscription.state.lock());
+    let standpoint = |state: &State, is_behind: bool| Standpoint {
+        key: key.clone(),
+        progress: is_behind.then(|| state.progress()),
+        gap: state.untold_gap(),
+        revision: state.revision,
+    };
     if state.ended {
-        checkpoint.ended.push(key.clone());
+        checkpoint.ended.push(standpoint(state, true));
         return Seen::Ended;
     }
     state.skip_unmatched();
     let mark = Mark::of(state, checkpoint.shared);
     if state.saved != Some(mark) {
-        let progress = mark.behind.map(|_| state.progress());
-        checkpoint.changed.push((key.clone(), progress, mark.gap));
+        checkpoint
+            .changed
+            .push(standpoint(state, mark.behind.is_some()));
     }
     let notes = state.notes.iter().map(|note| (key.clone(), note.clone()));
     checkpoint.notes.extend(notes);

@@ -7,12 +7,14 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rouse_protocol::wire::Control;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Webhooks;
 use super::subscription::{State, Subscription, Task};
 use crate::log::{Batch, Position, Record};
 use crate::sender::{Letter, Outcome, Schedule};
+use crate::slots::Gate;
 use crate::trouble::TroubleKind;
 
 const READ_RETRY: Duration = Duration::from_secs(2);
@@ -41,6 +43,11 @@ struct Driver<'a> {
     reading: Option<BoxFuture<'a, Option<Batch>>>,
     /// The feed may have more.
     hungry: bool,
+    /// Its place in the queue at a busy host. One is enough: the events wait in the window, where
+    /// they cost nothing and no timeout runs.
+    queueing: Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>>,
+    permit: Option<OwnedSemaphorePermit>,
+    gate: Gate,
 }
 
 enum Finished {
@@ -64,6 +71,9 @@ impl<'a> Driver<'a> {
             attempts: FuturesUnordered::new(),
             reading: None,
             hungry: true,
+            queueing: None,
+            permit: None,
+            gate: webhooks.sender.gate(&subscription.url),
         }
     }
 
@@ -83,12 +93,16 @@ impl<'a> Driver<'a> {
             };
             tokio::select! {
                 Some(finished) = self.attempts.next() => self.record(finished),
+                Some(permit) = OptionFuture::from(self.queueing.as_mut()) => {
+                    (self.permit, self.queueing) = (permit, None);
+                }
                 Some(batch) = OptionFuture::from(self.reading.as_mut()) => self.admit(batch),
                 Some(()) = OptionFuture::from(timer.map(sleep_until)) => {}
                 () = self.subscription.signal.notified() => {}
                 () = &mut stopped => break,
             }
         }
+        (self.permit, self.queueing) = (None, None);
         let drain = async {
             while let Some(finished) = self.attempts.next().await {
                 self.record(finished);
@@ -112,7 +126,7 @@ impl<'a> Driver<'a> {
         self.hungry |= woken;
         state.stalled = !state.may_send(core.clock.now());
         if state.stalled {
-            self.reading = None;
+            (self.reading, self.permit, self.queueing) = (None, None, None);
             return if self.attempts.is_empty() {
                 Next::Rest
             } else {
@@ -124,10 +138,7 @@ impl<'a> Driver<'a> {
             state.window.hasten_probe(now, &core.settings);
         }
         self.read(state, now);
-        while let Some((position, record)) = state.window.start(now, &core.settings) {
-            let attempt = send_event(self.webhooks, self.subscription, position, record);
-            self.attempts.push(attempt.boxed());
-        }
+        self.start_attempts(state, now);
         let paused = state.window.paused_for(now).is_some();
         if !paused && let Some(id) = state.gap.start(now, state.grant.dialect.takes_envelopes()) {
             self.attempts
@@ -148,6 +159,23 @@ impl<'a> Driver<'a> {
         } else {
             Next::Rest
         }
+    }
+
+    fn start_attempts(&mut self, state: &mut State, now: Instant) {
+        let (webhooks, subscription) = (self.webhooks, self.subscription);
+        let settings = &webhooks.core.settings;
+        while state.window.is_due(now, settings) {
+            let Some(permit) = self.permit.take().or_else(|| self.gate.try_enter()) else {
+                self.queueing
+                    .get_or_insert_with(|| self.gate.enter().boxed());
+                return;
+            };
+            if let Some((position, record)) = state.window.start(now, settings) {
+                let attempt = send_event(webhooks, subscription, position, record, permit);
+                self.attempts.push(attempt.boxed());
+            }
+        }
+        (self.permit, self.queueing) = (None, None);
     }
 
     fn can_read(&self, state: &State) -> bool {
@@ -212,10 +240,11 @@ async fn send_event(
     subscription: &Subscription,
     position: Position,
     record: Option<Arc<Record>>,
+    _permit: OwnedSemaphorePermit,
 ) -> Finished {
     let record = match record {
         Some(record) => record,
-        None => match webhooks.core.journal.fetch(position).await {
+        None => match Box::pin(webhooks.core.journal.fetch(position)).await {
             Ok(Some(record)) => record,
             Ok(None) => return Finished::Pruned(position.seq),
             Err(error) => {
@@ -224,13 +253,14 @@ async fn send_event(
             }
         },
     };
-    let outcome = send(webhooks, subscription, |state| {
+    let letter = write(webhooks, subscription, |state| {
         let webhook_id = match state.grant.dialect.webhook_id_is_event_id() {
             true => record.event.event_id.clone(),
             false => webhooks.message_id(&subscription.key.id, position),
         };
         (webhook_id, record.webhook_body(state.window.watermark()))
     });
+    let outcome = (webhooks.sender).send(&subscription.url, &subscription.key.id, letter);
     Finished::Event(position.seq, outcome.await)
 }
 
@@ -239,32 +269,28 @@ async fn send_gap(
     subscription: &Subscription,
     webhook_id: String,
 ) -> Finished {
-    let outcome = send(webhooks, subscription, |state| {
+    let compose = |state: &State| {
         let cursor = Some(state.window.watermark().cursor());
         (webhook_id, super::control_body(&Control::Gap { cursor }))
-    });
+    };
+    let letter = || write(webhooks, subscription, compose);
+    let outcome = (webhooks.sender).attempt(&subscription.url, &subscription.key.id, letter);
     Finished::Gap(outcome.await)
 }
 
-/// One attempt. Whether it may still be made, and its secrets, are settled at the last moment.
-async fn send(
+/// Whether an attempt may still be made, and its secrets, are settled at the last moment.
+fn write(
     webhooks: &Webhooks,
     subscription: &Subscription,
     compose: impl FnOnce(&State) -> (String, bytes::Bytes),
-) -> Outcome {
-    let write = || {
-        let (state, now) = (subscription.state.lock(), webhooks.core.clock.now());
-        state.may_send(now).then(|| {
-            let (webhook_id, body) = compose(&state);
-            Letter {
-                webhook_id,
-                body,
-                secrets: state.grant.secrets(now),
-            }
-        })
-    };
-    webhooks
-        .sender
-        .attempt(&subscription.url, &subscription.key.id, write)
-        .await
+) -> Option<Letter> {
+    let (state, now) = (subscription.state.lock(), webhooks.core.clock.now());
+    state.may_send(now).then(|| {
+        let (webhook_id, body) = compose(&state);
+        Letter {
+            webhook_id,
+            body,
+            secrets: state.grant.secrets(now),
+        }
+    })
 }

@@ -5,11 +5,14 @@ mod checkpoint;
 mod driver;
 mod gap;
 mod requests;
+mod shards;
 mod subscription;
+mod together;
 mod window;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use aws_lc_rs::hmac;
 use bytes::Bytes;
@@ -20,12 +23,14 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use self::challenge::Challenges;
+use self::checkpoint::LastSaved;
+use self::shards::Shards;
 use self::subscription::{State, Subscription};
 use crate::access::Review;
 use crate::clock::WallTime;
 use crate::events::Core;
-use crate::log::{Feed, Inheritance, Note, Position, RowKey, Unsettled};
-use crate::sender::{CallbackUrl, Letter, Outcome, Schedule, Sender};
+use crate::log::{Feed, Inheritance, Position, Removal, RowKey};
+use crate::sender::{Letter, Outcome, Schedule, Sender};
 use crate::slots::{Slot, Slots};
 use crate::trouble::{Trouble, TroubleKind};
 use crate::{StorageError, counters, random};
@@ -38,7 +43,11 @@ pub(crate) struct Webhooks {
     subscriptions: Mutex<HashMap<Arc<str>, Arc<Subscription>>>,
     /// Those that the shared checkpoint may not stand for, and ended ones whose rows remain.
     busy: Mutex<HashMap<RowKey, Arc<Subscription>>>,
-    last_checkpoint: tokio::sync::Mutex<Position>,
+    /// The shards whose requests are answered from memory. It is taken before `saved`.
+    serving: tokio::sync::RwLock<Shards>,
+    saved: tokio::sync::Mutex<LastSaved>,
+    /// False while a newer configuration may know the tokens and types that this one does not.
+    may_end: AtomicBool,
     /// One request at a time for each id.
     turns: Slots,
     /// Subscriptions for each principal.
@@ -48,7 +57,7 @@ pub(crate) struct Webhooks {
 }
 
 impl Webhooks {
-    /// Takes up the saved subscriptions, and brings the journal up to date.
+    /// Takes up the subscriptions of the shards that are free.
     pub(crate) async fn resume(
         core: Arc<Core>,
         sender: Sender,
@@ -60,32 +69,15 @@ impl Webhooks {
             message_key: hmac::Key::new(hmac::HMAC_SHA256, &inherited.message_key),
             subscriptions: Mutex::default(),
             busy: Mutex::default(),
-            last_checkpoint: inherited.checkpoint.into(),
+            serving: Default::default(),
+            saved: Default::default(),
+            may_end: AtomicBool::new(true),
             turns: Slots::new(1),
             quotas: Slots::new(core.settings.max_subscriptions),
             runtime: Handle::current(),
             core,
         });
-        // One with progress of its own may stand beyond the checkpoint, where the journal has yet
-        // to come.
-        let (caught_up, own): (Vec<_>, Vec<_>) = inherited
-            .subscriptions
-            .into_iter()
-            .partition(|saved| saved.progress.is_none());
-        let removed = webhooks.core.journal.backend.removals().await?;
-        for group in [caught_up, own] {
-            for saved in group {
-                let url = CallbackUrl::parse(&saved.url).map_err(StorageError::new)?;
-                // A lowered limit refuses new subscriptions, and ends none.
-                let quota = webhooks.quotas.try_take(&saved.principal.identity());
-                let subscription = Subscription::new(saved, url, inherited.checkpoint);
-                match removed.contains(&subscription.key) {
-                    true => webhooks.dismiss(&Arc::new(subscription)),
-                    false => webhooks.install(subscription, quota),
-                }
-            }
-            webhooks.core.journal.catch_up().await?;
-        }
+        webhooks.balance().await?;
         Ok(webhooks)
     }
 
@@ -97,10 +89,14 @@ impl Webhooks {
         self.subscriptions.lock().values().cloned().collect()
     }
 
-    fn install(self: &Arc<Self>, subscription: Subscription, quota: Option<Slot>) {
-        let subscription = Arc::new(subscription);
+    /// A lowered limit refuses new subscriptions and ends none, so one may have no `quota`.
+    fn install(self: &Arc<Self>, subscription: Arc<Subscription>, quota: Option<Slot>) {
         let id = Arc::clone(&subscription.key.id);
         let state = &mut *subscription.state.lock();
+        let identity = || state.permission.principal.identity();
+        let quota = quota.or_else(|| self.quotas.try_take(&identity()));
+        // It may have ended here just as another replica refreshed it.
+        (self.busy.lock()).insert(subscription.key.clone(), Arc::clone(&subscription));
         self.subscriptions
             .lock()
             .insert(id, Arc::clone(&subscription));
@@ -119,13 +115,18 @@ impl Webhooks {
         if state.ended {
             return;
         }
-        match state.permission.review(&self.core.access, Instant::now()) {
+        let may_end = self.may_end.load(Relaxed);
+        match (state.permission).review(&self.core.access, Instant::now(), may_end) {
             Review::Unchanged => {}
             Review::Withheld => {
                 let id = &*subscription.key.id;
+                let outlook = match may_end {
+                    true => "it ends in a minute unless that returns",
+                    false => "its events are held for a replica with the latest configuration",
+                };
                 tracing::warn!(
                     subscription = id,
-                    "its token, right or event type is gone; it ends in a minute unless that returns"
+                    "its token, right or event type is gone; {outlook}"
                 );
                 self.mark_busy(subscription);
                 state.skip_unmatched();
@@ -187,7 +188,7 @@ impl Webhooks {
 
     /// Stops all delivery. The next checkpoint removes the row.
     fn end(&self, subscription: &Arc<Subscription>, state: &mut State, reason: &'static str) {
-        if std::mem::replace(&mut state.ended, true) {
+        if state.ended {
             return;
         }
         counters::subscription_ended(reason);
@@ -196,9 +197,18 @@ impl Webhooks {
             reason,
             "a webhook subscription ended"
         );
-        (state.feed, state.quota) = (None, None);
-        self.subscriptions.lock().remove(&subscription.key.id);
         self.mark_busy(subscription);
+        state.skip_unmatched();
+        self.forget(subscription, state);
+    }
+
+    /// Stops all delivery here, and leaves the row.
+    fn forget(&self, subscription: &Arc<Subscription>, state: &mut State) {
+        (state.ended, state.feed, state.quota) = (true, None, None);
+        let (mut all, id) = (self.subscriptions.lock(), &subscription.key.id);
+        if all.get(id).is_some_and(|it| Arc::ptr_eq(it, subscription)) {
+            all.remove(id);
+        }
         subscription.signal.notify_one();
     }
 
@@ -241,41 +251,16 @@ impl Webhooks {
         }
     }
 
-    fn dismiss(self: &Arc<Self>, subscription: &Arc<Subscription>) {
+    fn dismiss(self: &Arc<Self>, subscription: &Arc<Subscription>, removal: Removal) {
         let state = &mut *subscription.state.lock();
-        if !state.ended {
-            let error = Error::forbidden("removed", "the server's owner ended this subscription");
-            self.terminate(subscription, state, "removed", error);
-        }
-    }
-
-    /// Ends the subscriptions that the owner has removed, and sends again the given-up events that
-    /// they have asked for.
-    pub(crate) async fn heed_owner(self: &Arc<Self>) -> Result<(), StorageError> {
-        for key in self.core.journal.backend.removals().await? {
-            if let Some(subscription) = self.find(&key.id).filter(|found| found.key == key) {
-                self.dismiss(&subscription);
+        match removal {
+            Removal::ByOwner if !state.ended => {
+                let error =
+                    Error::forbidden("removed", "the server's owner ended this subscription");
+                self.terminate(subscription, state, "removed", error);
             }
+            _ => self.end(subscription, state, "unsubscribed"),
         }
-        let replays = self.core.journal.backend.replays().await?;
-        for (id, position) in &replays {
-            if let Some(subscription) = self.find(id) {
-                let (position, state) = (*position, &mut *subscription.state.lock());
-                state.window.admit(
-                    Unsettled {
-                        position,
-                        failures: 0,
-                    },
-                    None,
-                );
-                state.notes.push(Note::Replayed { seq: position.seq });
-                self.wake(&subscription);
-            }
-        }
-        if !replays.is_empty() {
-            self.checkpoint().await?;
-        }
-        Ok(())
     }
 
     /// The `webhook-id` of one event on one subscription. It is derived, not stored, and yet the
@@ -283,7 +268,8 @@ impl Webhooks {
     fn message_id(&self, subscription_id: &str, event: Position) -> String {
         let message = format!("{subscription_id}.{}.{}", event.seq, event.nonce);
         let tag = hmac::sign(&self.message_key, message.as_bytes());
-        format!("msg_{}", hex::encode(&tag.as_ref()[..16]))
+        let first = std::array::from_fn(|index| tag.as_ref()[index]);
+        format!("msg_{:032x}", u128::from_be_bytes(first))
     }
 }
 

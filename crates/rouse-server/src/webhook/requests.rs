@@ -1,28 +1,37 @@
 //! `events/subscribe` and `events/unsubscribe`.
+//!
+//! The replica that holds a subscription's shard answers from memory. Any other answers from the
+//! store, and the holder follows.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rouse_protocol::wire::{SubscribeParams, SubscribeResult, Ttl, UnsubscribeParams};
+use rouse_protocol::wire::{
+    DeliveryStatus, SubscribeParams, SubscribeResult, Ttl, UnsubscribeParams,
+};
 use rouse_protocol::{Error, key};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::Webhooks;
 use super::challenge::Candidate;
+use super::shards::Shards;
 use super::subscription::Subscription;
 use crate::access::Permission;
 use crate::clock::WallTime;
 use crate::events::Caller;
-use crate::log::{Grant, Progress, RowKey, SavedSubscription};
+use crate::log::{Grant, Progress, RowKey, Saved, SavedSubscription, Saving, Shard};
+use crate::matching::Arguments;
 use crate::principal::Origin;
-use crate::sender::CallbackUrl;
-use crate::{EventType, Principal, StorageError, random};
+use crate::sender::{CallbackUrl, Schedule};
+use crate::{EventType, Principal, StorageError, evolution, random};
 
 const MIN_TTL: Duration = Duration::from_secs(1);
 /// What a restart would forget is granted only briefly, so that the client soon asks again.
 const MAX_TTL_IN_MEMORY: Duration = Duration::from_secs(10 * 60);
-/// Lets the result, with the id that the receiver routes by, arrive before the first delivery.
-const HEAD_START: Duration = Duration::from_millis(100);
+
+/// Each further try needs another replica to have written to the same id in between.
+const TRIES: usize = 3;
 
 impl Webhooks {
     pub(crate) async fn subscribe(
@@ -50,18 +59,44 @@ impl Webhooks {
             &selection.arguments,
         );
         let _turn = self.turns.take(&id).await;
-        if let Some(existing) = self.find(&id)
-            && let Some(result) = self
-                .refresh(&existing, &caller, &params, event_type)
-                .await?
-        {
-            return Ok(result);
+        for _ in 0..TRIES {
+            if let Some(result) = self.refresh(&id, &caller, &params, event_type).await? {
+                return Ok(result);
+            }
+            if let Some(result) = self.create(&id, &url, &caller, &params, event_type).await? {
+                return Ok(result);
+            }
         }
-        self.create(id, url, caller, params, event_type).await
+        Err(Error::internal(
+            "other requests keep changing this subscription; try again",
+        ))
     }
 
-    /// `None` if the subscription turns out to be over.
+    /// `None` if there is no such subscription, or it turns out to be over.
     async fn refresh(
+        self: &Arc<Self>,
+        id: &str,
+        caller: &Caller,
+        params: &SubscribeParams,
+        event_type: &Arc<EventType>,
+    ) -> Result<Option<SubscribeResult>, Error> {
+        let serving = self.serving.read().await;
+        if let Some(known) = self.find(id).filter(|_| hold_on(&serving, id).is_some())
+            && let Some(result) = self
+                .refresh_in_memory(&known, caller, params, event_type)
+                .await?
+        {
+            return Ok(Some(result));
+        }
+        drop(serving);
+        match self.core.journal.backend.is_shared() {
+            true => self.refresh_in_store(id, caller, params, event_type).await,
+            false => Ok(None),
+        }
+    }
+
+    /// `None` also if the store knows better.
+    async fn refresh_in_memory(
         self: &Arc<Self>,
         subscription: &Arc<Subscription>,
         caller: &Caller,
@@ -78,19 +113,18 @@ impl Webhooks {
             state.grant.renew(self.grant(caller, params), now);
             state.permission.renew(caller.principal.clone(), event_type);
             let (key, grant) = (subscription.key.clone(), state.grant.clone());
-            to_save(key, &state.permission, params, grant, state.progress())
+            SavedSubscription {
+                gap_told: state.gap_told,
+                revision: state.revision,
+                ..to_save(key, &state.permission, params, grant, state.progress())
+            }
         };
-        let backend = &self.core.journal.backend;
-        backend
-            .save_subscription(saved)
-            .await
-            .map_err(StorageError::report)?;
+        let outcome = self.save(saved, true).await?;
 
         let state = &mut *subscription.state.lock();
-        if state.ended {
+        if state.ended || outcome != Saved::Done {
             return Ok(None);
         }
-
         state.skip_unmatched();
         let mut result = granted(&subscription.key, &state.grant);
         result.cursor = Some(state.window.watermark().cursor());
@@ -100,21 +134,79 @@ impl Webhooks {
         Ok(Some(result))
     }
 
+    /// What it says of delivery is as of the last checkpoint.
+    async fn refresh_in_store(
+        &self,
+        id: &str,
+        caller: &Caller,
+        params: &SubscribeParams,
+        event_type: &Arc<EventType>,
+    ) -> Result<Option<SubscribeResult>, Error> {
+        let (now, grant) = (self.core.clock.now(), self.grant(caller, params));
+        let (principal, event_type) = (caller.principal.clone(), Arc::clone(event_type));
+        let renew = Box::new(move |saved: &mut SavedSubscription| {
+            let is_live = !saved.grant.has_lapsed(now);
+            saved.grant.renew(grant, now);
+            saved.principal = principal;
+            if evolution::is_additive(&saved.payload_schema, &event_type.payload_schema) {
+                saved.payload_schema = Arc::clone(&event_type.payload_schema);
+            }
+            is_live
+        });
+        let renewed = self
+            .core
+            .journal
+            .backend
+            .renew_subscription(id.to_owned(), renew);
+        Ok(renewed.await.map_err(StorageError::report)?.map(|saved| {
+            let mut result = granted(&saved.key, &saved.grant);
+            result.truncated = saved.has_untold_gap();
+            result.cursor = saved.progress.as_ref().map(|it| it.watermark().cursor());
+            result.delivery_status = saved.progress.map(|it| self.status_of(&it));
+            result
+        }))
+    }
+
+    fn status_of(&self, progress: &Progress) -> DeliveryStatus {
+        let schedule = Schedule(&self.core.settings.retry);
+        let is_spent = progress
+            .unsettled
+            .iter()
+            .any(|it| schedule.is_spent(it.failures));
+        let mut status = DeliveryStatus::default();
+        status.active = !(is_spent && progress.failing.is_some());
+        status.last_error = progress.failing.map(|(_, error)| error);
+        status.failed_since = progress.failing.map(|(since, _)| since.iso_8601());
+        status
+    }
+
+    async fn save(&self, saved: SavedSubscription, as_holder: bool) -> Result<Saved, Error> {
+        let saving = Saving {
+            as_holder,
+            now: self.core.clock.now(),
+            limit: self.core.settings.max_subscriptions,
+        };
+        let outcome = self.core.journal.backend.save_subscription(saved, saving);
+        outcome.await.map_err(StorageError::report)
+    }
+
+    /// `None` if another replica has made it meanwhile.
     async fn create(
         self: &Arc<Self>,
-        id: String,
-        url: CallbackUrl,
-        caller: Caller,
-        params: SubscribeParams,
+        id: &str,
+        url: &CallbackUrl,
+        caller: &Caller,
+        params: &SubscribeParams,
         event_type: &EventType,
-    ) -> Result<SubscribeResult, Error> {
+    ) -> Result<Option<SubscribeResult>, Error> {
         let identity = caller.principal.identity();
-        let quota = self.quotas.try_take(&identity).ok_or_else(|| {
+        let over_limit = || {
             let max = self.core.settings.max_subscriptions;
             let message =
                 format!("this caller has {max} subscriptions (limits.subscriptions); end one");
             Error::resource_exhausted("subscriptions", max, message)
-        })?;
+        };
+        let quota = self.quotas.try_take(&identity).ok_or_else(over_limit)?;
         // Before the challenge, so that "from now" misses nothing that happens during it.
         let journal = &self.core.journal;
         let (start, truncated) = journal
@@ -122,8 +214,8 @@ impl Webhooks {
             .await?;
         let candidate = Candidate {
             identity: &identity,
-            url: &url,
-            subscription_id: &id,
+            url,
+            subscription_id: id,
             secret: &params.delivery.secret,
         };
         if !url.is_under_any(&self.core.settings.trusted_callbacks) {
@@ -134,35 +226,33 @@ impl Webhooks {
             id: id.into(),
             incarnation: random::nonce(),
         };
-        let grant = self.grant(&caller, &params);
+        let grant = self.grant(caller, params);
         let mut result = granted(&key, &grant);
         (result.cursor, result.truncated) = (Some(start.cursor()), truncated);
-        let progress = Progress {
-            scanned: start,
-            unsettled: Vec::new(),
-            failing: None,
-        };
         let (name, arguments) = (
             params.selection.name.clone(),
-            params.selection.arguments.clone(),
+            Arguments::new(&params.selection.arguments),
         );
         let payload_schema = Arc::clone(&event_type.payload_schema);
-        let permission = Permission::new(caller.principal, name, arguments, payload_schema);
-        let saved = to_save(key, &permission, &params, grant, progress);
-        journal
-            .backend
-            .save_subscription(saved.clone())
-            .await
-            .map_err(StorageError::report)?;
+        let permission = Permission::new(caller.principal.clone(), name, arguments, payload_schema);
+        let saved = to_save(key, &permission, params, grant, Progress::at(start));
 
-        let subscription = Subscription::new(saved, url, start);
-        subscription
-            .state
-            .lock()
-            .window
-            .pause(Instant::now() + HEAD_START);
-        self.install(subscription, Some(quota));
-        Ok(result)
+        let serving = self.serving.read().await;
+        let held = hold_on(&serving, id);
+        match self.save(saved.clone(), held.is_some()).await? {
+            Saved::Done => {}
+            Saved::Overtaken => return Ok(None),
+            Saved::OverLimit => return Err(over_limit()),
+        }
+        if let Some(held) = held {
+            if let Some(replaced) = self.find(id) {
+                self.end(&replaced, &mut replaced.state.lock(), "unsubscribed");
+            }
+            let subscription = Subscription::new(saved, url.clone(), start, held.clone());
+            subscription.give_head_start();
+            self.install(Arc::new(subscription), Some(quota));
+        }
+        Ok(Some(result))
     }
 
     fn grant(&self, caller: &Caller, params: &SubscribeParams) -> Grant {
@@ -197,16 +287,17 @@ impl Webhooks {
             &params.arguments,
         );
         let _turn = self.turns.take(&id).await;
+        let (backend, now) = (&self.core.journal.backend, self.core.clock.now());
+        let known = self.find(&id);
         let mut was_live = false;
-        if let Some(subscription) = self.find(&id) {
-            let removal = self
-                .core
-                .journal
-                .backend
-                .remove_subscription(subscription.key.clone());
-            removal.await.map_err(StorageError::report)?;
+        if known.is_some() || backend.is_shared() {
+            let stored = backend.unsubscribe(id).await;
+            let stored = stored.map_err(StorageError::report)?;
+            was_live = stored.is_some_and(|stored| !stored.grant.has_lapsed(now));
+        }
+        if let Some(subscription) = known {
             let state = &mut *subscription.state.lock();
-            was_live = !state.grant.has_lapsed(self.core.clock.now());
+            was_live |= !backend.is_shared() && !state.grant.has_lapsed(now);
             self.end(&subscription, state, "unsubscribed");
         }
         if !was_live && caller.dialect.refuses_unknown_unsubscribe() {
@@ -216,6 +307,11 @@ impl Webhooks {
         }
         Ok(())
     }
+}
+
+/// If this replica holds the shard of `id`.
+fn hold_on<'a>(serving: &'a Shards, id: &str) -> Option<&'a CancellationToken> {
+    serving.get(&Shard::of(id)).filter(|it| !it.is_cancelled())
 }
 
 /// Who a subscription's key says the caller is.
@@ -251,6 +347,8 @@ fn to_save(
         url: params.delivery.url.clone(),
         grant,
         progress: Some(progress),
-        gap: false,
+        gap: 0,
+        gap_told: 0,
+        revision: 0,
     }
 }

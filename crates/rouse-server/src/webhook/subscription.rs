@@ -8,6 +8,7 @@ use rouse_protocol::wire::{DeliveryError, DeliveryStatus};
 use rouse_protocol::{DeliveryMode, SigningSecret};
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::gap::GapNotice;
 use super::window::{Fate, Window};
@@ -22,6 +23,10 @@ use crate::{Settings, counters};
 
 /// How long a replaced secret goes on signing.
 const ROTATION: Duration = Duration::from_secs(10 * 60);
+
+/// Lets a subscribe's result, with the id that the receiver routes by, arrive before the first
+/// delivery.
+const HEAD_START: Duration = Duration::from_millis(100);
 
 /// Failed attempts that are noted between two checkpoints, which a failing store can keep far apart.
 const UNSAVED_FAILURES: usize = 256;
@@ -50,8 +55,15 @@ pub(super) struct State {
     pub(super) feed: Option<Feed>,
     pub(super) window: Window<Arc<Record>>,
     pub(super) gap: GapNotice,
+    /// How many gaps it has had, and the last that another replica has told it of.
+    gaps: u64,
+    pub(super) gap_told: u64,
+    /// That of its row, as last heeded.
+    pub(super) revision: u64,
+    /// Cancelled when its shard is, or may be, another replica's.
+    held: CancellationToken,
     pub(super) ended: bool,
-    /// Its task stopped with work left, because the grant had lapsed.
+    /// Its task stopped with work left, because the grant had lapsed or its shard is going.
     pub(super) stalled: bool,
     pub(super) quota: Option<Slot>,
     /// The event that it started after. The shared checkpoint cannot stand for it before that.
@@ -70,14 +82,19 @@ pub(super) struct State {
 
 impl Subscription {
     /// `checkpoint` is where it stands if it has no progress of its own.
-    pub(super) fn new(saved: SavedSubscription, url: CallbackUrl, checkpoint: Position) -> Self {
+    pub(super) fn new(
+        saved: SavedSubscription,
+        url: CallbackUrl,
+        checkpoint: Position,
+        held: CancellationToken,
+    ) -> Self {
         let progress = saved.progress.as_ref();
         let mut window = Window::new(progress.map_or(checkpoint, |progress| progress.scanned));
         for unsettled in progress.iter().flat_map(|progress| &progress.unsettled) {
             window.admit(*unsettled, None);
         }
         let mut gap = GapNotice::None;
-        if saved.gap {
+        if saved.has_untold_gap() {
             gap.open(Instant::now());
         }
         let failing = progress.and_then(|progress| progress.failing);
@@ -93,11 +110,16 @@ impl Subscription {
             since: window.scanned().passed(),
             window,
             gap,
+            gaps: saved.gap.max(saved.gap_told),
+            gap_told: saved.gap_told,
+            revision: saved.revision,
+            held,
             ended: false,
             stalled: false,
             quota: None,
             notes: Vec::new(),
-            saved: (progress.is_none() && !saved.gap).then_some(super::checkpoint::Mark::CAUGHT_UP),
+            saved: (progress.is_none() && saved.gap == 0)
+                .then_some(super::checkpoint::Mark::CAUGHT_UP),
             suspended: false,
             outage_told: false,
             last_delivery_at: None,
@@ -112,10 +134,14 @@ impl Subscription {
             signal: Notify::new(),
         }
     }
+
+    pub(super) fn give_head_start(&self) {
+        self.state.lock().window.pause(Instant::now() + HEAD_START);
+    }
 }
 
 impl Grant {
-    pub(super) fn has_lapsed(&self, now: WallTime) -> bool {
+    pub(crate) fn has_lapsed(&self, now: WallTime) -> bool {
         self.expires_at.is_some_and(|expiry| expiry <= now)
     }
 
@@ -137,7 +163,28 @@ impl Grant {
 
 impl State {
     pub(super) fn may_send(&self, now: WallTime) -> bool {
-        self.feed.is_some() && !self.grant.has_lapsed(now)
+        self.feed.is_some() && !self.grant.has_lapsed(now) && !self.held.is_cancelled()
+    }
+
+    /// Its number, or 0.
+    pub(super) fn untold_gap(&self) -> u64 {
+        if self.gap.is_untold() { self.gaps } else { 0 }
+    }
+
+    fn note_gap(&mut self, now: Instant) {
+        self.gaps += 1;
+        self.gap.open(now);
+    }
+
+    /// Takes on a refresh that another replica has answered.
+    pub(super) fn take_on(&mut self, saved: &SavedSubscription, now: Instant) {
+        self.grant = saved.grant.clone();
+        (self.permission).take_on(saved.principal.clone(), Arc::clone(&saved.payload_schema));
+        (self.revision, self.gap_told) = (saved.revision, saved.gap_told);
+        if self.gap_told == self.gaps {
+            self.gap.take_parked();
+        }
+        self.resume(now);
     }
 
     /// Moves the window past the events that did not match, which nothing else tells it of.
@@ -153,17 +200,10 @@ impl State {
             if gap.pruned {
                 counters::given_up("retention");
             }
-            self.gap.open(now);
+            self.note_gap(now);
         }
         for record in batch.records {
-            let position = record.position;
-            self.window.admit(
-                Unsettled {
-                    position,
-                    failures: 0,
-                },
-                Some(record),
-            );
+            (self.window).admit(Unsettled::new(record.position), Some(record));
         }
         self.window.scanned_to(batch.reached);
         batch.more
@@ -172,7 +212,7 @@ impl State {
     pub(super) fn lose(&mut self, seq: u64, now: Instant) {
         counters::given_up("retention");
         self.window.lose(seq);
-        self.gap.open(now);
+        self.note_gap(now);
     }
 
     pub(super) fn finish(
@@ -219,7 +259,7 @@ impl State {
                     "gave up on an event that the callback keeps failing"
                 );
                 self.give_up(seq, reason);
-                self.gap.open(now);
+                self.note_gap(now);
             }
             Fate::Unsettled => {}
         }

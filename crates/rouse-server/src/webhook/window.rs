@@ -94,6 +94,10 @@ impl<T> Window<T> {
         first.map_or(self.scanned, |(_, entry)| entry.position.just_before())
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -168,6 +172,17 @@ impl<T> Window<T> {
         self.probe_at = self.probe_at.map(|planned| planned.min(soon));
     }
 
+    /// Whether [`start`](Self::start) has an event now.
+    pub(super) fn is_due(&mut self, now: Instant, settings: &Settings) -> bool {
+        if self.paused_for(now).is_some() {
+            return false;
+        }
+        self.paused_until = None;
+        self.release_due(now, settings);
+        let has_room = self.in_flight < self.concurrency.min(settings.concurrency);
+        (self.trial == Trial::Due && !self.held.is_empty()) || (has_room && !self.ready.is_empty())
+    }
+
     /// The next event to attempt, if one is due. Each needs a [`finish`](Self::finish) or a
     /// [`lose`](Self::lose).
     pub(super) fn start(
@@ -175,20 +190,16 @@ impl<T> Window<T> {
         now: Instant,
         settings: &Settings,
     ) -> Option<(Position, Option<T>)> {
-        if self.paused_for(now).is_some() {
+        if !self.is_due(now, settings) {
             return None;
         }
-        self.paused_until = None;
-        self.release_due(now, settings);
         let seq = if self.trial == Trial::Due
             && let Some(seq) = self.held.pop_front()
         {
             self.trial = Trial::Running(seq);
             seq
-        } else if self.in_flight < self.concurrency.min(settings.concurrency) {
-            self.ready.pop_front()?
         } else {
-            return None;
+            self.ready.pop_front()?
         };
         self.in_flight += 1;
         let entry = self.entries.get_mut(&seq)?;

@@ -118,8 +118,8 @@ async fn gives_the_six_events_with_ids_only(profile: Profile) -> Option<()> {
         seen += &page.to_string();
     }
 
-    seen += &(pair.rouse.read("data/rouse.db") + &pair.rouse.read("data/rouse.db-wal"));
-    assert!(seen.contains("CREATE TABLE"), "the store was not read");
+    seen += &pair.rouse.stored_text();
+    assert!(seen.contains("appwrite_webhooks"), "the store was not read");
     let secret = pair.webhook().await["secret"].as_str().unwrap().to_owned();
     for private in PLANTED.into_iter().chain([API_KEY, &secret]) {
         assert!(!seen.contains(private), "{private}");

@@ -247,7 +247,7 @@ async fn a_new_address_or_a_lost_store_takes_no_second_webhook() {
     pair.assert_flows(&cursor, "a").await;
 
     pair.rouse.kill().await;
-    std::fs::remove_dir_all(pair.rouse.path("data")).unwrap();
+    pair.rouse.lose_store();
     pair.rouse.restart().await;
     pair.rouse.process.wait_for_stderr(IN_PLACE).await;
     assert_eq!(pair.webhook_id().await, id);

@@ -42,7 +42,7 @@ fn config(appwrite: &Appwrite, keys: &str, more: &str) -> String {
 }
 
 async fn replica(config: &str, callback: &Callback) -> Rouse {
-    let mut site = Site::new(config).env("ROUSE_LOG", "trace");
+    let mut site = Site::on_sqlite(config).env("ROUSE_LOG", "trace");
     if let Some(certificate) = &callback.certificate {
         site = site.env("SSL_CERT_FILE", certificate.path().to_str().unwrap());
     }

@@ -20,7 +20,7 @@ async fn a_wrong_configuration_names_its_key_and_no_secret() {
         "public_url = '{PUBLIC}'\n[appwrite]\nendpoint = '{here}/v1'\nsealing_keys = '{K1}'\n"
     );
     let oauth = format!("[oauth]\nissuer = '{here}'\nscopes.read.subscribe = '*'");
-    let site = Site::new(&format!("{good}{oauth}"));
+    let site = Site::on_sqlite(&format!("{good}{oauth}"));
     assert!(
         site.run(["up"])
             .await
@@ -60,7 +60,7 @@ async fn a_new_user_makes_a_key_starts_rouse_and_watches_with_its_own_client() {
         return;
     };
     let config = config(&appwrite, "${KEYS}", "").replace(PUBLIC, "http://${LISTEN}");
-    let site = Site::new(&config);
+    let site = Site::on_sqlite(&config);
     let key = site.run(["key", "generate"]).await.success();
     let named = site
         .run(["key", "generate", "--id", "next"])

@@ -1,10 +1,9 @@
 //! The data folder and the store in it.
 
-use rouse_server::admin;
 use rouse_store::Store;
 
 use super::{Finding, Verdict};
-use crate::{commands::up::health, config::Config, data::open_store};
+use crate::{commands::up::health, config::Config, data};
 
 /// The store too, if it can be read.
 pub(super) async fn check(config: &Config) -> (Option<Store>, Finding) {
@@ -16,6 +15,7 @@ pub(super) async fn check(config: &Config) -> (Option<Store>, Finding) {
         store.set_disk_reserve(bytes);
     }
     let finding = match store.ensure_room() {
+        Ok(()) if store.is_shared() => Verdict::Ok.on("store", format!("takes writes, at {store}")),
         Ok(()) => Verdict::Ok.on(
             "store",
             format!("takes writes, in {}", config.data_dir.display()),
@@ -25,12 +25,9 @@ pub(super) async fn check(config: &Config) -> (Option<Store>, Finding) {
     (Some(store), finding)
 }
 
-/// Each part refuses tables that a newer version wrote.
 async fn open(config: &Config) -> anyhow::Result<Store> {
-    let store = open_store(&config.data_dir)?;
-    admin::head_cursor(&store).await?;
-    rouse_host::migrate(&store).await?;
-    health::instance(&store).await?;
+    let store = config.storage.open().await?;
+    data::migrate(&store).await?;
     health::test_write(&store).await?;
     Ok(store)
 }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     config::{Config, ConfigArg},
-    data::{connections_in, open_store},
+    data::connections_in,
     exit::Usage,
     output::{errln, outln, print_json, print_table, safe},
 };
@@ -107,7 +107,7 @@ fn dialect(text: &str) -> Result<Dialect, serde_json::Error> {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let store = open_store(&config.data_dir)?;
+    let store = config.storage.open().await?;
     let agents = AgentTokens::open(store.clone()).await?;
     let connections = connections_in(store.clone(), &config).await?;
     let tokens = Tokens::open(store, connections.clone()).await?;

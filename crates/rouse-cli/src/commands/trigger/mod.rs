@@ -10,7 +10,7 @@ use rouse_store::{Store, Tx};
 
 use crate::{
     config::{Config, ConfigArg},
-    data::{add_stored_servers, open_store},
+    data::add_stored_servers,
     output::{errln, safe},
 };
 
@@ -62,7 +62,7 @@ enum Action {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.config.load()?;
     let pool = add_stored_servers(&mut config).await?;
-    let store = open_store(&config.data_dir)?;
+    let store = config.storage.open().await?;
     rouse_host::migrate(&store).await?;
     match args.action {
         Action::Add(args) => add::run(*args, &config, &store, &pool).await,

@@ -1,11 +1,12 @@
 //! `rouse up`: the store, the gateway and the host in one process.
 
 mod appwrite;
-pub(super) mod health;
+pub(crate) mod health;
 mod listener;
 mod metrics;
 mod peers;
 mod reload;
+mod replicas;
 mod summary;
 mod troubles;
 
@@ -43,14 +44,22 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let mut stop = Stop::listen()?;
+    let stop = Stop::listen()?;
     raise_open_file_limit();
     if config.is_stateless() {
         return appwrite::run_alone(&config, stop).await;
     }
 
-    let store = claim_store(&config)?;
+    let store = claim_store(&config).await?;
+    let outcome = serve(config, store.clone(), stop).await;
+    store.leave().await;
+    outcome
+}
+
+async fn serve(config: Config, store: Store, mut stop: Stop) -> anyhow::Result<()> {
     let (listen, console) = bind(&config)?;
+    store.join(&config.digest(), config.lease).await?;
+    replicas::advise(&config, &store).await?;
     let location = Location::new(console.address(), config.console_url.as_ref());
     let console_url = location.url.clone();
     let metrics = Metrics::start(&config)?;
@@ -135,6 +144,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
     tokio::select! {
         () = reloader.run() => {}
+        () = replicas::report_rank(&store) => {}
+        cause = store.rolled_back() => bail!(cause),
         () = stop.requested() => {}
     }
     tracing::info!("stopping");
@@ -173,8 +184,8 @@ fn bind(config: &Config) -> anyhow::Result<(Listener, Listener)> {
     Ok((listen, Listener::bind("console", config.console)?))
 }
 
-fn claim_store(config: &Config) -> anyhow::Result<Store> {
-    let store = data::open_store(&config.data_dir)?;
+async fn claim_store(config: &Config) -> anyhow::Result<Store> {
+    let store = config.storage.open().await?;
     match store.claim() {
         Err(rouse_store::Error::InUse { .. }) => bail!(
             "another `rouse up` is already running on {}; stop it, or give this one its own \

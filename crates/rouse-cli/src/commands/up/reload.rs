@@ -15,32 +15,18 @@ use rouse_store::Store;
 use tokio::time::sleep;
 
 use super::appwrite::Appwrite;
-use crate::config::{Config, FILE_NAME};
+use crate::config::{Config, FILE_NAME, LIVE_KEYS};
 
 /// How often the files are read. They count once two readings agree, which lets a save finish.
 ///
 /// Reading by name sees an edit however it was made: in place, by a rename, behind a link that now
 /// points elsewhere, or on a mount that reports no changes.
 const INTERVAL: Duration = Duration::from_millis(250);
+/// Less often while nothing has changed, so that an idle laptop is seldom woken.
+const AT_REST: Duration = Duration::from_millis(500);
 
 /// How soon an edit is tried again that failed through no fault of its own.
 const RETRY: Duration = Duration::from_secs(5);
-
-/// The top-level keys that a reload puts in force. Any other needs a restart.
-const LIVE: &[&str] = &[
-    "agents",
-    "appwrite",
-    "default_agent",
-    "destinations",
-    "elicitation",
-    "events",
-    "notify",
-    "oauth",
-    "servers",
-    "sources",
-    "tokens",
-    "triggers",
-];
 
 pub(super) struct Reloader<'a> {
     /// As it was when Rouse started.
@@ -57,11 +43,10 @@ pub(super) struct Reloader<'a> {
 struct Contents([Option<Vec<u8>>; 2]);
 
 impl Contents {
-    async fn of(path: &Path) -> Self {
+    /// This blocks, but only the main thread, which serves no request.
+    fn of(path: &Path) -> Self {
         let paths = [path.to_owned(), path.with_file_name(".env")];
-        let read = |path: PathBuf| path.is_file().then(|| fs::read(path).ok())?;
-        let contents = tokio::task::spawn_blocking(move || paths.map(read));
-        Self(contents.await.unwrap_or_default())
+        Self(paths.map(|path: PathBuf| path.is_file().then(|| fs::read(path).ok())?))
     }
 }
 
@@ -73,20 +58,21 @@ pub(super) async fn follow(
     let path = first.path.clone().unwrap_or(FILE_NAME.into());
     let (mut latest, mut refused) = (None::<Config>, false);
     // The file may have changed since it was first read, so nothing counts as tried.
-    let (mut seen, mut tried) = (Contents::of(&path).await, None);
+    let (mut seen, mut tried) = (Contents::of(&path), None);
     // There is no file, or it was a pipe, which cannot be read twice.
     while seen.0[0].is_none() {
         sleep(INTERVAL).await;
-        seen = Contents::of(&path).await;
+        seen = Contents::of(&path);
     }
     loop {
-        sleep(INTERVAL).await;
-        let before = std::mem::replace(&mut seen, Contents::of(&path).await);
+        let is_at_rest = tried.as_ref() == Some(&seen);
+        sleep(if is_at_rest { AT_REST } else { INTERVAL }).await;
+        let before = std::mem::replace(&mut seen, Contents::of(&path));
         if seen != before || tried.as_ref() == Some(&seen) {
             continue;
         }
         let edited = Config::read(&path);
-        if Contents::of(&path).await != seen {
+        if Contents::of(&path) != seen {
             continue;
         }
         tried = Some(before);
@@ -132,7 +118,7 @@ impl Reloader<'_> {
     /// All of it or none.
     async fn apply(&self, edited: &Config, running: &Config) -> anyhow::Result<()> {
         let mut fixed = edited.changed_keys(self.first);
-        fixed.retain(|key| !LIVE.contains(key));
+        fixed.retain(|key| !LIVE_KEYS.contains(key));
         fixed.into_iter().for_each(warn_of_restart);
 
         let located = |error| match error {
@@ -146,16 +132,27 @@ impl Reloader<'_> {
 
         // Read first, so that a new trigger gets the very first event of a new type.
         let start = head_cursor(self.store).await?;
-        let reloaded = self.gateway.reload(&edited.gateway);
-        reloaded.map_err(|problem| edited.locate(&problem))?;
-        if let Err(error) = self.host.reload(&edited.host, start).await {
-            let undone = self.gateway.reload(&running.gateway);
+        let reloaded = async {
+            self.reload_gateway(edited).await?;
+            self.host.reload(&edited.host, start).await.map_err(located)
+        };
+        if let Err(error) = reloaded.await {
+            let undone = self.reload_gateway(running).await;
             undone.context("cannot bring the old sources, events and tokens back")?;
-            return Err(located(error));
+            return Err(error);
         }
         self.appwrite.reload(edited, self.first);
         self.insight.reconfigure(edited.setup()?);
         Ok(())
+    }
+
+    /// In between, no replica takes itself for the latest unless it has `config` already.
+    async fn reload_gateway(&self, config: &Config) -> anyhow::Result<()> {
+        let digest = config.digest();
+        self.store.announce_configuration(&digest).await?;
+        let reloaded = self.gateway.reload(&config.gateway);
+        reloaded.map_err(|problem| config.locate(&problem))?;
+        Ok(self.store.run_configuration(&digest).await?)
     }
 }
 

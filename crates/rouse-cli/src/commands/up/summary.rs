@@ -24,6 +24,9 @@ pub(super) fn print(
 ) {
     let base = begin(config, listen);
     row("Data", &config.data_dir.display().to_string());
+    if let Some(address) = &config.storage.address {
+        row("Store", &address.to_string());
+    }
     row("Console", entrance.as_str());
     match entrance.fragment() {
         Some(_) => row(

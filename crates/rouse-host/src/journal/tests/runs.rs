@@ -70,7 +70,7 @@ async fn after_a_call_that_writes_only_the_owner_starts_a_run_again() {
         f.call(&run, true).await;
         match end {
             Some(end) => drop(f.end(&run, end).await),
-            None => assert_eq!(f.journal.recover().await.unwrap(), [""; 0]),
+            None => assert_eq!(f.journal.recover(None).await.unwrap(), [""; 0]),
         }
         let summary = f.show(&run).await.summary;
         assert_eq!(summary.state, state, "{end:?}");
@@ -95,7 +95,7 @@ async fn a_crash_spends_an_attempt_and_a_clean_stop_does_not() {
     let trigger = f.with_events("t", &["a", "b"]).await;
     f.run(&trigger).await;
     let first = f.start(&trigger).await;
-    assert_eq!(f.journal.recover().await.unwrap(), [first.id()]);
+    assert_eq!(f.journal.recover(None).await.unwrap(), [first.id()]);
 
     f.end(&f.start(&trigger).await, End::CutShort).await;
     let third = f.start(&trigger).await;
@@ -237,7 +237,7 @@ async fn a_run_that_outlasts_its_trigger_is_not_repeated_by_the_next_of_its_name
         f.adopt("t", json!({"agent": "other"})).await;
         match end {
             Some(end) => assert_eq!(f.end(&run, end).await, None),
-            None => assert_eq!(f.journal.recover().await.unwrap(), [""; 0]),
+            None => assert_eq!(f.journal.recover(None).await.unwrap(), [""; 0]),
         }
         assert_eq!(f.show(&run).await.summary.state, RunState::Cancelled);
         assert_eq!(f.unfinished().await, 0);

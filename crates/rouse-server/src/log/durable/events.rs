@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use rouse_store::{Error, Result, Row, Tx, params};
 
+use super::subscriptions::checkpoints;
 use super::{json_at, position, to_json};
 use crate::clock::WallTime;
-use crate::log::backend::{Appended, MAX_FOUND, Page, PageBuilder, Scan};
+use crate::log::backend::{MAX_FOUND, Page, PageBuilder, Scan};
 use crate::log::{Entry, Position, Prune, Record};
 
 pub(super) struct Bounds {
@@ -17,7 +18,8 @@ pub(super) struct Bounds {
 }
 
 pub(super) fn bounds(tx: &Tx<'_>) -> Result<Bounds> {
-    tx.query_one("SELECT floor, head, size FROM event_log", &[], |row| {
+    let sql = "SELECT floor, head, size - pruned FROM event_log, log_floor";
+    tx.query_one(sql, &[], |row| {
         Ok(Bounds {
             floor: json_at(row, 0)?,
             head: json_at(row, 1)?,
@@ -26,112 +28,82 @@ pub(super) fn bounds(tx: &Tx<'_>) -> Result<Bounds> {
     })
 }
 
-pub(super) fn append(tx: &Tx<'_>, entries: Vec<Entry>, now: WallTime) -> Result<Appended> {
-    let mut log = bounds(tx)?;
-    let mut records = Vec::with_capacity(entries.len());
-    for event in entries {
-        let position = log.head.next(now);
-        let inserted = tx.execute(
-            "INSERT INTO events
-                 (seq, nonce, stored_at, size, dedupe_key, name, event_id, timestamp, data)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-             ON CONFLICT (dedupe_key) WHERE dedupe_key IS NOT NULL DO NOTHING",
-            params![
-                position.seq,
-                position.nonce,
-                position.at.0,
-                event.size(),
-                event.dedupe_key,
-                event.name,
-                event.event_id,
-                event.timestamp,
-                event.data,
-            ],
-        )?;
-        records.push((inserted > 0).then(|| {
-            log.head = position;
-            log.size += event.size() as u64;
-            Arc::new(Record { position, event })
-        }));
-    }
-    let sql = "UPDATE event_log SET head = ?1, size = ?2";
-    tx.execute(sql, params![to_json(&log.head)?, log.size])?;
-    Ok(Appended {
-        records,
-        head: log.head,
-    })
-}
+const EVENTS: &str =
+    "SELECT seq, nonce, stored_at, name, event_id, timestamp, data, size FROM events";
 
 pub(super) fn scan(tx: &Tx<'_>, scan: &Scan) -> Result<Page> {
     let log = bounds(tx)?;
-    let end = scan.until.unwrap_or(log.head);
-    let mut page = PageBuilder::new(scan);
-    let visit = |row: &Row<'_>| offer(&mut page, row);
-    // One row beyond the budget tells the page that there is more.
-    let rows = scan.max_rows + 1;
-    match &scan.selector {
-        Some(selector) => tx.for_each(
-            "SELECT seq, nonce, stored_at, name, event_id, timestamp, data FROM events
-             WHERE name = ?4 AND seq > ?1 AND seq <= ?2 ORDER BY seq LIMIT ?3",
-            params![scan.after, end.seq, rows, selector.event_type.name],
-            visit,
-        )?,
-        None => tx.for_each(
-            "SELECT seq, nonce, stored_at, name, event_id, timestamp, data FROM events
-             WHERE seq > ?1 AND seq <= ?2 ORDER BY seq LIMIT ?3",
-            params![scan.after, end.seq, rows],
-            visit,
-        )?,
-    }
+    let (end, name) = (scan.until.unwrap_or(log.head), scan.name());
+    let of_type = name.map_or("?4 IS NULL", |_| "name = ?4");
+    let sql = format!("{EVENTS} WHERE {of_type} AND seq > ?1 AND seq <= ?2 ORDER BY seq LIMIT ?3");
+    let page = fill(scan, |last, rows, visit| {
+        let after = last.unwrap_or(scan.after);
+        tx.for_each(&sql, params![after, end.seq, rows, name], visit)
+    })?;
     Ok(page.finish(log.floor, end))
 }
 
-pub(super) fn scan_back(tx: &Tx<'_>, scan: &Scan, last: u64) -> Result<Page> {
-    let name = scan
-        .selector
-        .as_ref()
-        .map(|selector| &selector.event_type.name);
-    let mut page = PageBuilder::new(scan);
-    tx.for_each(
-        "SELECT seq, nonce, stored_at, name, event_id, timestamp, data FROM events
-         WHERE name = ?4 AND seq > ?1 AND seq <= ?2 AND event_id <> ''
-         ORDER BY seq DESC LIMIT ?3",
-        params![scan.after, last, scan.max_rows + 1, name],
-        |row| offer(&mut page, row),
-    )?;
+pub(super) fn scan_back(tx: &Tx<'_>, scan: &Scan, newest: u64) -> Result<Page> {
+    let sql = format!(
+        "{EVENTS} WHERE name = ?4 AND seq > ?1 AND seq <= ?2 AND event_id <> ''
+         ORDER BY seq DESC LIMIT ?3"
+    );
+    let page = fill(scan, |last, rows, visit| {
+        let from = last.map_or(newest, |last| last - 1);
+        tx.for_each(&sql, params![scan.after, from, rows, scan.name()], visit)
+    })?;
     let floor = bounds(tx)?.floor;
     Ok(page.finish(floor, floor))
 }
 
+type Visit<'a> = &'a mut dyn FnMut(&Row<'_>) -> Result<ControlFlow<()>>;
+
+/// `query` is given the last event that was looked at, and how many more to visit.
+fn fill(
+    scan: &Scan,
+    query: impl Fn(Option<u64>, usize, Visit<'_>) -> Result<()>,
+) -> Result<PageBuilder<'_>> {
+    let mut page = PageBuilder::new(scan);
+    loop {
+        let (asked, mut seen) = (page.appetite(), 0);
+        query(page.last_seq(), asked, &mut |row| {
+            seen += 1;
+            match page.offer(&Arc::new(record(row)?)) {
+                true => Ok(ControlFlow::Continue(())),
+                false => Ok(ControlFlow::Break(())),
+            }
+        })?;
+        if page.has_stopped() || seen < asked {
+            return Ok(page);
+        }
+    }
+}
+
 pub(super) fn find(tx: &Tx<'_>, event_id: &str) -> Result<Vec<Arc<Record>>> {
     tx.query(
-        "SELECT seq, nonce, stored_at, name, event_id, timestamp, data FROM events
-         WHERE event_id = ?1 AND event_id <> '' ORDER BY seq DESC LIMIT ?2",
+        &format!("{EVENTS} WHERE event_id = ?1 AND event_id <> '' ORDER BY seq DESC LIMIT ?2"),
         params![event_id, MAX_FOUND],
         |row| record(row).map(Arc::new),
     )
 }
 
-fn offer(page: &mut PageBuilder<'_>, row: &Row<'_>) -> Result<ControlFlow<()>> {
-    match page.offer(&Arc::new(record(row)?)) {
-        true => Ok(ControlFlow::Continue(())),
-        false => Ok(ControlFlow::Break(())),
-    }
-}
-
 fn record(row: &Row<'_>) -> Result<Record> {
-    Ok(Record {
-        position: position(row)?,
-        event: Entry {
-            name: row.get::<String>(3)?.into(),
-            event_id: row.get(4)?,
-            dedupe_key: None,
-            timestamp: row.get(5)?,
-            data: row.get(6)?,
-            facets: OnceLock::new(),
-            is_sound: OnceLock::new(),
-        },
-    })
+    let mut event = Entry {
+        name: row.get(3)?,
+        event_id: row.get(4)?,
+        dedupe_key: None,
+        timestamp: row.get(5)?,
+        data: row.get(6)?,
+        facets: OnceLock::new(),
+        is_sound: false,
+    };
+    // It was checked when it came in. This notices a row that has been cut or rewritten since.
+    let data = event.data.as_bytes();
+    event.is_sound = event.size() == row.get::<usize>(7)?
+        && matches!(data, [b'{', .., b'}'])
+        && memchr::memchr2(b'\n', b'\r', data).is_none();
+    let position = position(row)?;
+    Ok(Record { position, event })
 }
 
 fn stored_position(tx: &Tx<'_>, seq: u64) -> Result<Option<Position>> {
@@ -161,28 +133,48 @@ pub(super) fn last_before(tx: &Tx<'_>, time: WallTime) -> Result<Position> {
     Ok(found)
 }
 
-pub(super) fn prune(tx: &Tx<'_>, prune: Prune) -> Result<(Position, u64)> {
-    let mut log = bounds(tx)?;
-    let mut count = 0;
-    let sql = "SELECT seq, nonce, stored_at, size FROM events ORDER BY seq LIMIT ?1";
-    tx.for_each(sql, params![Prune::STEP], |row| {
+/// What pruning would drop.
+pub(super) struct Prunable {
+    /// The floor afterwards.
+    pub(super) floor: Position,
+    pub(super) events: u64,
+    bytes: u64,
+}
+
+pub(super) fn prunable(tx: &Tx<'_>, mut prune: Prune, most: u64) -> Result<Prunable> {
+    let log = bounds(tx)?;
+    let checkpoints = checkpoints(tx)?.into_values();
+    prune.up_to = checkpoints.fold(prune.up_to, |least, it| least.min(it.seq));
+    let mut found = Prunable {
+        floor: log.floor,
+        events: 0,
+        bytes: 0,
+    };
+    let sql = "SELECT seq, nonce, stored_at, size FROM events WHERE seq > ?1 ORDER BY seq LIMIT ?2";
+    tx.for_each(sql, params![log.floor.seq, most], |row| {
         let oldest = position(row)?;
-        if !prune.drops(oldest, log.size) {
+        if !prune.drops(oldest, log.size.saturating_sub(found.bytes)) {
             return Ok(ControlFlow::Break(()));
         }
-        log.floor = oldest;
-        log.size = log.size.saturating_sub(row.get(3)?);
-        count += 1;
+        found.floor = oldest;
+        found.bytes += row.get::<u64>(3)?;
+        found.events += 1;
         Ok(ControlFlow::Continue(()))
     })?;
-    if count > 0 {
-        tx.execute("DELETE FROM events WHERE seq <= ?1", params![log.floor.seq])?;
-        tx.execute(
-            "DELETE FROM given_up WHERE seq <= ?1",
-            params![log.floor.seq],
-        )?;
-        let sql = "UPDATE event_log SET floor = ?1, size = ?2";
-        tx.execute(sql, params![to_json(&log.floor)?, log.size])?;
-    }
-    Ok((log.floor, count))
+    Ok(found)
+}
+
+pub(super) fn prune(tx: &Tx<'_>, prune: Prune) -> Result<(Position, u64)> {
+    let Prunable {
+        floor,
+        events,
+        bytes,
+    } = prunable(tx, prune, Prune::STEP)?;
+    // From the old floor, since PostgreSQL keeps deleted rows in its index for a while.
+    let sql = "DELETE FROM events WHERE seq > ?1 AND seq <= ?2";
+    tx.execute(sql, params![floor.seq - events, floor.seq])?;
+    tx.execute("DELETE FROM given_up WHERE seq <= ?1", params![floor.seq])?;
+    let sql = "UPDATE log_floor SET floor = ?1, pruned = pruned + ?2";
+    tx.execute(sql, params![to_json(&floor)?, bytes])?;
+    Ok((floor, events))
 }

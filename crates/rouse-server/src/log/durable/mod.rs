@@ -1,21 +1,27 @@
 //! A log in a database.
 
 pub mod admin;
+mod append;
 mod events;
+mod leases;
 mod subscriptions;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rouse_store::{Error, Row, Store, params};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use rouse_store::{Error, Rank, Row, Store, Tx, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
+use self::leases::Leases;
 use super::backend::{Appended, Inheritance, Page, Result, Scan};
 use super::{
-    Backend, Checkpoint, Entry, Position, Prune, Record, RowKey, SavedSubscription, StorageError,
+    Backend, Checkpoint, Entry, Kept, Position, Prune, Record, Removal, Renewal, RowKey, Saved,
+    SavedSubscription, Saving, Shard, StorageError,
 };
 use crate::clock::WallTime;
 use crate::random;
@@ -24,23 +30,39 @@ const COMPONENT: &str = "log";
 const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0001_log.sql"),
     include_str!("../../../migrations/0002_trail.sql"),
+    include_str!("../../../migrations/0003_shards.sql"),
 ];
 
-pub(super) struct Durable(Store);
+pub(super) struct Durable {
+    store: Store,
+    leases: Leases,
+}
 
 impl Durable {
     pub(super) async fn open(store: Store, now: WallTime) -> Result<Self> {
         store.migrate(COMPONENT, MIGRATIONS).await?;
-        let create = store.write(move |tx| {
-            tx.execute(
-                "INSERT INTO event_log (id, head, floor, checkpoint, size, message_key)
-                 VALUES (1, ?1, ?1, ?1, 0, ?2) ON CONFLICT DO NOTHING",
-                params![to_json(&Position::origin(now))?, random::bytes::<32>()],
-            )
-        });
-        create.await?;
-        Ok(Self(store))
+        store.write(move |tx| create(tx, now)).await?;
+        let leases = Leases::default();
+        Ok(Self { store, leases })
     }
+}
+
+fn create(tx: &Tx<'_>, now: WallTime) -> rouse_store::Result<()> {
+    if tx
+        .query_opt("SELECT 1 FROM log_floor", &[], |_| Ok(()))?
+        .is_some()
+    {
+        return Ok(());
+    }
+    let origin = to_json(&Position::origin(now))?;
+    let sql = "INSERT INTO event_log (id, head, size, message_key) VALUES (1, ?1, 0, ?2)";
+    tx.execute(sql, params![origin, random::bytes::<32>()])?;
+    tx.execute(
+        "INSERT INTO log_floor (floor, pruned) VALUES (?1, 0)",
+        params![origin],
+    )?;
+    let sql = "INSERT INTO shards (digit, checkpoint) VALUES (?1, ?2)";
+    Shard::all().try_for_each(|shard| tx.execute(sql, params![shard.digit(), origin]).map(drop))
 }
 
 #[async_trait]
@@ -49,16 +71,22 @@ impl Backend for Durable {
         true
     }
 
+    fn is_shared(&self) -> bool {
+        self.store.is_shared()
+    }
+
     async fn take_over(&self) -> Result<Inheritance> {
-        self.0.claim()?;
-        let inheritance = self.0.read(|tx| {
-            let sql = "SELECT head, checkpoint, message_key FROM event_log";
-            tx.query_one(sql, &[], |row| {
+        self.store.claim()?;
+        let inheritance = self.store.read(|tx| {
+            let served = subscriptions::checkpoints(tx)?
+                .into_values()
+                .map(|it| it.at);
+            let last_served = served.min().unwrap_or(WallTime(0));
+            tx.query_one("SELECT head, message_key FROM event_log", &[], |row| {
                 Ok(Inheritance {
                     head: json_at(row, 0)?,
-                    checkpoint: json_at(row, 1)?,
-                    message_key: row.get(2)?,
-                    subscriptions: subscriptions::load(tx)?,
+                    message_key: row.get(1)?,
+                    last_served,
                 })
             })
         });
@@ -66,74 +94,160 @@ impl Backend for Durable {
     }
 
     async fn append(&self, entries: Vec<Entry>, now: WallTime, announce: bool) -> Result<Appended> {
-        self.0.ensure_room()?;
-        let appended = self.0.write(move |tx| {
+        self.store.ensure_room()?;
+        if self.store.is_shared() {
+            let append = move |tx: &Tx<'_>| append::in_one_statement(tx, entries, now);
+            return Ok(self.store.write_by_statement(append).await?);
+        }
+        let appended = self.store.write(move |tx| {
             if announce {
                 tx.announce_change()?;
             }
-            events::append(tx, entries, now)
+            append::row_by_row(tx, entries, now)
         });
         Ok(appended.await?)
     }
 
     async fn scan(&self, scan: Scan) -> Result<Page> {
-        Ok(self.0.read(move |tx| events::scan(tx, &scan)).await?)
+        Ok(self.store.read(move |tx| events::scan(tx, &scan)).await?)
     }
 
     async fn scan_back(&self, scan: Scan, last: u64) -> Result<Page> {
         Ok(self
-            .0
+            .store
             .read(move |tx| events::scan_back(tx, &scan, last))
             .await?)
     }
 
     async fn find(&self, event_id: String) -> Result<Vec<Arc<Record>>> {
-        Ok(self.0.read(move |tx| events::find(tx, &event_id)).await?)
+        Ok(self
+            .store
+            .read(move |tx| events::find(tx, &event_id))
+            .await?)
     }
 
     async fn locate(&self, seq: u64) -> Result<Option<Position>> {
-        Ok(self.0.read(move |tx| events::locate(tx, seq)).await?)
+        Ok(self.store.read(move |tx| events::locate(tx, seq)).await?)
     }
 
     async fn last_before(&self, time: WallTime) -> Result<Position> {
-        Ok(self.0.read(move |tx| events::last_before(tx, time)).await?)
+        Ok(self
+            .store
+            .read(move |tx| events::last_before(tx, time))
+            .await?)
     }
 
     async fn prune(&self, prune: Prune) -> Result<(Position, u64)> {
-        Ok(self.0.write(move |tx| events::prune(tx, prune)).await?)
+        // Mostly there is nothing, and a read is far cheaper than a write. A superseded replica
+        // only learns of the floor, since its retention may be out of date.
+        let most = u64::from(self.store.peers().rank() != Rank::Superseded);
+        let first = self.store.read(move |tx| events::prunable(tx, prune, most));
+        match first.await? {
+            nothing if nothing.events == 0 => Ok((nothing.floor, 0)),
+            _ => Ok(self.store.write(move |tx| events::prune(tx, prune)).await?),
+        }
     }
 
-    async fn save_subscription(&self, subscription: SavedSubscription) -> Result<()> {
+    async fn take_shards(&self) -> Result<Vec<(Shard, CancellationToken)>> {
+        Ok(self.leases.take(&self.store).await?)
+    }
+
+    fn share(&self) -> usize {
+        self.store.peers().share_of(Shard::COUNT)
+    }
+
+    fn release(&self, shard: Shard) {
+        self.leases.release(shard);
+    }
+
+    async fn load(&self, shards: Vec<Shard>, unheeded: bool) -> Result<Kept> {
+        let load = move |tx: &Tx<'_>| subscriptions::load(tx, &shards, unheeded);
+        Ok(self.store.read(load).await?)
+    }
+
+    async fn save_subscription(
+        &self,
+        mut saved: SavedSubscription,
+        saving: Saving,
+    ) -> Result<Saved> {
+        let lease = saving
+            .as_holder
+            .then(|| self.leases.get(Shard::of(&saved.key.id)));
+        let (lease, is_shared) = (lease.transpose()?, self.is_shared());
+        let store = lease.as_ref().map_or(&self.store, |lease| lease.store());
+        let save = store.write(move |tx| {
+            let verdict = is_shared.then(|| subscriptions::admit(tx, &saved, saving));
+            if let Some(refusal) = verdict.transpose()?.filter(|it| *it != Saved::Done) {
+                return Ok(refusal);
+            }
+            if !saving.as_holder {
+                saved.revision += 1;
+                tx.announce_change()?;
+            }
+            subscriptions::save(tx, &saved).map(|()| Saved::Done)
+        });
+        Ok(save.await?)
+    }
+
+    async fn renew_subscription(
+        &self,
+        id: String,
+        renew: Renewal,
+    ) -> Result<Option<SavedSubscription>> {
+        let wanted = id.clone();
+        let found = self.store.read(move |tx| subscriptions::find(tx, &wanted));
+        if found.await?.is_none() {
+            return Ok(None);
+        }
         Ok(self
-            .0
-            .write(move |tx| subscriptions::save(tx, &subscription))
+            .store
+            .write(move |tx| subscriptions::renew(tx, &id, renew))
             .await?)
     }
 
-    async fn remove_subscription(&self, key: RowKey) -> Result<()> {
-        Ok(self
-            .0
-            .write(move |tx| subscriptions::remove(tx, &key))
-            .await?)
+    async fn unsubscribe(&self, id: String) -> Result<Option<SavedSubscription>> {
+        let is_shared = self.is_shared();
+        let unsubscribe = move |tx: &Tx<'_>| subscriptions::unsubscribe(tx, &id, is_shared);
+        Ok(self.store.write(unsubscribe).await?)
     }
 
     async fn save_checkpoint(&self, checkpoint: Checkpoint) -> Result<()> {
-        Ok(self
-            .0
-            .write(move |tx| subscriptions::checkpoint(tx, &checkpoint))
-            .await?)
+        let leases = checkpoint.shards.iter().map(|it| self.leases.get(*it));
+        let leases: Vec<_> = leases.collect::<Result<_, _>>()?;
+        let save = self.store.write(move |tx| {
+            leases.iter().try_for_each(|lease| lease.check(tx))?;
+            subscriptions::checkpoint(tx, &checkpoint)
+        });
+        Ok(save.await?)
     }
 
     async fn replays(&self) -> Result<Vec<(String, Position)>> {
-        Ok(self.0.read(subscriptions::replays).await?)
+        Ok(self.store.read(subscriptions::replays).await?)
     }
 
-    async fn removals(&self) -> Result<HashSet<RowKey>> {
-        Ok(self.0.read(subscriptions::removals).await?)
+    async fn removals(&self) -> Result<HashMap<RowKey, Removal>> {
+        Ok(self.store.read(subscriptions::removals).await?)
+    }
+
+    async fn has_latest_configuration(&self) -> Result<bool> {
+        Ok(self.store.rank().await? == Rank::Latest)
     }
 
     fn changes(&self) -> watch::Receiver<u64> {
-        self.0.changes()
+        self.store.changes()
+    }
+
+    fn appends(&self) -> Option<watch::Receiver<()>> {
+        self.store.nudges()
+    }
+
+    fn handovers(&self) -> BoxStream<'static, ()> {
+        let next = async |mut peers: rouse_store::Peers| Some((peers.changed().await, peers));
+        stream::unfold(self.store.peers(), next).boxed()
+    }
+
+    fn report_rollback(&self, error: &StorageError) {
+        self.store.report_rollback(error.to_string());
     }
 }
 

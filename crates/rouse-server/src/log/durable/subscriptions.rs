@@ -1,15 +1,19 @@
 //! The queries on webhook subscriptions.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use aws_lc_rs::digest;
-use rouse_store::{Result, Row, Tx, params};
+use rouse_store::{Error, Result, Row, Tx, params};
 use serde_json::Value;
 
 use super::{json_at, position, to_json};
 use crate::Principal;
-use crate::log::{Checkpoint, Note, Position, RowKey, SavedSubscription};
+use crate::log::{
+    Checkpoint, Grant, Kept, Note, Position, Progress, Removal, Renewal, RowKey, Saved,
+    SavedSubscription, Saving, Shard, Standpoint,
+};
 
 /// So many failed attempts stay on record, over all subscriptions.
 const FAILED_ATTEMPTS_KEPT: u64 = 50_000;
@@ -18,14 +22,60 @@ const FAILED_ATTEMPTS_KEPT: u64 = 50_000;
 pub(super) const COLUMNS: &str =
     "id, incarnation, principal, name, arguments, url, terms, progress, gap";
 
-pub(super) fn load(tx: &Tx<'_>) -> Result<Vec<SavedSubscription>> {
-    let sql = "SELECT digest, body FROM payload_schemas";
-    let schemas = tx.query(sql, &[], |row| Ok((row.get(0)?, json_at(row, 1)?)))?;
-    let schemas: HashMap<String, Arc<Value>> = schemas.into_iter().collect();
-    let sql = format!("SELECT {COLUMNS}, payload FROM subscriptions ORDER BY name, id");
-    tx.query(&sql, &[], |row| {
-        let schema = schemas.get(&row.get::<String>(9)?);
-        saved(row, schema.cloned().unwrap_or_default())
+/// Where each shard's subscriptions without progress of their own stand.
+pub(super) type Checkpoints = BTreeMap<Shard, Position>;
+
+pub(super) fn checkpoints(tx: &Tx<'_>) -> Result<Checkpoints> {
+    let shards = tx.query("SELECT digit, checkpoint FROM shards", &[], |row| {
+        Ok((Shard::of(&row.get::<String>(0)?), json_at(row, 1)?))
+    })?;
+    match shards.len() {
+        Shard::COUNT => Ok(shards.into_iter().collect()),
+        _ => Err(Error::corrupt("a shard is missing")),
+    }
+}
+
+pub(super) fn load(tx: &Tx<'_>, shards: &[Shard], unheeded: bool) -> Result<Kept> {
+    let digits = String::from_iter(shards.iter().map(|shard| shard.digit()));
+    let which = match unheeded {
+        true => "revision <> heeded AND removed = 0 AND",
+        false => "",
+    };
+    let condition = format!("{which} ?1 LIKE '%' || SUBSTR(id, LENGTH(id)) || '%' ORDER BY id");
+    Ok(Kept {
+        subscriptions: select(tx, &condition, &digits)?,
+        checkpoints: checkpoints(tx)?,
+    })
+}
+
+/// Unless it is to be ended.
+pub(super) fn find(tx: &Tx<'_>, id: &str) -> Result<Option<SavedSubscription>> {
+    Ok(select(tx, "id = ?1 AND removed = 0", id)?.pop())
+}
+
+fn select(tx: &Tx<'_>, condition: &str, value: &str) -> Result<Vec<SavedSubscription>> {
+    let sql = format!(
+        "SELECT {COLUMNS}, payload, gap_told, revision FROM subscriptions WHERE {condition}"
+    );
+    let mut schemas = HashMap::<String, Arc<Value>>::new();
+    // One copy of each subscriber serves all of its subscriptions.
+    let mut principals = HashMap::<String, Principal>::new();
+    tx.query(&sql, params![value], |row| {
+        let schema = match schemas.entry(row.get(9)?) {
+            Entry::Occupied(known) => Arc::clone(known.get()),
+            Entry::Vacant(new) => {
+                let sql = "SELECT body FROM payload_schemas WHERE digest = ?1";
+                let schema = tx.query_one(sql, params![new.key()], |row| json_at(row, 0))?;
+                Arc::clone(new.insert(schema))
+            }
+        };
+        let saved = saved(row, schema)?;
+        Ok(SavedSubscription {
+            gap_told: row.get(10)?,
+            revision: row.get(11)?,
+            principal: (principals.entry(row.get(2)?).or_insert(saved.principal)).clone(),
+            ..saved
+        })
     })
 }
 
@@ -40,6 +90,8 @@ pub(super) fn saved(row: &Row<'_>, payload_schema: Arc<Value>) -> Result<SavedSu
         grant: json_at(row, 6)?,
         progress: json_at(row, 7)?,
         gap: row.get(8)?,
+        gap_told: 0,
+        revision: 0,
     })
 }
 
@@ -50,21 +102,58 @@ fn key(row: &Row<'_>) -> Result<RowKey> {
     })
 }
 
+/// Whether another replica's write stands in the way of this one.
+pub(super) fn admit(tx: &Tx<'_>, new: &SavedSubscription, saving: Saving) -> Result<Saved> {
+    let sql = "SELECT incarnation, revision, heeded, removed, unsubscribed, terms
+               FROM subscriptions WHERE id = ?1";
+    let standing = tx.query_opt(sql, params![new.key.id], |row| {
+        let (revision, heeded): (u64, u64) = (row.get(1)?, row.get(2)?);
+        if row.get::<i64>(0)? == new.key.incarnation {
+            let is_current = revision == new.revision && !row.get::<bool>(4)?;
+            return Ok(Some(if is_current {
+                Saved::Done
+            } else {
+                Saved::Overtaken
+            }));
+        }
+        // The shard's holder would have refreshed one that it knows, had that not ended.
+        let is_over = row.get(3)?
+            || json_at::<Grant>(row, 5)?.has_lapsed(saving.now)
+            || (saving.as_holder && revision == heeded);
+        Ok((!is_over).then_some(Saved::Overtaken))
+    })?;
+    if let Some(verdict) = standing.flatten() {
+        return Ok(verdict);
+    }
+    let sql =
+        "SELECT COUNT(*) FROM subscriptions WHERE subscriber = ?1 AND id <> ?2 AND removed = 0";
+    let subscriber = digest_of(&new.principal.identity());
+    match tx.query_one(sql, params![subscriber, new.key.id], |row| {
+        row.get::<usize>(0)
+    })? {
+        others if others >= saving.limit => Ok(Saved::OverLimit),
+        _ => Ok(Saved::Done),
+    }
+}
+
+/// A new row has a position of its own, so no checkpoint can pass it before its shard's holder has
+/// heard of it.
 pub(super) fn save(tx: &Tx<'_>, subscription: &SavedSubscription) -> Result<()> {
     let RowKey { id, incarnation } = &subscription.key;
     let sql = "DELETE FROM subscriptions WHERE id = ?1 AND incarnation <> ?2";
     tx.execute(sql, params![id, incarnation])?;
     let schema = to_json(&subscription.payload_schema)?;
-    let payload = hex::encode(digest::digest(&digest::SHA256, schema.as_bytes()));
+    let payload = digest_of(&schema);
     let sql = "INSERT INTO payload_schemas (digest, body) VALUES (?1, ?2) ON CONFLICT DO NOTHING";
     tx.execute(sql, params![payload, schema])?;
     tx.execute(
         "INSERT INTO subscriptions
              (id, incarnation, principal, name, arguments, url, terms, progress, gap, payload,
-              started_after)
-         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+              started_after, gap_told, revision, subscriber)
+         VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
          ON CONFLICT (id) DO UPDATE
-         SET principal = excluded.principal, terms = excluded.terms, payload = excluded.payload",
+         SET principal = ?3, terms = ?7, payload = ?10, gap_told = ?12, revision = ?13,
+             subscriber = ?14",
         params![
             id,
             incarnation,
@@ -77,25 +166,70 @@ pub(super) fn save(tx: &Tx<'_>, subscription: &SavedSubscription) -> Result<()> 
             subscription.gap,
             payload,
             (subscription.progress.as_ref()).map_or(0, |progress| progress.scanned.passed()),
+            subscription.gap_told,
+            subscription.revision,
+            digest_of(&subscription.principal.identity()),
         ],
     )?;
     Ok(())
 }
 
-pub(super) fn remove(tx: &Tx<'_>, key: &RowKey) -> Result<()> {
-    let sql = "DELETE FROM subscriptions WHERE id = ?1 AND incarnation = ?2";
-    tx.execute(sql, params![key.id, key.incarnation]).map(drop)
+fn digest_of(text: &str) -> String {
+    hex::encode(digest::digest(&digest::SHA256, text.as_bytes()))
+}
+
+pub(super) fn renew(tx: &Tx<'_>, id: &str, renew: Renewal) -> Result<Option<SavedSubscription>> {
+    let Some(mut saved) = find(tx, id)? else {
+        return Ok(None);
+    };
+    if !renew(&mut saved) {
+        return Ok(None);
+    }
+    let told_before = saved.gap_told;
+    (saved.gap_told, saved.revision) = (told_before.max(saved.gap), saved.revision + 1);
+    save(tx, &saved)?;
+    tx.announce_change()?;
+    saved.gap_told = told_before;
+    let checkpoint = checkpoints(tx)?[&Shard::of(id)];
+    saved.progress.get_or_insert(Progress::at(checkpoint));
+    Ok(Some(saved))
+}
+
+/// On a shared store the row stays, until its shard's holder has seen it.
+pub(super) fn unsubscribe(
+    tx: &Tx<'_>,
+    id: &str,
+    is_shared: bool,
+) -> Result<Option<SavedSubscription>> {
+    let found = find(tx, id)?;
+    if !is_shared {
+        tx.execute("DELETE FROM subscriptions WHERE id = ?1", params![id])?;
+    } else if found.is_some() {
+        let sql = "UPDATE subscriptions SET removed = 1, unsubscribed = 1 WHERE id = ?1";
+        tx.execute(sql, params![id])?;
+        tx.announce_change()?;
+    }
+    Ok(found)
+}
+
+fn stand_at(tx: &Tx<'_>, place: &Standpoint) -> Result<()> {
+    let RowKey { id, incarnation } = &place.key;
+    let progress = place.progress.as_ref().map(to_json).transpose()?;
+    let sql = "UPDATE subscriptions SET progress = ?3, gap = ?4, heeded = ?5
+               WHERE id = ?1 AND incarnation = ?2";
+    tx.execute(
+        sql,
+        params![id, incarnation, progress, place.gap, place.revision],
+    )
+    .map(drop)
 }
 
 pub(super) fn checkpoint(tx: &Tx<'_>, checkpoint: &Checkpoint) -> Result<()> {
-    let shared = to_json(&checkpoint.shared)?;
-    tx.execute("UPDATE event_log SET checkpoint = ?1", params![shared])?;
-    for (key, progress, gap) in &checkpoint.changed {
-        let progress = progress.as_ref().map(to_json).transpose()?;
-        tx.execute(
-            "UPDATE subscriptions SET progress = ?3, gap = ?4 WHERE id = ?1 AND incarnation = ?2",
-            params![key.id, key.incarnation, progress, gap],
-        )?;
+    let digits = String::from_iter(checkpoint.shards.iter().map(|shard| shard.digit()));
+    let sql = "UPDATE shards SET checkpoint = ?2 WHERE ?1 LIKE '%' || digit || '%'";
+    tx.execute(sql, params![digits, to_json(&checkpoint.shared)?])?;
+    for changed in &checkpoint.changed {
+        stand_at(tx, changed)?;
     }
     for (key, note) in &checkpoint.notes {
         match note {
@@ -123,7 +257,18 @@ pub(super) fn checkpoint(tx: &Tx<'_>, checkpoint: &Checkpoint) -> Result<()> {
             params![FAILED_ATTEMPTS_KEPT],
         )?;
     }
-    checkpoint.ended.iter().try_for_each(|key| remove(tx, key))
+    for ended in &checkpoint.ended {
+        let sql = "DELETE FROM subscriptions
+                   WHERE id = ?1 AND incarnation = ?2 AND (revision = ?3 OR removed = 1)";
+        if tx.execute(
+            sql,
+            params![ended.key.id, ended.key.incarnation, ended.revision],
+        )? == 0
+        {
+            stand_at(tx, ended)?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn replays(tx: &Tx<'_>) -> Result<Vec<(String, Position)>> {
@@ -133,7 +278,11 @@ pub(super) fn replays(tx: &Tx<'_>) -> Result<Vec<(String, Position)>> {
     tx.query(sql, &[], |row| Ok((row.get(3)?, position(row)?)))
 }
 
-pub(super) fn removals(tx: &Tx<'_>) -> Result<HashSet<RowKey>> {
-    let sql = "SELECT id, incarnation FROM subscriptions WHERE removed = 1";
-    Ok(tx.query(sql, &[], key)?.into_iter().collect())
+pub(super) fn removals(tx: &Tx<'_>) -> Result<HashMap<RowKey, Removal>> {
+    let sql = "SELECT id, incarnation, unsubscribed FROM subscriptions WHERE removed = 1";
+    let removals = tx.query(sql, &[], |row| match row.get(2)? {
+        true => Ok((key(row)?, Removal::BySubscriber)),
+        false => Ok((key(row)?, Removal::ByOwner)),
+    })?;
+    Ok(removals.into_iter().collect())
 }

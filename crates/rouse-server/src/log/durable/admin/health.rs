@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::clock::WallTime;
 use crate::log::durable::json_at;
-use crate::log::durable::subscriptions::{COLUMNS, saved};
-use crate::log::{Position, Progress};
+use crate::log::durable::subscriptions::{COLUMNS, Checkpoints, checkpoints, saved};
+use crate::log::{Progress, SavedSubscription, Shard};
 
 /// Any less may only be the time until the next checkpoint.
 const BEHIND_SECONDS: u64 = 3;
@@ -92,15 +92,15 @@ pub fn subscriptions(
         "SELECT {COLUMNS}, {GIVEN_UP} FROM subscriptions WHERE removed = 0
          ORDER BY progress IS NULL, {GIVEN_UP} = 0, name, id LIMIT ?1"
     );
-    let shared = shared_checkpoint(tx)?;
-    tx.query(&sql, params![limit], |row| summary(tx, row, shared, now))
+    let shared = checkpoints(tx)?;
+    tx.query(&sql, params![limit], |row| summary(tx, row, &shared, now))
 }
 
 pub fn subscription(tx: &Tx<'_>, now: Timestamp, id: &str) -> Result<Option<SubscriptionDetail>> {
     let sql =
         format!("SELECT {COLUMNS}, {GIVEN_UP} FROM subscriptions WHERE id = ?1 AND removed = 0");
-    let shared = shared_checkpoint(tx)?;
-    let Some(summary) = tx.query_opt(&sql, params![id], |row| summary(tx, row, shared, now))?
+    let shared = checkpoints(tx)?;
+    let Some(summary) = tx.query_opt(&sql, params![id], |row| summary(tx, row, &shared, now))?
     else {
         return Ok(None);
     };
@@ -148,19 +148,10 @@ pub fn subscription_totals(tx: &Tx<'_>, now: Timestamp) -> Result<SubscriptionTo
     Ok(totals)
 }
 
-/// Where every subscription without progress of its own stands.
-pub(super) fn shared_checkpoint(tx: &Tx<'_>) -> Result<Position> {
-    tx.query_one("SELECT checkpoint FROM event_log", &[], |row| {
-        json_at(row, 0)
-    })
-}
-
-pub(super) fn caught_up(shared: Position) -> Progress {
-    Progress {
-        scanned: shared,
-        unsettled: Vec::new(),
-        failing: None,
-    }
+/// Its own, or else its shard's checkpoint.
+pub(super) fn progress_of(saved: &SavedSubscription, shared: &Checkpoints) -> Progress {
+    let at_checkpoint = || Progress::at(shared[&Shard::of(&saved.key.id)]);
+    saved.progress.clone().unwrap_or_else(at_checkpoint)
 }
 
 pub(super) fn origin(url: &str) -> String {
@@ -178,17 +169,17 @@ pub(super) fn failed_attempt(row: &Row<'_>) -> Result<FailedAttempt> {
 fn summary(
     tx: &Tx<'_>,
     row: &Row<'_>,
-    shared: Position,
+    shared: &Checkpoints,
     now: Timestamp,
 ) -> Result<SubscriptionSummary> {
     let saved = saved(row, Default::default())?;
-    let progress = saved.progress.unwrap_or_else(|| caught_up(shared));
+    let progress = progress_of(&saved, shared);
     let (health, lag_seconds) = standing(tx, &saved.name, &progress, now)?;
     Ok(SubscriptionSummary {
         id: saved.key.id.to_string(),
         principal: saved.principal.id().to_owned(),
         name: saved.name,
-        arguments: saved.arguments,
+        arguments: saved.arguments.parse(),
         callback: origin(&saved.url),
         refresh_before: saved.grant.expires_at.map(WallTime::iso_8601),
         unsettled: progress.unsettled.len(),

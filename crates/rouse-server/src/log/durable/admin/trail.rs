@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use rouse_protocol::{Cursor, JsonObject};
 use rouse_store::{Result, Row, Tx, params};
 
-use super::health::{FailedAttempt, caught_up, failed_attempt, origin, shared_checkpoint};
+use super::health::{FailedAttempt, failed_attempt, origin, progress_of};
 use crate::event_type::Catalog;
 use crate::log::durable::events;
-use crate::log::durable::subscriptions::{COLUMNS, saved};
+use crate::log::durable::subscriptions::{COLUMNS, Checkpoints, checkpoints, saved};
 use crate::log::{Position, Record};
 use crate::matching::{Miss, Selector};
 use crate::{EventType, Principal};
@@ -121,7 +121,7 @@ impl StoredEvent {
     /// Up to `limit` of the subscriptions to its type, those in trouble first, and how many there
     /// are in all.
     pub fn subscribers(&self, tx: &Tx<'_>, limit: usize) -> Result<(Vec<Subscriber>, usize)> {
-        let shared = shared_checkpoint(tx)?;
+        let shared = checkpoints(tx)?;
         let sql = format!(
             "SELECT {COLUMNS}, started_after, reason
              FROM subscriptions LEFT JOIN given_up ON subscription_id = id AND seq = ?2
@@ -129,7 +129,7 @@ impl StoredEvent {
         );
         let (mut kept, mut total) = (Vec::<Subscriber>::new(), 0);
         tx.for_each(&sql, params![self.name(), self.seq()], |row| {
-            let subscriber = self.subscriber(row, shared)?;
+            let subscriber = self.subscriber(row, &shared)?;
             let place = kept.partition_point(|it| it.fate.rank() <= subscriber.fate.rank());
             kept.insert(place, subscriber);
             kept.truncate(limit);
@@ -147,14 +147,14 @@ impl StoredEvent {
         Ok((kept, total))
     }
 
-    fn subscriber(&self, row: &Row<'_>, shared: Position) -> Result<Subscriber> {
+    fn subscriber(&self, row: &Row<'_>, shared: &Checkpoints) -> Result<Subscriber> {
         let (saved, seq) = (saved(row, Default::default())?, self.seq());
-        let progress = saved.progress.unwrap_or_else(|| caught_up(shared));
+        let progress = progress_of(&saved, shared);
         let unsettled = progress.unsettled.iter().any(|it| it.position.seq == seq);
         let (started_after, given_up): (u64, Option<String>) = (row.get(9)?, row.get(10)?);
         let fate = match (
             given_up,
-            self.misses_for(&saved.principal, &saved.arguments),
+            self.misses_for(&saved.principal, &saved.arguments.parse()),
         ) {
             (Some(reason), _) => Fate::GivenUp { reason },
             _ if unsettled => Fate::Pending,

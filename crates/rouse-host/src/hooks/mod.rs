@@ -1,5 +1,7 @@
 //! `POST /hooks/{trigger}`: where servers deliver a trigger's events in webhook mode.
 
+mod stand_in;
+
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
@@ -14,7 +16,6 @@ use axum::{
 };
 use http::StatusCode;
 use http_body_util::BodyExt;
-use rouse_client::Receiver;
 use rouse_config::ByteSize;
 use serde_json::json;
 use tokio::{
@@ -23,7 +24,7 @@ use tokio::{
 };
 use url::Url;
 
-use crate::{counters, intake::Roster};
+use crate::{counters, supervisor::Services};
 
 /// A sender gives up long before this, so a slower body is only holding memory.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,8 +33,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFERED: usize = 64;
 
 struct Hooks {
-    receiver: Receiver,
-    triggers: Roster,
+    services: Arc<Services>,
     max_body: usize,
     /// One permit for each byte.
     memory: Semaphore,
@@ -75,14 +75,13 @@ pub(crate) fn callback(public_url: &Url, trigger: &str) -> Url {
     url
 }
 
-pub(crate) fn router(receiver: Receiver, triggers: Roster, max_body: u64) -> Router {
-    let max_body = usize::try_from(max_body).unwrap_or(usize::MAX);
+pub(crate) fn router(services: Arc<Services>) -> Router {
+    let max_body = usize::try_from(services.limits.hook_body).unwrap_or(usize::MAX);
     let memory = max_body
         .saturating_mul(BUFFERED)
         .min(Semaphore::MAX_PERMITS);
     let hooks = Hooks {
-        receiver,
-        triggers,
+        services,
         max_body,
         memory: Semaphore::new(memory),
     };
@@ -96,8 +95,9 @@ async fn receive(
     Path(trigger): Path<String>,
     request: Request,
 ) -> Response {
+    let services = &*hooks.services;
     // Never 410, which would make the sender drop an event that a returning trigger still wants.
-    let Some(signals) = hooks.triggers.get(&trigger) else {
+    let Some(signals) = services.roster.get(&trigger) else {
         let message = "there is no such trigger";
         return refuse(StatusCode::NOT_FOUND, "unknown_trigger", message);
     };
@@ -118,18 +118,30 @@ async fn receive(
             return refuse(StatusCode::REQUEST_TIMEOUT, "invalid", message);
         }
     };
-    if signals.inbox_full.load(Relaxed) {
-        let message = "the trigger's inbox is full (`limits.inbox_events`); try again later";
-        return refuse(StatusCode::SERVICE_UNAVAILABLE, "inbox_full", message);
+    if services.journal.store().is_shared() && signals.tenure.lock().strong_count() == 0 {
+        return stand_in::receive(services, &trigger, &head.headers, &body).await;
     }
-    let response = hooks.receiver.handle(&trigger, &head.headers, &body).await;
+    if signals.inbox_full.load(Relaxed) {
+        return inbox_full();
+    }
+    let response = services.receiver.handle(&trigger, &head.headers, &body);
+    count(response.await.into_response())
+}
+
+fn inbox_full() -> Response {
+    let message = "the trigger's inbox is full (`limits.inbox_events`); try again later";
+    refuse(StatusCode::SERVICE_UNAVAILABLE, "inbox_full", message)
+}
+
+/// Counts the receiver's refusals.
+fn count(response: Response) -> Response {
     match response.status() {
         status if status.is_success() => {}
         StatusCode::UNAUTHORIZED => counters::hook_refused("signature"),
         status if status.is_client_error() => counters::hook_refused("invalid"),
         _ => counters::hook_refused("unavailable"),
     }
-    response.into_response()
+    response
 }
 
 fn refuse(status: StatusCode, reason: &'static str, message: &str) -> Response {

@@ -1,0 +1,318 @@
+//! Publishers and subscribers. Each request goes to any replica, and is tried until it is answered.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, ensure};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    cluster::Addresses,
+    history::{History, Logged, Published, Reader, TENANTS, passed_by, serial_of},
+};
+use crate::{
+    client::{Client, TOKEN},
+    event::NAME,
+    load::SECRET,
+};
+
+const PUBLISHERS: usize = 2 * TENANTS;
+const FIRST_SUBSCRIBERS: usize = 4 * TENANTS;
+/// A replica that is silent this long may be paused, so another is asked.
+const SILENCE: Duration = Duration::from_millis(1500);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) fn token(tenant: usize) -> String {
+    format!("tenant-{tenant}-0123456789abcdef0123456789abcdef")
+}
+
+pub(super) struct Clients {
+    world: Arc<World>,
+    /// From before the first event.
+    cursor: Value,
+    /// They end after `finishing`.
+    writers: JoinSet<()>,
+    finishing: CancellationToken,
+    _readers: JoinSet<()>,
+}
+
+struct World {
+    addresses: Addresses,
+    history: Arc<Mutex<History>>,
+    origin: String,
+    rng: Mutex<fastrand::Rng>,
+}
+
+impl Clients {
+    /// `origin` is that of the endpoints.
+    pub(super) async fn start(
+        addresses: Addresses,
+        history: Arc<Mutex<History>>,
+        origin: String,
+        rng: fastrand::Rng,
+    ) -> anyhow::Result<Self> {
+        let rng = Mutex::new(rng);
+        let world = Arc::new(World {
+            addresses,
+            history,
+            origin,
+            rng,
+        });
+        let prepare = async {
+            for number in 0..FIRST_SUBSCRIBERS {
+                world.subscribe(number).await;
+            }
+            world.call(TOKEN, "events/poll", json!({})).await["cursor"].take()
+        };
+        let cursor = timeout(PATIENCE, prepare)
+            .await
+            .context("it takes no subscriptions")?;
+
+        let (mut writers, mut readers) = (JoinSet::new(), JoinSet::new());
+        let finishing = CancellationToken::new();
+        for tenant in 0..TENANTS {
+            readers.spawn(Arc::clone(&world).poll(tenant, cursor.clone()));
+            readers.spawn(Arc::clone(&world).stream(tenant, cursor.clone()));
+        }
+        for publisher in 0..PUBLISHERS {
+            writers.spawn(Arc::clone(&world).publish(publisher % TENANTS, finishing.clone()));
+        }
+        writers.spawn(Arc::clone(&world).come_and_refresh(finishing.clone()));
+        Ok(Self {
+            world,
+            cursor,
+            writers,
+            finishing,
+            _readers: readers,
+        })
+    }
+
+    /// Returns once every event that was ever sent has been accepted.
+    pub(super) async fn finish(&mut self) -> anyhow::Result<()> {
+        self.finishing.cancel();
+        let writers = std::mem::take(&mut self.writers).join_all();
+        timeout(PATIENCE, writers)
+            .await
+            .context("it has not recovered")?;
+        // A gap whose envelopes all failed is told by the next refresh.
+        let subscribers = self.world.history.lock().subscribers.len();
+        let refresh = async {
+            for number in 0..subscribers {
+                self.world.subscribe(number).await;
+            }
+        };
+        timeout(PATIENCE, refresh)
+            .await
+            .context("it has not recovered")
+    }
+
+    /// By a stream, since that gives each event's own cursor.
+    pub(super) async fn read_log(&self) -> anyhow::Result<Vec<Logged>> {
+        let (mut log, mut cursor) = (Vec::new(), self.cursor.clone());
+        let read = async {
+            let head = self.world.call(TOKEN, "events/poll", json!({})).await;
+            while passed_by(&cursor) < passed_by(&head["cursor"]) {
+                let visit = |params: &Value| {
+                    let event = passed_by(&params["cursor"]).zip(serial_of(params));
+                    log.extend(event.map(|(number, serial)| Logged { number, serial }));
+                    passed_by(&params["cursor"]) < passed_by(&head["cursor"])
+                };
+                self.world.follow(TOKEN, &mut cursor, visit).await;
+            }
+        };
+        timeout(PATIENCE, read)
+            .await
+            .context("the log cannot be read")?;
+        Ok(log)
+    }
+}
+
+impl World {
+    async fn pause(&self, millis: std::ops::Range<u64>) {
+        let millis = self.rng.lock().u64(millis);
+        sleep(Duration::from_millis(millis)).await;
+    }
+
+    async fn connect(&self, token: &str) -> anyhow::Result<Client> {
+        let address = self.rng.lock().choice(self.addresses.lock().clone());
+        Ok(Client::connect(address.context("no replica")?)
+            .await?
+            .with_token(token))
+    }
+
+    /// Gives the result.
+    async fn call(&self, token: &str, method: &str, params: Value) -> Value {
+        let attempt = async || {
+            let reply = self
+                .connect(token)
+                .await?
+                .call(method, params.clone())
+                .await?;
+            anyhow::Ok(serde_json::from_slice::<Value>(&reply)?["result"].take())
+        };
+        loop {
+            match timeout(SILENCE, attempt()).await {
+                Ok(Ok(result)) => return result,
+                _ => self.pause(20..80).await,
+            }
+        }
+    }
+
+    async fn publish(self: Arc<Self>, tenant: usize, finishing: CancellationToken) {
+        while !finishing.is_cancelled() {
+            let serial = {
+                let (published, first_sent) = (&mut self.history.lock().published, Instant::now());
+                published.push(Published {
+                    tenant,
+                    first_sent,
+                    accepted: None,
+                });
+                published.len() - 1
+            };
+            let data = json!({ "serial": serial, "shop": format!("shop-{tenant}"), "note": "x".repeat(900) });
+            let body = json!({ "name": NAME, "eventId": serial.to_string(), "data": data });
+            let (world, token, body) = (&*self, &token(tenant), &body);
+            let attempt =
+                move || async move { world.connect(token).await?.publish(body.to_string()).await };
+            while !matches!(timeout(SILENCE, attempt()).await, Ok(Ok(()))) {
+                self.pause(20..80).await;
+            }
+            self.history.lock().published[serial].accepted = Some(Instant::now());
+            self.pause(0..40).await;
+        }
+    }
+
+    /// It is the same request whether it makes the subscription or refreshes it.
+    async fn subscribe(&self, number: usize) {
+        let tenant = number % TENANTS;
+        self.history
+            .lock()
+            .subscribers
+            .entry(number)
+            .or_default()
+            .tenant = tenant;
+        let url = format!("{}/{number}", self.origin);
+        let mut params = json!({ "delivery": { "mode": "webhook", "url": url, "secret": SECRET } });
+        // Half are kept to a tenant by their token, and half by a filter.
+        let token = match number.is_multiple_of(2) {
+            true => token(tenant),
+            false => {
+                params["arguments"] = json!({ "shop": format!("shop-{tenant}") });
+                TOKEN.to_owned()
+            }
+        };
+        let result = self.call(&token, "events/subscribe", params).await;
+        let mut history = self.history.lock();
+        let (subscriber, now) = (
+            history.subscribers.entry(number).or_default(),
+            Instant::now(),
+        );
+        let passed = passed_by(&result["cursor"]);
+        subscriber.start = subscriber.start.or(passed);
+        subscriber.granted.get_or_insert(now);
+        subscriber
+            .cursors
+            .extend(passed.map(|passed| (now, passed)));
+        subscriber
+            .gaps
+            .extend((result["truncated"] == true).then_some(now));
+    }
+
+    async fn come_and_refresh(self: Arc<Self>, finishing: CancellationToken) {
+        for number in FIRST_SUBSCRIBERS.. {
+            if finishing
+                .run_until_cancelled(self.pause(200..1200))
+                .await
+                .is_none()
+            {
+                return;
+            }
+            self.subscribe(number).await;
+            let earlier = self.rng.lock().usize(..number);
+            self.subscribe(earlier).await;
+        }
+    }
+
+    /// Gives what records an occurrence or a result for it.
+    fn new_reader(&self, mode: &'static str, tenant: usize) -> impl Fn(&Value) {
+        let readers = &mut self.history.lock().readers;
+        let index = readers.len();
+        readers.push(Reader {
+            mode,
+            tenant,
+            serials: Vec::new(),
+            was_truncated: false,
+        });
+        move |seen| {
+            let reader = &mut self.history.lock().readers[index];
+            reader.serials.extend(serial_of(seen));
+            reader.was_truncated |= seen["truncated"] == true;
+        }
+    }
+
+    async fn poll(self: Arc<Self>, tenant: usize, mut cursor: Value) {
+        let record = self.new_reader("poll", tenant);
+        loop {
+            let params = json!({ "cursor": cursor, "maxEvents": 25 });
+            let mut page = self.call(&token(tenant), "events/poll", params).await;
+            record(&page);
+            page["events"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .for_each(&record);
+            cursor = page["cursor"].take();
+            if page["hasMore"] != true {
+                self.pause(50..250).await;
+            }
+        }
+    }
+
+    async fn stream(self: Arc<Self>, tenant: usize, mut cursor: Value) {
+        let record = self.new_reader("stream", tenant);
+        loop {
+            let visit = |params: &Value| {
+                record(params);
+                true
+            };
+            self.follow(&token(tenant), &mut cursor, visit).await;
+        }
+    }
+
+    /// Shows one stream's notifications to `visit`, until that says no or the stream breaks.
+    async fn follow(&self, token: &str, cursor: &mut Value, mut visit: impl FnMut(&Value) -> bool) {
+        let read = async {
+            let mut client = self.connect(token).await?;
+            let params = json!({ "cursor": cursor, "heartbeatMs": 300 });
+            let mut stream = timeout(SILENCE, client.open("events/stream", params)).await??;
+            let mut unread = Vec::new();
+            loop {
+                let frame = timeout(SILENCE, stream.frame())
+                    .await?
+                    .context("it ended")??;
+                unread.extend_from_slice(&frame.into_data().unwrap_or_default());
+                while let Some(end) = memchr::memchr(b'\n', &unread) {
+                    let line = Vec::from_iter(unread.drain(..=end));
+                    if let Some(message) = line.strip_prefix(b"data:") {
+                        let params = &serde_json::from_slice::<Value>(message)?["params"];
+                        if params["cursor"].is_string() {
+                            cursor.clone_from(&params["cursor"]);
+                        }
+                        ensure!(visit(params), "that is all");
+                    }
+                }
+            }
+        };
+        let _: anyhow::Result<()> = read.await;
+        self.pause(20..80).await;
+    }
+}

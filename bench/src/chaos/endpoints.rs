@@ -1,0 +1,100 @@
+//! Every subscriber's endpoint, at `/N`.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use axum::{
+    Json, Router,
+    extract::{Path, State},
+    routing::post,
+};
+use http::StatusCode;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::history::{Attempt, History, passed_by, serial_of};
+
+/// Subscriber 0 refuses one event in this many, so that Rouse has to give some up.
+const POISON: usize = 50;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mood {
+    Well,
+    Failing,
+    Hanging,
+}
+
+pub(super) struct Endpoints {
+    origin: String,
+    shared: Arc<Shared>,
+    _server: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+struct Shared {
+    history: Arc<Mutex<History>>,
+    /// `None` once all is well for good.
+    moods: Mutex<Option<HashMap<usize, Mood>>>,
+}
+
+impl Endpoints {
+    pub(super) fn start(history: Arc<Mutex<History>>) -> anyhow::Result<Self> {
+        let listener = crate::receiver::listen()?;
+        let moods = Mutex::new(Some(HashMap::new()));
+        let shared = Arc::new(Shared { history, moods });
+        let routes = Router::new().route("/{subscriber}", post(receive));
+        let origin = format!("http://{}", listener.local_addr()?);
+        let server = axum::serve(listener, routes.with_state(Arc::clone(&shared)));
+        Ok(Self {
+            origin,
+            shared,
+            _server: AbortOnDropHandle::new(tokio::spawn(server.into_future())),
+        })
+    }
+
+    pub(super) fn origin(&self) -> String {
+        self.origin.clone()
+    }
+
+    /// Gives each present subscriber a mood.
+    pub(super) fn set_moods(&self, mut mood: impl FnMut() -> Mood) {
+        let history = self.shared.history.lock();
+        let moods = history.subscribers.keys().map(|number| (*number, mood()));
+        *self.shared.moods.lock() = Some(moods.collect());
+    }
+
+    pub(super) fn recover(&self) {
+        *self.shared.moods.lock() = None;
+    }
+}
+
+async fn receive(
+    State(shared): State<Arc<Shared>>,
+    Path(number): Path<usize>,
+    Json(message): Json<Value>,
+) -> Result<Json<Value>, StatusCode> {
+    match shared.record(number, &message) {
+        Mood::Well => Ok(Json(json!({ "challenge": message["challenge"] }))),
+        Mood::Failing => Err(StatusCode::INTERNAL_SERVER_ERROR),
+        Mood::Hanging => std::future::pending().await,
+    }
+}
+
+impl Shared {
+    fn record(&self, number: usize, message: &Value) -> Mood {
+        let serial = serial_of(message);
+        let is_poison = number == 0 && serial.is_some_and(|it| it.is_multiple_of(POISON));
+        let mood = match &*self.moods.lock() {
+            Some(_) if is_poison => Mood::Failing,
+            Some(moods) => moods.get(&number).copied().unwrap_or(Mood::Well),
+            None => Mood::Well,
+        };
+        let mut history = self.history.lock();
+        let subscriber = history.subscribers.entry(number).or_default();
+        let (at, taken) = (Instant::now(), mood == Mood::Well);
+        (subscriber.attempts).extend(serial.map(|serial| Attempt { serial, at, taken }));
+        (subscriber.cursors).extend(passed_by(&message["cursor"]).map(|passed| (at, passed)));
+        (subscriber.gaps).extend((taken && message["type"] == "gap").then_some(at));
+        subscriber.was_ended |= message["type"] == "terminated";
+        mood
+    }
+}

@@ -1,0 +1,179 @@
+//! Connections to callbacks, kept for the next request.
+//!
+//! Whoever makes a request also drives its connection. With a task for each connection, every
+//! delivery would pass between threads twice.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::response::Parts;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::connector::{ConnectError, Connector};
+use super::egress::{self, CallbackUrl};
+use super::network::Io;
+
+const MAX_REPLY_BYTES: usize = 16 << 10;
+/// An idle connection is closed after between one and two of these.
+const IDLE: Duration = Duration::from_secs(15);
+
+pub(super) struct Pool {
+    connector: Connector,
+    idle: Arc<Mutex<Idle>>,
+}
+
+#[derive(Default)]
+struct Idle {
+    /// Without and with TLS, by host and port. The last used comes last, and is used next.
+    links: [HashMap<Box<str>, Vec<Box<Link>>>; 2],
+    is_swept: bool,
+}
+
+struct Link {
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// `None` once it has closed.
+    connection: Option<http1::Connection<TokioIo<Box<dyn Io>>, Full<Bytes>>>,
+    used_since_sweep: bool,
+}
+
+impl Pool {
+    pub(super) fn new(connector: Connector) -> Self {
+        let idle = Arc::default();
+        Self { connector, idle }
+    }
+
+    /// Gives the reply's head, and its body if that is short and arrives in time.
+    pub(super) async fn request(
+        &self,
+        url: &CallbackUrl,
+        request: Request<Full<Bytes>>,
+        deadline: Instant,
+    ) -> Result<(Parts, Bytes), ConnectError> {
+        let answered = timeout_at(deadline, self.send(url, request)).await;
+        let (mut link, reply) = answered.map_err(|_| ConnectError::Timeout)??;
+        let (head, body) = reply.into_parts();
+        // Reading the body frees the connection for the next request. The status alone decides.
+        let body = Link::drive(
+            &mut link.connection,
+            Limited::new(body, MAX_REPLY_BYTES).collect(),
+        );
+        let Ok(Ok(body)) = timeout_at(deadline, body).await else {
+            return Ok((head, Bytes::new()));
+        };
+        self.keep(url, link);
+        Ok((head, body.to_bytes()))
+    }
+
+    async fn send(
+        &self,
+        url: &CallbackUrl,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<(Box<Link>, Response<Incoming>), ConnectError> {
+        loop {
+            let kept = self.take(url);
+            let is_new = kept.is_none();
+            let mut link = match kept {
+                Some(link) => link,
+                None => Box::pin(self.connect(url)).await?,
+            };
+            let Link {
+                sender, connection, ..
+            } = &mut *link;
+            if Link::drive(connection, sender.ready()).await.is_err() && !is_new {
+                continue;
+            }
+            match Link::drive(connection, sender.try_send_request(request)).await {
+                Ok(reply) => return Ok((link, reply)),
+                // The other side had closed it, which showed before anything was sent.
+                Err(mut error) => match error.take_message().filter(|_| !is_new) {
+                    Some(unsent) => request = unsent,
+                    None => return Err(error.into_error().into()),
+                },
+            }
+        }
+    }
+
+    async fn connect(&self, url: &CallbackUrl) -> Result<Box<Link>, ConnectError> {
+        let io = self.connector.connect(url.uri()).await?;
+        let (sender, connection) = http1::handshake(TokioIo::new(io)).await?;
+        Ok(Box::new(Link {
+            sender,
+            connection: Some(connection),
+            used_since_sweep: true,
+        }))
+    }
+
+    fn take(&self, url: &CallbackUrl) -> Option<Box<Link>> {
+        self.idle.lock().hosts_for(url).get_mut(url.host())?.pop()
+    }
+
+    fn keep(&self, url: &CallbackUrl, mut link: Box<Link>) {
+        if link.connection.is_none() {
+            return;
+        }
+        link.used_since_sweep = true;
+        let idle = &mut *self.idle.lock();
+        match idle.hosts_for(url).get_mut(url.host()) {
+            Some(links) => links.push(link),
+            None => drop(idle.hosts_for(url).insert(url.host().into(), vec![link])),
+        }
+        if !std::mem::replace(&mut idle.is_swept, true) {
+            tokio::spawn(sweep(Arc::downgrade(&self.idle)));
+        }
+    }
+}
+
+impl Idle {
+    fn hosts_for(&mut self, url: &CallbackUrl) -> &mut HashMap<Box<str>, Vec<Box<Link>>> {
+        &mut self.links[usize::from(egress::is_encrypted(url.uri()))]
+    }
+}
+
+/// Ends when there is no idle connection left.
+async fn sweep(idle: Weak<Mutex<Idle>>) {
+    loop {
+        sleep(IDLE).await;
+        let Some(idle) = idle.upgrade() else { return };
+        let idle = &mut *idle.lock();
+        for hosts in &mut idle.links {
+            hosts.retain(|_, links| {
+                links.retain_mut(|link| std::mem::take(&mut link.used_since_sweep));
+                !links.is_empty()
+            });
+        }
+        idle.is_swept = idle.links.iter().any(|hosts| !hosts.is_empty());
+        if !idle.is_swept {
+            return;
+        }
+    }
+}
+
+impl Link {
+    /// Awaits `work`, which needs the connection to read and write. If that closes, `work` fails.
+    async fn drive<T>(
+        connection: &mut Option<impl Future + Unpin>,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let mut work = pin!(work);
+        poll_fn(|task| {
+            if let Poll::Ready(done) = work.as_mut().poll(task) {
+                return Poll::Ready(done);
+            }
+            connection.take_if(|open| open.poll_unpin(task).is_ready());
+            work.as_mut().poll(task)
+        })
+        .await
+    }
+}

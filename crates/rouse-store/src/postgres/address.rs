@@ -1,0 +1,227 @@
+//! `postgres://user:password@host/database?sslmode=…`, as libpq reads it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Where a database is, and how to sign in to it. It is shown without its password.
+#[derive(Clone, PartialEq)]
+pub struct Address {
+    pub(super) config: Config,
+    pub(super) tls: Tls,
+}
+
+/// Its text repeats nothing of the address, which may hold a password anywhere.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidAddress(String);
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Tls {
+    pub(super) check: Check,
+    /// `None` stands for the system's.
+    pub(super) roots: Option<PathBuf>,
+    pub(super) certificate: Option<PathBuf>,
+    pub(super) key: Option<PathBuf>,
+}
+
+/// How much of the server's certificate is checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Check {
+    Nothing,
+    Issuer,
+    #[default]
+    IssuerAndName,
+}
+
+impl FromStr for Address {
+    type Err = InvalidAddress;
+
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
+        let text = text.trim();
+        if !text.starts_with("postgres://") && !text.starts_with("postgresql://") {
+            return Err(InvalidAddress(
+                "expected a URL like postgres://user:password@host/database; leave the key out to \
+                 use SQLite in `data_dir`"
+                    .into(),
+            ));
+        }
+        // The driver knows neither the modes that verify nor the files.
+        let (base, query) = text.split_once('?').unwrap_or((text, ""));
+        let (mut tls, mut mode, mut rest) = (Tls::default(), None, Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
+            match key {
+                "sslmode" => mode = Some(value),
+                "sslrootcert" => tls.roots = Some(value.into()),
+                "sslcert" => tls.certificate = Some(value.into()),
+                "sslkey" => tls.key = Some(value.into()),
+                _ => rest.push(pair),
+            }
+        }
+        let config = format!("{base}?{}", rest.join("&")).parse::<Config>();
+        let mut config = config.map_err(|_| malformed())?;
+        if base.matches('@').count() > 1 || base.contains('#') {
+            return Err(malformed());
+        }
+        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+            return Err(InvalidAddress(
+                "name the server's host, or its socket's folder as in `?host=/run/postgresql`"
+                    .into(),
+            ));
+        }
+        if tls.certificate.is_some() != tls.key.is_some() {
+            return Err(InvalidAddress("`sslcert` and `sslkey` go together".into()));
+        }
+        choose_tls(&mut config, &mut tls, mode.as_deref())?;
+        if config.get_connect_timeout().is_none() {
+            config.connect_timeout(CONNECT_TIMEOUT);
+        }
+        if config.get_application_name().is_none() {
+            config.application_name("rouse");
+        }
+        Ok(Self { config, tls })
+    }
+}
+
+fn malformed() -> InvalidAddress {
+    InvalidAddress(
+        "this is no PostgreSQL URL, or it has an unknown parameter. In a password, write @ as %40, \
+         ? as %3F, # as %23 and % as %25"
+            .into(),
+    )
+}
+
+/// Unlike libpq, a server on another machine has to prove who it is, unless the URL says otherwise.
+fn choose_tls(
+    config: &mut Config,
+    tls: &mut Tls,
+    mode: Option<&str>,
+) -> Result<(), InvalidAddress> {
+    let is_local = config.get_hostaddrs().iter().all(|it| it.is_loopback())
+        && config.get_hosts().iter().all(|host| match host {
+            Host::Tcp(name) => {
+                name == "localhost"
+                    || name
+                        .parse()
+                        .is_ok_and(|it: std::net::IpAddr| it.is_loopback())
+            }
+            Host::Unix(_) => true,
+        });
+    let has_roots = tls.roots.is_some();
+    let system = tls.roots.take_if(|roots| roots.as_os_str() == "system");
+    let lenient = match (system, has_roots) {
+        (Some(_), _) => Check::IssuerAndName,
+        (None, true) => Check::Issuer,
+        (None, false) => Check::Nothing,
+    };
+    let (ssl_mode, check) = match mode {
+        None if is_local && !has_roots => (SslMode::Prefer, Check::Nothing),
+        None | Some("verify-full") => (SslMode::Require, Check::IssuerAndName),
+        // Anyone can get a certificate from the system's issuers, so there only the name tells.
+        Some("verify-ca") if tls.roots.is_none() => (SslMode::Require, Check::IssuerAndName),
+        Some("verify-ca") => (SslMode::Require, Check::Issuer),
+        Some("require") => (SslMode::Require, lenient),
+        Some("prefer" | "allow") => (SslMode::Prefer, lenient),
+        Some("disable") => (SslMode::Disable, Check::Nothing),
+        Some(_) => {
+            return Err(InvalidAddress(
+                "`sslmode` is one of verify-full, verify-ca, require, prefer and disable".into(),
+            ));
+        }
+    };
+    config.ssl_mode(ssl_mode);
+    tls.check = check;
+    Ok(())
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let config = &self.config;
+        let host = match config.get_hosts().first() {
+            Some(Host::Tcp(name)) if name.contains(':') => format!("[{name}]"),
+            Some(Host::Tcp(name)) => name.clone(),
+            Some(Host::Unix(folder)) => folder.display().to_string(),
+            None => String::from_iter(config.get_hostaddrs().first().map(ToString::to_string)),
+        };
+        let port = config.get_ports().first().unwrap_or(&5432);
+        let database = config
+            .get_dbname()
+            .or(config.get_user())
+            .unwrap_or_default();
+        write!(formatter, "postgres://{host}:{port}/{database}")
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_server_on_this_machine_goes_unchecked_by_default() {
+        use {Check::*, SslMode::*};
+        for (rest, expected) in [
+            ("db.example/rouse", (Require, IssuerAndName)),
+            ("localhost/rouse", (Prefer, Nothing)),
+            ("[::1]:5433/rouse", (Prefer, Nothing)),
+            ("/rouse?host=/run/postgresql", (Prefer, Nothing)),
+            ("localhost,db.example/rouse", (Require, IssuerAndName)),
+            (
+                "localhost/rouse?hostaddr=192.0.2.1",
+                (Require, IssuerAndName),
+            ),
+            ("db.example/rouse?sslmode=require", (Require, Nothing)),
+            (
+                "db.example/rouse?sslmode=require&sslrootcert=ca.pem",
+                (Require, Issuer),
+            ),
+            (
+                "db.example/rouse?sslmode=require&sslrootcert=system",
+                (Require, IssuerAndName),
+            ),
+            (
+                "db.example/rouse?sslmode=verify-ca",
+                (Require, IssuerAndName),
+            ),
+            ("db.example/rouse?sslmode=disable", (Disable, Nothing)),
+        ] {
+            let address: Address = format!("postgresql://ada@{rest}").parse().unwrap();
+            let found = (address.config.get_ssl_mode(), address.tls.check);
+            assert_eq!(found, expected, "{rest}");
+        }
+    }
+
+    #[test]
+    fn neither_an_address_nor_its_fault_shows_the_password() {
+        let address: Address = " postgres://ada:hunter%402@db.example/shop\n"
+            .parse()
+            .unwrap();
+        assert_eq!(address.config.get_password(), Some(&b"hunter@2"[..]));
+        assert_eq!(format!("{address:?}"), "postgres://db.example:5432/shop");
+        for wrong in [
+            "mysql://ada:hunter@db.example/shop",
+            "postgres://ada:x@hunter@db.example/shop",
+            "postgres://ada:x?hunter=1@db.example/shop",
+            "postgres://ada:hunter@db.example/shop?sslmode=hunter",
+            "postgres://ada:hunter@db.example/shop?sslcert=me.pem",
+            "postgres://ada:hunter@/shop",
+        ] {
+            let error = wrong.parse::<Address>().unwrap_err().to_string();
+            assert!(!error.contains("hunter"), "{error}");
+        }
+    }
+}

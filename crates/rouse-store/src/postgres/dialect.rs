@@ -1,0 +1,124 @@
+//! From the SQL and the values that SQLite takes to those that PostgreSQL does.
+
+use std::borrow::Cow;
+use std::error::Error;
+
+use bytes::BytesMut;
+use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
+
+use crate::Value;
+
+/// In a migration, this starts a line that SQLite takes for a comment.
+const ONLY_HERE: &str = "-- postgres: ";
+
+/// PostgreSQL's text cannot hold NUL. It is stored as this and `0`, and this as two of itself.
+const ESCAPE: char = '\u{ffff}';
+
+type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// Text sorts by its bytes, as in SQLite.
+pub(super) fn definition(sql: &str) -> String {
+    let sql = sql.replace(ONLY_HERE, "");
+    let is_break = |c: char| !c.is_alphanumeric() && c != '_';
+    let translate = |piece: &str| {
+        let word = piece.trim_end_matches(is_break);
+        let translated = match word {
+            "BLOB" => "BYTEA",
+            "INTEGER" => "BIGINT",
+            "TEXT" => "TEXT COLLATE \"C\"",
+            word => word,
+        };
+        [translated, &piece[word.len()..]].concat()
+    };
+    sql.split_inclusive(is_break).map(translate).collect()
+}
+
+/// A null has no type of its own, so it goes into the text, where it takes any.
+pub(super) fn statement(sql: &str, params: &[Value<'_>]) -> String {
+    let mut pieces = sql.split('?');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit());
+        let number = piece[..piece.len() - rest.len()].parse::<usize>();
+        text += &match number {
+            Ok(n) if params.get(n.wrapping_sub(1)) == Some(&Value::Null) => "NULL".to_owned(),
+            Ok(n) => format!("${n}"),
+            Err(_) => "?".to_owned(),
+        };
+        text += rest;
+    }
+    text
+}
+
+pub(super) fn type_of(value: &Value<'_>) -> Type {
+    match value {
+        Value::Null => Type::BOOL,
+        Value::Integer(_) => Type::INT8,
+        Value::Text(_) => Type::TEXT,
+        Value::Bytes(_) => Type::BYTEA,
+        // The query's cast says.
+        Value::List(_) => Type::UNKNOWN,
+    }
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Outcome<IsNull> {
+        match self {
+            Self::Null => Ok(IsNull::Yes),
+            Self::Integer(integer) => integer.to_sql_checked(kind, out),
+            Self::Text(text) => escape(text).to_sql_checked(kind, out),
+            Self::Bytes(bytes) => bytes.to_sql_checked(kind, out),
+            Self::List(values) => values.to_sql_checked(kind, out),
+        }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+/// A column's value, with its text still escaped. `None` if no [`Value`] has its type.
+pub(super) struct Stored<'a>(pub(super) Option<Value<'a>>);
+
+impl<'a> FromSql<'a> for Stored<'a> {
+    fn from_sql(kind: &Type, raw: &'a [u8]) -> Outcome<Self> {
+        Ok(Self(match *kind {
+            Type::INT8 => Some(Value::Integer(i64::from_sql(kind, raw)?)),
+            Type::INT4 => Some(Value::Integer(i32::from_sql(kind, raw)?.into())),
+            Type::BOOL => Some(Value::Integer(bool::from_sql(kind, raw)?.into())),
+            Type::TEXT => Some(Value::Text(std::str::from_utf8(raw)?)),
+            Type::BYTEA => Some(Value::Bytes(raw)),
+            _ => None,
+        }))
+    }
+
+    fn from_sql_null(_: &Type) -> Outcome<Self> {
+        Ok(Self(Some(Value::Null)))
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+}
+
+fn escape(text: &str) -> Cow<'_, str> {
+    if !text.contains('\0') && !text.contains(ESCAPE) {
+        return text.into();
+    }
+    let doubled = text.replace(ESCAPE, &format!("{ESCAPE}{ESCAPE}"));
+    doubled.replace('\0', &format!("{ESCAPE}0")).into()
+}
+
+pub(super) fn unescape(text: &str) -> Cow<'_, str> {
+    if !text.contains(ESCAPE) {
+        return text.into();
+    }
+    let mut rest = text.chars();
+    let next = || match rest.next()? {
+        ESCAPE if rest.next() == Some('0') => Some('\0'),
+        plain => Some(plain),
+    };
+    std::iter::from_fn(next).collect()
+}

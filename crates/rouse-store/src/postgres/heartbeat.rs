@@ -1,0 +1,230 @@
+//! Keeps this replica's row from expiring, gives back the leases that it has dropped, and reads
+//! what the others hold. Each statement commits by itself, so none waits for the writers' lock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio_postgres::Client;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_util::sync::CancellationToken;
+
+use super::link::{Dialer, ask};
+use crate::replica::{Identity, Membership, NOW, Session, View, random_name};
+use crate::{Rank, Result};
+
+/// Renewals in the time of one lease.
+const BEATS: u32 = 5;
+const RETRY: Duration = Duration::from_millis(250);
+/// A flood of changes costs one look in this time.
+const PACE: Duration = Duration::from_millis(20);
+
+/// It skips a counter that a writer has locked, since that one tells them when it commits.
+const TELL_OTHERS: &str = "WITH raised AS (
+        UPDATE changes SET counter = counter + 1
+        WHERE ctid IN (SELECT ctid FROM changes FOR UPDATE SKIP LOCKED))
+    SELECT pg_notify(current_setting('rouse.channel'), '')";
+
+struct Heart {
+    dialer: Arc<Dialer>,
+    membership: Arc<Membership>,
+    lease: Duration,
+    changes: watch::Receiver<u64>,
+    client: Option<Client>,
+    /// The ids of lapsed sessions, whose rows may remain.
+    former: Vec<String>,
+}
+
+/// What the store was last told, and when that was sent.
+struct Renewal {
+    identity: Identity,
+    sent: Instant,
+}
+
+pub(super) async fn run(
+    dialer: Arc<Dialer>,
+    membership: Arc<Membership>,
+    lease: Duration,
+    changes: watch::Receiver<u64>,
+) {
+    let (leaving, _left) = (
+        membership.leaving.clone(),
+        membership.left.clone().drop_guard(),
+    );
+    let mut heart = Heart {
+        dialer,
+        membership,
+        lease,
+        changes,
+        client: None,
+        former: Vec::new(),
+    };
+    while !leaving.is_cancelled() {
+        let session = Session {
+            id: random_name(),
+            lapsed: CancellationToken::new(),
+        };
+        leaving.run_until_cancelled(heart.stay(&session)).await;
+        session.lapsed.cancel();
+        heart.membership.view.send_replace(View::default());
+        heart.former.push(session.id);
+    }
+    if let Err(error) = heart.leave().await {
+        tracing::debug!("this replica's leases are left to lapse: {error}");
+    }
+}
+
+impl Heart {
+    /// Returns when other replicas may take this session's leases.
+    async fn stay(&mut self, session: &Session) {
+        let (mut renewal, lease) = (None::<Renewal>, self.lease);
+        // The database's clock started later than this one, so it runs out later.
+        let deadline =
+            |last: &Option<Renewal>| last.as_ref().map_or_else(Instant::now, |it| it.sent) + lease;
+        while Instant::now() < deadline(&renewal) {
+            let pause = match timeout_at(deadline(&renewal), self.beat(session, &mut renewal)).await
+            {
+                Ok(Ok(true)) => lease / BEATS,
+                Ok(Ok(false)) => break,
+                failed => {
+                    if let Ok(Err(error)) = failed {
+                        tracing::debug!("cannot renew this replica's leases: {error}");
+                    }
+                    self.client = None;
+                    RETRY.min(lease / BEATS)
+                }
+            };
+            let next = Instant::now() + pause;
+            sleep(PACE).await;
+            tokio::select! {
+                () = sleep_until(next.min(deadline(&renewal))) => {}
+                () = self.membership.poke.notified() => {}
+                Ok(()) = self.changes.changed() => {}
+            }
+        }
+        tracing::warn!(
+            "this replica was out of touch with the store for longer than `limits.lease`; it \
+             stops its deliveries, triggers and sources until it is back"
+        );
+    }
+
+    /// Says whether the session still stands.
+    async fn beat(&mut self, session: &Session, last: &mut Option<Renewal>) -> Result<bool> {
+        let client = self.client().await?;
+        let (identity, sent) = (self.membership.identity.lock().clone(), Instant::now());
+        let is_news = last.as_ref().is_none_or(|last| last.identity != identity);
+        if is_news
+            || last
+                .as_ref()
+                .is_some_and(|it| sent - it.sent >= self.lease / BEATS)
+        {
+            if !self
+                .renew(&client, session, &identity, last.is_none())
+                .await?
+            {
+                return Ok(false);
+            }
+            *last = Some(Renewal { identity, sent });
+        }
+        let (view, released) = self.look(&client, session).await?;
+        self.membership.view.send_replace(view);
+        if is_news || released {
+            ask(client.batch_execute(TELL_OTHERS)).await?;
+        }
+        self.client = Some(client);
+        Ok(true)
+    }
+
+    async fn client(&mut self) -> Result<Client> {
+        match self.client.take().filter(|client| !client.is_closed()) {
+            Some(client) => Ok(client),
+            None => Ok(self.dialer.dial().await?.client),
+        }
+    }
+
+    async fn renew(
+        &mut self,
+        client: &Client,
+        session: &Session,
+        identity: &Identity,
+        is_first: bool,
+    ) -> Result<bool> {
+        let sql = match is_first {
+            true => format!(
+                "INSERT INTO replicas (id, node, configuration, expires_at)
+                 VALUES ($1, $2, $3, {NOW} + $4)
+                 ON CONFLICT (id) DO UPDATE SET configuration = $3, expires_at = {NOW} + $4"
+            ),
+            false => format!(
+                "UPDATE replicas SET node = $2, configuration = $3, expires_at = {NOW} + $4
+                 WHERE id = $1"
+            ),
+        };
+        self.remove_former(client).await?;
+        let millis = i64::try_from(self.lease.as_millis()).unwrap_or(i64::MAX / 2);
+        let params: [(&(dyn ToSql + Sync), Type); 4] = [
+            (&session.id, Type::TEXT),
+            (&identity.node, Type::TEXT),
+            (&identity.configuration, Type::TEXT),
+            (&millis, Type::INT8),
+        ];
+        Ok(ask(client.execute_typed(&sql, &params)).await? > 0)
+    }
+
+    async fn remove_former(&mut self, client: &Client) -> Result<()> {
+        if !self.former.is_empty() {
+            let sql = "DELETE FROM replicas WHERE id = ANY($1)";
+            ask(client.execute(sql, &[&self.former])).await?;
+            self.former.clear();
+        }
+        Ok(())
+    }
+
+    /// Also says whether it gave any lease back.
+    async fn look(&self, client: &Client, session: &Session) -> Result<(View, bool)> {
+        let replicas = format!(
+            "SELECT id, configuration, COALESCE(generation, 0),
+                    (SELECT COALESCE(MAX(generation), 0) FROM configurations)
+             FROM replicas LEFT JOIN configurations ON digest = configuration
+             WHERE expires_at > {NOW}"
+        );
+        let replicas = ask(client.query_typed(&replicas, &[])).await?;
+        let generation = |row: &tokio_postgres::Row| row.get::<_, i64>(2);
+        let newest = replicas.iter().map(generation).max();
+        let mut view = View {
+            session: Some(session.clone()),
+            leaders: (replicas.iter().filter(|it| Some(generation(it)) == newest)).count(),
+            ..View::default()
+        };
+        if let Some(own) = replicas
+            .iter()
+            .find(|it| it.get::<_, &str>(0) == session.id)
+        {
+            view.configuration = own.get(1);
+            view.rank = Rank::of(generation(own), newest.unwrap_or(0), own.get(3));
+        }
+
+        let leases = format!(
+            "SELECT name, epoch, owner FROM leases JOIN replicas ON id = owner
+             WHERE expires_at > {NOW}"
+        );
+        let mut released = false;
+        for lease in ask(client.query_typed(&leases, &[])).await? {
+            let (name, epoch): (String, i64) = (lease.get(0), lease.get(1));
+            if lease.get::<_, &str>(2) != session.id {
+                view.taken.insert(name);
+            } else if !self.membership.held.lock().contains(&name) {
+                let sql = "UPDATE leases SET owner = NULL WHERE name = $1 AND epoch = $2";
+                released |= ask(client.execute(sql, &[&name, &epoch])).await? > 0;
+            }
+        }
+        Ok((view, released))
+    }
+
+    async fn leave(&mut self) -> Result<()> {
+        let client = self.client().await?;
+        self.remove_former(&client).await?;
+        ask(client.batch_execute(TELL_OTHERS)).await
+    }
+}

@@ -1,0 +1,86 @@
+//! What is particular to a file.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rouse_store::{Error, Store};
+use tempfile::TempDir;
+
+use crate::{NUMBERS, hold_writer, insert, numbers};
+
+fn open(folder: &TempDir) -> Store {
+    Store::open(folder.path().join("data/test.db")).unwrap()
+}
+
+async fn fresh() -> (TempDir, Store) {
+    let folder = TempDir::new().unwrap();
+    let store = open(&folder);
+    store.migrate("test", &[NUMBERS]).await.unwrap();
+    (folder, store)
+}
+
+#[tokio::test]
+async fn a_fault_that_ends_the_transaction_fails_every_write_in_it() {
+    let (_folder, store) = fresh().await;
+    let held = hold_writer(&store);
+    let before = store.write(|tx| insert(tx, 1));
+    let fatal = store.write(|tx| tx.execute("INSERT OR ROLLBACK INTO numbers VALUES (1)", &[]));
+    let after = store.write(|tx| insert(tx, 2));
+    drop(held);
+
+    assert!(before.await.is_err() && fatal.await.is_err() && after.await.is_err());
+    store.write(|tx| insert(tx, 3)).await.unwrap();
+    assert_eq!(store.read(numbers).await.unwrap(), [3]);
+}
+
+#[tokio::test]
+async fn commits_are_synced() {
+    let (_folder, store) = fresh().await;
+    let level = store.write(|tx| tx.query_one("PRAGMA synchronous", &[], |row| row.get::<i64>(0)));
+    assert_eq!(level.await.unwrap(), 2, "2 is FULL");
+}
+
+#[tokio::test]
+async fn only_one_handle_holds_the_claim() {
+    let (folder, store) = fresh().await;
+    store.claim().unwrap();
+    assert!(matches!(open(&folder).claim(), Err(Error::InUse { .. })));
+    drop(store);
+    open(&folder).claim().unwrap();
+}
+
+#[test]
+fn several_openers_can_create_one_store_together() {
+    let folder = TempDir::new().unwrap();
+    std::thread::scope(|scope| {
+        let openers: Vec<_> = (0..8).map(|_| scope.spawn(|| open(&folder))).collect();
+        assert!(openers.into_iter().all(|opener| opener.join().is_ok()));
+    });
+}
+
+#[tokio::test]
+async fn the_files_are_private() {
+    let (folder, _store) = fresh().await;
+    for name in ["data", "data/test.db", "data/test.db-wal"] {
+        let mode = folder.path().join(name).metadata().unwrap().permissions();
+        assert_eq!(mode.mode() & 0o077, 0, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn below_the_reserve_there_is_no_room_but_writes_still_work() {
+    let (_folder, store) = fresh().await;
+    store.set_disk_reserve(u64::MAX);
+    assert!(matches!(store.ensure_room(), Err(Error::LowDisk { .. })));
+    store.write(|tx| insert(tx, 1)).await.unwrap();
+    store.set_disk_reserve(0);
+    store.ensure_room().unwrap();
+}
+
+#[test]
+fn a_file_that_is_no_database_is_named() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("notes.txt");
+    std::fs::write(&path, "not a database, but long enough to have a header").unwrap();
+    let error = Store::open(&path).unwrap_err().to_string();
+    assert!(error.contains("notes.txt") && error.contains("not a database"));
+}
