@@ -44,7 +44,9 @@ pub(crate) async fn serve() -> anyhow::Result<()> {
             .build()?,
         secret: SigningSecret::generate(),
         subscribers: ArcSwap::default(),
-        slots: Arc::new(Semaphore::new(IN_FLIGHT)),
+        slots: Arc::new(Semaphore::new(
+            std::env::var("INFL").map_or(IN_FLIGHT, |it| it.parse().unwrap()),
+        )),
         next_id: AtomicU64::new(0),
     };
     let routes = Router::new()

@@ -1,25 +1,59 @@
-//! The benchmark at a thousandth of its size, to keep it working. No figure is judged.
+//! The benchmark at a thousandth of its size, to keep it working, and a short chaos run. No figure
+//! is judged.
 
 use std::{env, io::Write, path::Path, process::Command};
 
-#[test]
-fn every_contender_delivers_everything_in_every_scenario() {
+fn skip(why: &str) {
+    let notice = format!("SKIPPED a test of the benchmark or the chaos run: {why}\n");
+    assert!(env::var_os("ROUSE_NO_SKIP").is_none(), "{notice}");
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+}
+
+/// Whether it succeeded, and all that it printed.
+fn run(args: &str) -> Option<(bool, String)> {
     let bench = Path::new(env!("CARGO_BIN_EXE_rouse-bench"));
     let node = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("tests/peers/node_modules");
     if !bench.with_file_name("rouse").exists() || !node.exists() {
-        let notice = "SKIPPED the benchmark's test: run it with `cargo xtask test`\n";
-        assert!(env::var_os("ROUSE_NO_SKIP").is_none(), "{notice}");
-        return std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        skip("run it with `cargo xtask test`");
+        return None;
     }
-    let args = ["--rounds", "1", "--shrink", "1000", "--ids"];
-    let output = Command::new(bench).args(args).output().unwrap();
-    let (figures, errors) = (
-        String::from_utf8_lossy(&output.stdout),
-        String::from_utf8_lossy(&output.stderr),
-    );
-    assert!(output.status.success(), "{figures}{errors}");
+    let mut command = Command::new(bench);
+    let output = test_postgres::is_installed().then(|| command.args(args.split(' ')).output())?;
+    let output = output.unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    Some((output.status.success(), printed))
+}
+
+#[test]
+fn every_contender_delivers_everything_in_every_scenario() {
+    let Some((passed, figures)) = run("--rounds 1 --shrink 1000 --ids") else {
+        return;
+    };
     assert!(
-        figures.contains("2 replicas") && !figures.contains("NaN"),
+        passed && figures.contains("2 replicas") && !figures.contains("NaN"),
         "{figures}"
     );
+}
+
+#[test]
+fn chaos_loses_nothing_on_either_store() {
+    let Some((passed, report)) = run("chaos --seeds 1") else {
+        return;
+    };
+    if report.contains("cannot mount a small disk") {
+        return skip("it may not mount a small disk");
+    }
+    assert!(
+        passed && report.matches("nothing lost").count() == 2,
+        "{report}"
+    );
+}
+
+#[test]
+fn the_checker_catches_a_planted_fault_on_either_store() {
+    let Some((passed, report)) = run("chaos --seeds 1 --plant --no-full-disk") else {
+        return;
+    };
+    let caught = ["Lost, ", "CursorPassed, "].map(|rule| report.matches(rule).count());
+    assert!(!passed && caught == [2, 2], "{report}");
 }

@@ -1,6 +1,9 @@
 //! `rouse up` as a process: starting, health, ports and stopping.
 
-use std::{fs, io, os::unix::fs::PermissionsExt, process::Command, sync::mpsc::RecvTimeoutError, time::Duration};
+use std::{
+    fs, io, os::unix::fs::PermissionsExt, process::Command, sync::mpsc::RecvTimeoutError,
+    time::Duration,
+};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};

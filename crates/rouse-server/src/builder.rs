@@ -119,6 +119,7 @@ impl Builder {
                 max_filter_values: settings.max_filter_values,
             },
             journal: Arc::new(Journal::new(backend, inherited.head)),
+            read_ahead: Default::default(),
             clock: clock.clone(),
             streams: Slots::new(settings.max_streams),
             rechecks: watch::Sender::new(()),

@@ -8,7 +8,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::access::Access;
 use crate::clock::Clock;
-use crate::log::Journal;
+use crate::log::{Journal, ReadAhead};
 use crate::slots::{Slot, Slots};
 use crate::trouble::Troubles;
 use crate::webhook::Webhooks;
@@ -28,6 +28,7 @@ pub(crate) struct Core {
     pub(crate) settings: Arc<Settings>,
     pub(crate) access: Access,
     pub(crate) journal: Arc<Journal>,
+    pub(crate) read_ahead: ReadAhead,
     pub(crate) clock: Clock,
     pub(crate) streams: Slots,
     /// Tells open streams to check their rights again.

@@ -16,6 +16,12 @@ use crate::webhook::Webhooks;
 const TICK: Duration = Duration::from_secs(1);
 const SWEEP: Duration = Duration::from_secs(5);
 
+/// How the log stood when there was last nothing to prune.
+struct Pruned {
+    checkpoint: Position,
+    floor: Position,
+}
+
 /// `last_served` is when the last event before the checkpoint was stored. Later ones may come from
 /// a command, and say nothing of how long subscribers have been without a server.
 pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: WallTime) {
@@ -23,7 +29,6 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: W
     let (mut ticks, mut sweeps) = (interval(TICK), interval(SWEEP));
     let mut changes = core.journal.backend.changes();
     changes.mark_changed();
-    // While nothing is stored, only a sweep looks for something to prune.
     let mut pruned_at = None;
     let mut handovers = core.journal.backend.handovers();
     let (mut failing, mut unheeded) = (false, false);
@@ -33,17 +38,22 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: W
             () = core.stop.cancelled() => return,
             _ = sweeps.tick() => {
                 pruned_at = None;
+                core.read_ahead.forget_old();
                 core.rechecks.send_replace(());
                 webhooks.review_all();
                 webhooks.expire(clock.read(core.clock.now(), Instant::now()));
                 continue;
             }
             _ = ticks.tick() => {
-                if std::mem::take(&mut unheeded) {
-                    changes.mark_changed();
+                // Here too, since ticks that run long leave no time between them.
+                let has_changed = changes.borrow_and_update().has_changed();
+                let mut outcome = webhooks.balance().await;
+                if has_changed || unheeded {
+                    let heeded = webhooks.heed_store().await;
+                    (unheeded, outcome) = (heeded.is_err(), outcome.and(heeded));
                 }
                 let now = clock.read(core.clock.now(), Instant::now());
-                webhooks.balance().await.and(save_and_prune(&core, &webhooks, now, &mut pruned_at).await)
+                outcome.and(save_and_prune(&core, &webhooks, now, &mut pruned_at).await)
             }
             Ok(()) = changes.changed() => {
                 webhooks.heed_store().await.inspect_err(|_| unheeded = true)
@@ -67,25 +77,30 @@ async fn save_and_prune(
     core: &Core,
     webhooks: &Webhooks,
     now: WallTime,
-    pruned_at: &mut Option<Position>,
+    pruned_at: &mut Option<Pruned>,
 ) -> Result<(), StorageError> {
     // A restart reads on from the checkpoint, so what follows it has to stay.
     let checkpoint = webhooks.checkpoint().await?;
-    if *pruned_at == Some(checkpoint) {
-        return Ok(());
-    }
     let prune = Prune {
         older_than: now.minus(core.settings.retention),
         max_bytes: core.settings.max_log_bytes,
         up_to: checkpoint.seq,
     };
+    // With no new event only age can call for it, and no event is older than the floor.
+    let is_settled = |last: &Pruned| {
+        last.checkpoint == checkpoint
+            && (last.floor == checkpoint || last.floor.at >= prune.older_than)
+    };
     let deadline = Instant::now() + TICK;
-    while core.journal.prune(prune).await? {
-        if Instant::now() >= deadline {
+    if pruned_at.as_ref().is_some_and(is_settled) {
+        return Ok(());
+    }
+    loop {
+        let floor = core.journal.prune(prune).await?;
+        *pruned_at = floor.map(|floor| Pruned { checkpoint, floor });
+        if floor.is_some() || Instant::now() >= deadline {
             return Ok(());
         }
         tokio::task::yield_now().await;
     }
-    *pruned_at = Some(checkpoint);
-    Ok(())
 }

@@ -44,11 +44,8 @@ pub(crate) async fn poll(
 
     let mut result = PollResult::default();
     let (from, truncated) = core.journal.start(selection, core.clock.now()).await?;
-    let batch = core
-        .journal
-        .read(&selector, from, max_events as usize)
-        .await;
-    let batch = batch.map_err(StorageError::report)?;
+    let batch = (core.read_ahead).read(&core.journal, selector, from, max_events as usize);
+    let batch = batch.await.map_err(StorageError::report)?;
     result.cursor = Some(batch.reached.cursor());
     result.truncated = truncated || batch.gap.is_some();
     result.has_more = batch.more;

@@ -11,20 +11,23 @@ use crate::store::WeakStore;
 
 /// SQLite cannot tell one process of another's write, so the counter is read this often.
 const POLL_FILE: Duration = Duration::from_millis(250);
+/// Less often while nothing is written, so that an idle laptop is seldom woken.
+const POLL_QUIET_FILE: Duration = Duration::from_millis(500);
 /// PostgreSQL can, but a notification may be lost with its connection.
 const POLL_SERVER: Duration = Duration::from_secs(1);
 
 /// A commit shows a little after it is written, and file times are coarse.
 const SETTLING: Duration = Duration::from_secs(2);
 /// A file that seems untouched is read once in this many rounds even so.
-const ROUNDS_ON_TRUST: u32 = 40;
+const ROUNDS_ON_TRUST: u32 = 20;
 
 /// Publishes the counter until the store is dropped.
 pub(crate) async fn follow(store: WeakStore, announced: Arc<Notify>, counter: watch::Sender<u64>) {
     let mut trusted = 0;
     while let Some(store) = store.upgrade() {
-        let written = written_at(&store);
-        if trusted > 0 && written.is_some_and(|at| at.elapsed().is_ok_and(|age| age > SETTLING)) {
+        let age = written_at(&store).and_then(|at| at.elapsed().ok());
+        let is_quiet = age.is_some_and(|age| age > SETTLING);
+        if trusted > 0 && is_quiet {
             trusted -= 1;
         } else {
             let read =
@@ -36,10 +39,10 @@ pub(crate) async fn follow(store: WeakStore, announced: Arc<Notify>, counter: wa
                 counter.send_if_modified(|seen| std::mem::replace(seen, latest) != latest);
             }
         }
-        let interval = if store.is_shared() {
-            POLL_SERVER
-        } else {
-            POLL_FILE
+        let interval = match (store.is_shared(), is_quiet) {
+            (true, _) => POLL_SERVER,
+            (false, true) => POLL_QUIET_FILE,
+            (false, false) => POLL_FILE,
         };
         drop(store);
         if timeout(interval, announced.notified()).await.is_ok() {

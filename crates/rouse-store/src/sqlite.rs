@@ -153,10 +153,12 @@ pub(crate) fn private_file(path: &Path) -> io::Result<File> {
 fn make_durable(connection: &Connection) -> rusqlite::Result<()> {
     enter_wal_mode(connection)?;
     // `fullfsync` is what makes a commit durable on macOS; elsewhere it does nothing.
+    // A checkpoint holds up every write, and fewer of them write the same pages less often.
     connection.execute_batch(
         "PRAGMA synchronous = FULL;
          PRAGMA fullfsync = ON;
          PRAGMA foreign_keys = ON;
+         PRAGMA wal_autocheckpoint = 4000;
          PRAGMA journal_size_limit = 67108864;",
     )
 }

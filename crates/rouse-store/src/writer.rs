@@ -113,13 +113,16 @@ impl Writer {
             *connection = self.database.connect(Access::Write)?;
         }
         let tx = Tx::new(&**connection);
-        let commit = run_together(&tx, jobs);
+        // Inside the transaction, where asking costs no lock.
+        let reusable = run_together(&tx, jobs).and_then(|()| connection.reusable_bytes());
+        let commit = reusable.and_then(|bytes| {
+            connection.commit()?;
+            self.reusable.store(bytes, Ordering::Relaxed);
+            Ok(())
+        });
         let _ = connection.roll_back();
         if commit.is_ok() && tx.announced() {
             self.announced.notify_one();
-        }
-        if let Ok(bytes) = connection.reusable_bytes() {
-            self.reusable.store(bytes, Ordering::Relaxed);
         }
         commit
     }
@@ -147,5 +150,5 @@ fn run_together(tx: &Tx<'_>, jobs: &mut [Box<dyn Job>]) -> Result<()> {
             tx.execute("RELEASE job", &[])?;
         }
     }
-    tx.connection.commit()
+    Ok(())
 }

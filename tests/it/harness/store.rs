@@ -18,6 +18,7 @@ pub(super) fn chosen_url() -> Option<String> {
 impl Site {
     pub(crate) async fn store(&self) -> Store {
         let file = self.path("data/rouse.db");
+        std::fs::create_dir_all(self.path("data")).unwrap();
         match &self.store_url {
             Some(url) => Store::connect(&url.parse().unwrap(), &self.path(""), &file).await,
             None => Store::open(file),

@@ -308,6 +308,10 @@ impl Journal {
         Ok(Batch::new(self.backend.scan(scan).await?, from))
     }
 
+    pub(super) fn has_in_memory(&self, from: Position) -> bool {
+        from.passed() >= self.live.lock().tail.floor.seq
+    }
+
     /// The event at `position`, unless it has been pruned.
     pub(crate) async fn fetch(&self, position: Position) -> Result<Option<Arc<Record>>> {
         if let Some(record) = self.live.lock().tail.get(position.seq) {
@@ -323,12 +327,12 @@ impl Journal {
         Ok(page.await?.records.pop())
     }
 
-    /// Drops a bounded number of old events, and says whether there may be more to drop.
-    pub(crate) async fn prune(&self, prune: Prune) -> Result<bool> {
+    /// Drops a bounded number of old events, and gives the floor if there are no more to drop.
+    pub(crate) async fn prune(&self, prune: Prune) -> Result<Option<Position>> {
         let (floor, count) = self.backend.prune(prune).await?;
         let tail = &mut self.live.lock().tail;
         while tail.pop_if(|oldest, _| oldest.seq <= floor.seq).is_some() {}
         counters::pruned(count);
-        Ok(count == Prune::STEP)
+        Ok((count < Prune::STEP).then_some(floor))
     }
 }

@@ -3,6 +3,7 @@
 //! A [`Backend`] keeps the events. The [`Journal`] in front of it holds the newest in memory and
 //! hands each to the [`Feed`]s that match it. All writing goes through one [`Appender`].
 
+mod ahead;
 mod appender;
 mod backend;
 #[cfg(feature = "sqlite")]
@@ -17,6 +18,7 @@ mod shard;
 
 use std::sync::Arc;
 
+pub(crate) use ahead::ReadAhead;
 pub(crate) use appender::Appender;
 pub(crate) use backend::{Backend, Inheritance, Prune, Renewal, Saved, Saving, Scan};
 pub(crate) use feed::Feed;

@@ -39,7 +39,7 @@ impl Arguments {
 }
 
 /// The event's field must hold one of `keys`, which are sorted.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) struct Condition {
     pub(super) filter: usize,
     pub(super) keys: Box<[String]>,
@@ -73,6 +73,13 @@ impl Condition {
 
     fn allows(&self, key: &String) -> bool {
         self.keys.binary_search(key).is_ok()
+    }
+}
+
+/// Equal selectors match the same events.
+impl PartialEq for Selector {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.event_type, &other.event_type) && self.conditions == other.conditions
     }
 }
 

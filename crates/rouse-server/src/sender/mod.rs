@@ -1,5 +1,6 @@
 //! Posts one signed message to one callback. It knows no log and no subscription.
 
+mod admission;
 mod connector;
 pub(crate) mod courier;
 mod egress;
@@ -19,6 +20,8 @@ use rouse_protocol::wire::DeliveryError;
 use rouse_protocol::{SigningSecret, header};
 use tokio::time::{Instant, timeout_at};
 
+use self::admission::Hosts;
+pub(crate) use self::admission::{Admission, Entrance};
 use self::connector::{ConnectError, Connector};
 pub(crate) use self::egress::{CallbackUrl, Guard};
 #[cfg(all(test, feature = "sqlite"))]
@@ -28,12 +31,11 @@ use self::pool::Pool;
 pub(crate) use self::retry::Schedule;
 use crate::Settings;
 use crate::clock::Clock;
-use crate::slots::{Gate, Slots};
 
 pub(crate) struct Sender {
     pool: Pool,
     pub(crate) guard: Arc<Guard>,
-    hosts: Slots,
+    hosts: Hosts,
     timeout: Duration,
     clock: Clock,
 }
@@ -115,7 +117,7 @@ impl Sender {
         Self {
             pool: Pool::new(Connector::new(Arc::clone(&guard), network)),
             guard,
-            hosts: Slots::new(settings.host_concurrency),
+            hosts: Hosts::new(settings.host_concurrency),
             timeout: settings.timeout,
             clock,
         }
@@ -143,7 +145,7 @@ impl Sender {
     ) -> Exchange {
         let started = Instant::now();
         let deadline = started + self.timeout;
-        let Ok(_slot) = timeout_at(deadline, self.hosts.take(url.host())).await else {
+        let Ok(_slot) = timeout_at(deadline, self.hosts.slot(url.host())).await else {
             return Exchange::NotSent;
         };
         let waited_long = started.elapsed() > self.timeout / 2;
@@ -153,12 +155,11 @@ impl Sender {
         }
     }
 
-    /// Limits the attempts under way at the callback's host.
-    pub(crate) fn gate(&self, url: &CallbackUrl) -> Gate {
-        self.hosts.gate(url.host())
+    pub(crate) fn entrance(&self, url: &CallbackUrl) -> Entrance {
+        self.hosts.entrance(url.host())
     }
 
-    /// Makes one attempt, for a caller who is through the host's [`gate`](Self::gate).
+    /// Makes one attempt, for a caller who has an [`Admission`].
     pub(crate) async fn send(
         &self,
         url: &CallbackUrl,

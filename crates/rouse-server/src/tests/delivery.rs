@@ -43,6 +43,23 @@ async fn subscribed(kind: Kind) -> World {
     world
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_connection_is_used_again_until_it_is_old_or_closed_and_that_costs_no_attempt() {
+    let world = subscribed(Kind::Memory).await;
+    let dials_after = async |id: &str| {
+        world.publish([id]).await;
+        sleep(SECOND).await;
+        assert_eq!(world.net.attempts().pop().unwrap().id(), id);
+        world.net.0.lock().dialled.len()
+    };
+    assert_eq!([dials_after("a").await, dials_after("b").await], [1, 1]);
+    world.net.hang_up();
+    sleep(SECOND).await;
+    assert_eq!(dials_after("c").await, 2);
+    sleep(MINUTE).await;
+    assert_eq!(dials_after("d").await, 3);
+}
+
 fn first_then_ok(first: Answer) -> impl FnMut(&Post) -> Answer {
     let mut first = Some(first);
     move |_| first.take().unwrap_or(Answer::Ok)

@@ -27,6 +27,8 @@ on_durable_logs!(
     a_failing_store_refuses_and_then_recovers,
     u7_a_failed_read_is_a_passing_fault,
     a_second_server_on_one_file_is_refused,
+    a_page_that_was_read_ahead_goes_only_to_a_reader_of_the_same_events,
+    a_row_that_was_cut_short_never_goes_into_a_message,
     a_backlog_with_a_gap_in_it_is_delivered_whole_after_a_restart,
 );
 
@@ -476,6 +478,41 @@ async fn a_backlog_with_a_gap_in_it_is_delivered_whole_after_a_restart(kind: Kin
         sleep(SECOND).await;
         assert_eq!(world.net.delivered(), ids);
         assert_eq!(world.net.envelopes("gap").len(), 1);
+    }
+}
+
+async fn a_page_that_was_read_ahead_goes_only_to_a_reader_of_the_same_events(kind: Kind) {
+    let mut world = World::new(kind).await;
+    let start = world.client().cursor().await;
+    for (id, shop) in numbered(12).iter().zip(["a", "b"].iter().cycle()) {
+        world.publish_data(id, json!({ "shop": shop })).await;
+    }
+    world.restart().await;
+    let poll = async |shop: &str, cursor: &Value| {
+        let client = world.client_as(Principal::new(shop).subscribe(["*"]).pin("shop", shop));
+        let params = json!({ "name": PAID, "cursor": cursor, "maxEvents": 2 });
+        client.result("events/poll", params).await
+    };
+    let first = poll("a", &start).await;
+    assert_eq!(ids(&poll("b", &first["cursor"]).await), ["00005", "00007"]);
+    let second = poll("a", &first["cursor"]).await;
+    assert_eq!(ids(&second), ["00004", "00006"]);
+    world.publish_data("late", json!({ "shop": "a" })).await;
+    assert_eq!(poll("a", &second["cursor"]).await["hasMore"], true);
+}
+
+async fn a_row_that_was_cut_short_never_goes_into_a_message(kind: Kind) {
+    let world = World::new(kind).await;
+    for id in ["whole", "cut"] {
+        world
+            .publish_data(id, json!({ "to": { "city": "x" } }))
+            .await;
+    }
+    let cut = "UPDATE events SET data = SUBSTR(data, 1, LENGTH(data) - 1) WHERE event_id = 'cut'";
+    alter(&world, cut).await;
+    for (id, is_sound) in [("whole", true), ("cut", false)] {
+        let found = world.events().core.journal.backend.find(id.into()).await;
+        assert_eq!(found.unwrap()[0].is_sound(), is_sound);
     }
 }
 

@@ -19,6 +19,7 @@ use rouse_protocol::signing::Message;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde_json::{Value, json};
+use tokio::task::AbortHandle;
 use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 
@@ -76,6 +77,7 @@ pub(super) struct State {
     pub(super) refuse_connections: bool,
     pub(super) posts: Vec<Post>,
     script: Option<Script>,
+    connections: Vec<AbortHandle>,
 }
 
 #[derive(Clone, Default)]
@@ -84,6 +86,15 @@ pub(super) struct FakeNetwork(pub(super) Arc<Mutex<State>>);
 impl FakeNetwork {
     pub(super) fn answer(&self, script: impl FnMut(&Post) -> Answer + Send + 'static) {
         self.0.lock().script = Some(Box::new(script));
+    }
+
+    /// Closes every connection without a word.
+    pub(super) fn hang_up(&self) {
+        self.0
+            .lock()
+            .connections
+            .drain(..)
+            .for_each(|it| it.abort());
     }
 
     /// Every attempt at an event.
@@ -204,7 +215,8 @@ impl Network for FakeNetwork {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let (near, far) = tokio::io::duplex(1 << 16);
-        tokio::spawn(self.clone().accept(Box::new(far), address.port() == 443));
+        let served = tokio::spawn(self.clone().accept(Box::new(far), address.port() == 443));
+        state.connections.push(served.abort_handle());
         Ok(Box::new(near))
     }
 

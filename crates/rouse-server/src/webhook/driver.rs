@@ -7,14 +7,12 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rouse_protocol::wire::Control;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Webhooks;
 use super::subscription::{State, Subscription, Task};
 use crate::log::{Batch, Position, Record};
-use crate::sender::{Letter, Outcome, Schedule};
-use crate::slots::Gate;
+use crate::sender::{Admission, Entrance, Letter, Outcome, Schedule};
 use crate::trouble::TroubleKind;
 
 const READ_RETRY: Duration = Duration::from_secs(2);
@@ -45,9 +43,9 @@ struct Driver<'a> {
     hungry: bool,
     /// Its place in the queue at a busy host. One is enough: the events wait in the window, where
     /// they cost nothing and no timeout runs.
-    queueing: Option<BoxFuture<'static, Option<OwnedSemaphorePermit>>>,
-    permit: Option<OwnedSemaphorePermit>,
-    gate: Gate,
+    queueing: Option<BoxFuture<'static, Admission>>,
+    admission: Option<Admission>,
+    entrance: Entrance,
 }
 
 enum Finished {
@@ -72,8 +70,8 @@ impl<'a> Driver<'a> {
             reading: None,
             hungry: true,
             queueing: None,
-            permit: None,
-            gate: webhooks.sender.gate(&subscription.url),
+            admission: None,
+            entrance: webhooks.sender.entrance(&subscription.url),
         }
     }
 
@@ -93,8 +91,8 @@ impl<'a> Driver<'a> {
             };
             tokio::select! {
                 Some(finished) = self.attempts.next() => self.record(finished),
-                Some(permit) = OptionFuture::from(self.queueing.as_mut()) => {
-                    (self.permit, self.queueing) = (permit, None);
+                Some(admission) = OptionFuture::from(self.queueing.as_mut()) => {
+                    (self.admission, self.queueing) = (Some(admission), None);
                 }
                 Some(batch) = OptionFuture::from(self.reading.as_mut()) => self.admit(batch),
                 Some(()) = OptionFuture::from(timer.map(sleep_until)) => {}
@@ -102,7 +100,7 @@ impl<'a> Driver<'a> {
                 () = &mut stopped => break,
             }
         }
-        (self.permit, self.queueing) = (None, None);
+        (self.admission, self.queueing) = (None, None);
         let drain = async {
             while let Some(finished) = self.attempts.next().await {
                 self.record(finished);
@@ -126,7 +124,7 @@ impl<'a> Driver<'a> {
         self.hungry |= woken;
         state.stalled = !state.may_send(core.clock.now());
         if state.stalled {
-            (self.reading, self.permit, self.queueing) = (None, None, None);
+            (self.reading, self.admission, self.queueing) = (None, None, None);
             return if self.attempts.is_empty() {
                 Next::Rest
             } else {
@@ -164,18 +162,23 @@ impl<'a> Driver<'a> {
     fn start_attempts(&mut self, state: &mut State, now: Instant) {
         let (webhooks, subscription) = (self.webhooks, self.subscription);
         let settings = &webhooks.core.settings;
+        let is_answering = state.window.is_answering();
         while state.window.is_due(now, settings) {
-            let Some(permit) = self.permit.take().or_else(|| self.gate.try_enter()) else {
+            let Some(admission) = self
+                .admission
+                .take()
+                .or_else(|| self.entrance.try_enter(is_answering))
+            else {
                 self.queueing
-                    .get_or_insert_with(|| self.gate.enter().boxed());
+                    .get_or_insert_with(|| self.entrance.enter(is_answering).boxed());
                 return;
             };
             if let Some((position, record)) = state.window.start(now, settings) {
-                let attempt = send_event(webhooks, subscription, position, record, permit);
-                self.attempts.push(attempt.boxed());
+                let attempt = send_event(webhooks, subscription, position, record);
+                self.attempts.push(admission.spend_on(attempt).boxed());
             }
         }
-        (self.permit, self.queueing) = (None, None);
+        (self.admission, self.queueing) = (None, None);
     }
 
     fn can_read(&self, state: &State) -> bool {
@@ -240,7 +243,6 @@ async fn send_event(
     subscription: &Subscription,
     position: Position,
     record: Option<Arc<Record>>,
-    _permit: OwnedSemaphorePermit,
 ) -> Finished {
     let record = match record {
         Some(record) => record,

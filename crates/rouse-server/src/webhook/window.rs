@@ -94,6 +94,11 @@ impl<T> Window<T> {
         first.map_or(self.scanned, |(_, entry)| entry.position.just_before())
     }
 
+    /// Some attempt has got through, and none has failed lately.
+    pub(super) fn is_answering(&self) -> bool {
+        self.concurrency > FIRST_CONCURRENCY
+    }
+
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }

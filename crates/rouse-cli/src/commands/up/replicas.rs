@@ -1,5 +1,7 @@
 //! What the owner of several replicas should know.
 
+use std::path::Path;
+
 use rouse_connect::KEY_VARIABLE;
 use rouse_store::{Rank, Store};
 
@@ -13,7 +15,7 @@ pub(super) async fn advise(config: &Config, store: &Store) -> anyhow::Result<()>
     data::migrate(store).await?;
     let file = config.storage.file();
     anyhow::ensure!(
-        !file.exists() || is_used(store).await?,
+        is_used(store).await? || !holds_anything(&file).await?,
         "{store} is empty, and {} holds an earlier store. `rouse store copy` brings that along; to \
          start afresh instead, move the file away",
         file.display()
@@ -26,6 +28,15 @@ pub(super) async fn advise(config: &Config, store: &Store) -> anyhow::Result<()>
         );
     }
     Ok(())
+}
+
+async fn holds_anything(file: &Path) -> anyhow::Result<bool> {
+    if !file.exists() {
+        return Ok(false);
+    }
+    let earlier = Store::open(file)?;
+    data::migrate(&earlier).await?;
+    Ok(is_used(&earlier).await?)
 }
 
 /// Never returns.

@@ -1,0 +1,116 @@
+//! How many attempts may be under way at one host.
+//!
+//! A slow host needs thousands to be kept busy. A quick one would get as many whenever this machine
+//! is the slower of the two, and so many connections slow both further. So only a few attempts may
+//! be new at a time, and only those that take long make room for more. Callbacks that have been
+//! answering have their own queue, so that those which hang do not hold them up.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use crate::slots::{Gate, Slot, Slots};
+
+const NEW_ATTEMPTS: usize = 128;
+const NEW_FOR: Duration = Duration::from_millis(10);
+
+pub(super) struct Hosts {
+    /// For callbacks that have yet to answer, and for those that do.
+    new: [Slots; 2],
+    all: Slots,
+}
+
+/// One host's limits. Drop its admissions first.
+pub(crate) struct Entrance {
+    new: [Gate; 2],
+    all: Gate,
+}
+
+/// The right to make one attempt.
+pub(crate) struct Admission {
+    as_new: Option<OwnedSemaphorePermit>,
+    _as_any: Option<OwnedSemaphorePermit>,
+}
+
+impl Hosts {
+    pub(super) fn new(concurrency: usize) -> Self {
+        Self {
+            new: [NEW_ATTEMPTS; 2].map(Slots::new),
+            all: Slots::new(concurrency),
+        }
+    }
+
+    /// For a single message, which need not queue behind new attempts.
+    pub(super) async fn slot(&self, host: &str) -> Slot {
+        self.all.take(host).await
+    }
+
+    pub(super) fn entrance(&self, host: &str) -> Entrance {
+        Entrance {
+            new: self.new.each_ref().map(|new| new.gate(host)),
+            all: self.all.gate(host),
+        }
+    }
+}
+
+impl Entrance {
+    /// First come, first served.
+    pub(crate) fn enter(&self, is_answering: bool) -> impl Future<Output = Admission> + use<> {
+        let (new, all) = (
+            self.new[usize::from(is_answering)].enter(),
+            self.all.enter(),
+        );
+        async {
+            Admission {
+                as_new: new.await,
+                _as_any: all.await,
+            }
+        }
+    }
+
+    pub(crate) fn try_enter(&self, is_answering: bool) -> Option<Admission> {
+        Some(Admission {
+            as_new: Some(self.new[usize::from(is_answering)].try_enter()?),
+            _as_any: Some(self.all.try_enter()?),
+        })
+    }
+}
+
+impl Admission {
+    pub(crate) async fn spend_on<T>(mut self, attempt: impl Future<Output = T>) -> T {
+        let mut attempt = pin!(attempt);
+        if let Ok(outcome) = timeout(NEW_FOR, &mut attempt).await {
+            return outcome;
+        }
+        drop(self.as_new.take());
+        attempt.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn attempts_that_take_long_make_room_for_more_up_to_the_hosts_limit() {
+        let hosts = Hosts::new(NEW_ATTEMPTS + 5);
+        let entrance = hosts.entrance("a");
+        let start_all = || {
+            let admissions = std::iter::from_fn(|| entrance.try_enter(false));
+            let hang = |it: Admission| tokio::spawn(it.spend_on(std::future::pending::<()>()));
+            admissions.map(hang).count()
+        };
+        assert_eq!(start_all(), NEW_ATTEMPTS);
+        assert!(
+            hosts.entrance("b").try_enter(false).is_some() && entrance.try_enter(true).is_some()
+        );
+        sleep(2 * NEW_FOR).await;
+        assert_eq!(start_all(), 5);
+        sleep(2 * NEW_FOR).await;
+        assert_eq!(start_all(), 0);
+    }
+}
