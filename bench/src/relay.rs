@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use tokio::{net::TcpListener, sync::Semaphore};
 
+/// From 32 to 512, this makes no difference that shows through the noise.
 const IN_FLIGHT: usize = 128;
 
 struct Relay {
@@ -44,9 +45,7 @@ pub(crate) async fn serve() -> anyhow::Result<()> {
             .build()?,
         secret: SigningSecret::generate(),
         subscribers: ArcSwap::default(),
-        slots: Arc::new(Semaphore::new(
-            std::env::var("INFL").map_or(IN_FLIGHT, |it| it.parse().unwrap()),
-        )),
+        slots: Arc::new(Semaphore::new(IN_FLIGHT)),
         next_id: AtomicU64::new(0),
     };
     let routes = Router::new()

@@ -50,6 +50,8 @@ struct World {
     history: Arc<Mutex<History>>,
     origin: String,
     rng: Mutex<fastrand::Rng>,
+    /// Why an MCP request last failed.
+    last_refusal: Mutex<String>,
 }
 
 impl Clients {
@@ -66,6 +68,7 @@ impl Clients {
             history,
             origin,
             rng,
+            last_refusal: Mutex::default(),
         });
         let prepare = async {
             for number in 0..FIRST_SUBSCRIBERS {
@@ -98,11 +101,15 @@ impl Clients {
 
     /// Returns once every event that was ever sent has been accepted.
     pub(super) async fn finish(&mut self) -> anyhow::Result<()> {
+        let stuck = || {
+            format!(
+                "it has not recovered; it last said: {}",
+                self.world.last_refusal.lock()
+            )
+        };
         self.finishing.cancel();
         let writers = std::mem::take(&mut self.writers).join_all();
-        timeout(PATIENCE, writers)
-            .await
-            .context("it has not recovered")?;
+        timeout(PATIENCE, writers).await.with_context(stuck)?;
         // A gap whose envelopes all failed is told by the next refresh.
         let subscribers = self.world.history.lock().subscribers.len();
         let refresh = async {
@@ -110,9 +117,7 @@ impl Clients {
                 self.world.subscribe(number).await;
             }
         };
-        timeout(PATIENCE, refresh)
-            .await
-            .context("it has not recovered")
+        timeout(PATIENCE, refresh).await.with_context(stuck)
     }
 
     /// By a stream, since that gives each event's own cursor.
@@ -162,8 +167,10 @@ impl World {
         loop {
             match timeout(SILENCE, attempt()).await {
                 Ok(Ok(result)) => return result,
-                _ => self.pause(20..80).await,
+                Ok(Err(error)) => *self.last_refusal.lock() = format!("{error:#}"),
+                Err(_) => {}
             }
+            self.pause(20..80).await;
         }
     }
 

@@ -84,6 +84,8 @@ impl Shared {
         let serial = serial_of(message);
         let is_poison = number == 0 && serial.is_some_and(|it| it.is_multiple_of(POISON));
         let mood = match &*self.moods.lock() {
+            // After 30 failed challenges, Rouse rightly sends none for a minute.
+            Some(_) if message["type"] == "verification" => Mood::Well,
             Some(_) if is_poison => Mood::Failing,
             Some(moods) => moods.get(&number).copied().unwrap_or(Mood::Well),
             None => Mood::Well,

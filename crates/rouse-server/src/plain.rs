@@ -1,11 +1,13 @@
 //! A JSON object that is kept as text. Building its values would take several times as long, and
 //! much more memory.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use memchr::memchr2;
-use rouse_protocol::JsonObject;
+use serde::Deserialize;
 use serde::de::{Deserializer as _, IgnoredAny, MapAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 /// An event's data, in just the text that parsing and writing it would give. For the `rouse`
@@ -78,12 +80,19 @@ fn end_of_string(bytes: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
-/// Some members of an object with no repeated key. It reads no further than the last of `names`,
-/// or than the first fault.
-pub(crate) fn pick<'a>(object: &str, names: impl Iterator<Item = &'a str>) -> JsonObject {
-    struct Picker<'a, 'b>(Vec<&'a str>, &'b mut JsonObject);
+/// Shows `visit` each member that `is_wanted`, of an object with no repeated key. It reads no further
+/// than until `visit` says no, or than the first fault.
+pub(crate) fn pick(
+    object: &str,
+    is_wanted: impl Fn(&str) -> bool,
+    visit: impl FnMut(&str, Value) -> bool,
+) {
+    #[derive(Deserialize)]
+    struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-    impl<'de> Visitor<'de> for Picker<'_, '_> {
+    struct Picker<W, V>(W, V);
+
+    impl<'de, W: Fn(&str) -> bool, V: FnMut(&str, Value) -> bool> Visitor<'de> for Picker<W, V> {
         type Value = ();
 
         fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -91,32 +100,25 @@ pub(crate) fn pick<'a>(object: &str, names: impl Iterator<Item = &'a str>) -> Js
         }
 
         fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<(), A::Error> {
-            while !self.0.is_empty()
-                && let Some(key) = members.next_key::<String>()?
-            {
-                if self.0.contains(&key.as_str()) {
-                    self.0.retain(|name| *name != key);
-                    self.1.insert(key, members.next_value()?);
-                } else {
+            while let Some(Key(key)) = members.next_key()? {
+                if !self.0(&key) {
                     members.next_value::<IgnoredAny>()?;
+                } else if !self.1(&key, members.next_value()?) {
+                    break;
                 }
             }
             Ok(())
         }
     }
 
-    let mut picked = JsonObject::new();
-    let picker = Picker(names.collect(), &mut picked);
     // It complains of what is left unread.
-    let _ = serde_json::Deserializer::from_str(object).deserialize_map(picker);
-    picked
+    let _ = serde_json::Deserializer::from_str(object).deserialize_map(Picker(is_wanted, visit));
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
-    use serde_json::{Value, json};
 
     use super::*;
 
@@ -189,7 +191,15 @@ mod tests {
     #[test]
     fn only_members_at_the_top_are_picked() {
         let text = r#"{"x":{"a":0},"b\"":[1],"a":2,"c":3}"#;
-        let picked = pick(text, ["a", "b\"", "a", "absent"].into_iter());
-        assert_eq!(Value::from(picked), json!({ "a": 2, "b\"": [1] }));
+        let mut picked = Vec::new();
+        pick(
+            text,
+            |key| key != "x",
+            |key, value| {
+                picked.push(format!("{key}={value}"));
+                key != "a"
+            },
+        );
+        assert_eq!(picked, ["b\"=[1]", "a=2"]);
     }
 }

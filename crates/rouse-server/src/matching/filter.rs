@@ -47,7 +47,8 @@ pub(crate) struct Facets {
 
 impl Facets {
     pub(crate) fn of(event_type: &Arc<EventType>, data: &JsonObject) -> Self {
-        let keys = event_type.filters.iter().map(|filter| filter.keys_in(data));
+        let member = |filter: &Filter| data.get(filter.path.first()?);
+        let keys = event_type.filters.iter().map(|it| it.keys_in(member(it)));
         Self {
             event_type: Arc::clone(event_type),
             keys: keys.collect(),
@@ -56,8 +57,24 @@ impl Facets {
 
     /// From stored data, of which it parses only what the filters look at.
     pub(crate) fn of_text(event_type: &Arc<EventType>, data: &str) -> Self {
-        let read = event_type.filters.iter().filter_map(|it| it.path.first());
-        Self::of(event_type, &plain::pick(data, read.map(String::as_str)))
+        let filters = &event_type.filters;
+        let (mut keys, mut unread) = (vec![Vec::new(); filters.len()], filters.len());
+        let is_wanted = |member: &str| filters.iter().any(|filter| filter.reads(member));
+        let visit = |member: &str, value: Value| {
+            for (filter, keys) in filters.iter().zip(&mut keys) {
+                if filter.reads(member) {
+                    (*keys, unread) = (filter.keys_in(Some(&value)), unread.saturating_sub(1));
+                }
+            }
+            unread > 0
+        };
+        if !filters.is_empty() {
+            plain::pick(data, is_wanted, visit);
+        }
+        Self {
+            event_type: Arc::clone(event_type),
+            keys,
+        }
     }
 
     pub(crate) fn are_for(&self, event_type: &Arc<EventType>) -> bool {
@@ -191,11 +208,15 @@ impl Filter {
         }
     }
 
-    fn keys_in(&self, data: &JsonObject) -> Vec<String> {
+    /// Whether it looks at this member of an event's data.
+    fn reads(&self, member: &str) -> bool {
+        self.path.first().is_some_and(|first| first == member)
+    }
+
+    /// `member` is the one that it [reads](Self::reads).
+    fn keys_in(&self, member: Option<&Value>) -> Vec<String> {
         let mut keys = Vec::new();
-        if let Some((first, rest)) = self.path.split_first() {
-            self.collect(data.get(first), rest, &mut keys);
-        }
+        self.collect(member, self.path.get(1..).unwrap_or_default(), &mut keys);
         keys.sort_unstable();
         keys.dedup();
         keys

@@ -21,7 +21,8 @@ pub(crate) struct Ticket {
     selector: Arc<Selector>,
 }
 
-type Bucket<T> = HashMap<u64, (Arc<Selector>, T)>;
+/// In the order of the ids. Most hold one entry, for which a map takes four times the memory.
+type Bucket<T> = Vec<(u64, (Arc<Selector>, T))>;
 
 struct Shelf<T> {
     event_type: Arc<EventType>,
@@ -58,11 +59,12 @@ impl<T: Clone> Index<T> {
         self.next_id += 1;
         let (id, entry) = (self.next_id, (Arc::clone(&selector), item));
         match condition.map(|index| &selector.conditions[index]) {
-            None => drop(shelf.unconditional.insert(id, entry)),
+            None => shelf.unconditional.push((id, entry)),
             Some(condition) => {
                 for key in &condition.keys {
                     let bucket = shelf.by_filter[condition.filter].entry(key.clone());
-                    bucket.or_default().insert(id, entry.clone());
+                    let bucket = bucket.or_insert_with(|| Bucket::with_capacity(1));
+                    bucket.push((id, entry.clone()));
                 }
             }
         }
@@ -84,8 +86,8 @@ impl<T: Clone> Index<T> {
     pub(crate) fn for_each_match(&self, record: &Record, mut visit: impl FnMut(&T)) {
         let mut candidates = self.candidates(record);
         // An event with a list may be found under several of one entry's values.
-        candidates.sort_unstable_by_key(|(id, _)| **id);
-        candidates.dedup_by_key(|(id, _)| **id);
+        candidates.sort_unstable_by_key(|(id, _)| *id);
+        candidates.dedup_by_key(|(id, _)| *id);
         for (_, (selector, item)) in candidates {
             if selector.matches(record) {
                 visit(item);
@@ -102,7 +104,7 @@ impl<T: Clone> Index<T> {
         }
     }
 
-    fn candidates(&self, record: &Record) -> Vec<(&u64, &(Arc<Selector>, T))> {
+    fn candidates(&self, record: &Record) -> Vec<&(u64, (Arc<Selector>, T))> {
         let mut candidates = Vec::new();
         for shelf in self.types.get(&record.event.name).into_iter().flatten() {
             candidates.extend(&shelf.unconditional);
@@ -117,6 +119,12 @@ impl<T: Clone> Index<T> {
             }
         }
         candidates
+    }
+}
+
+fn take_out<T>(bucket: &mut Bucket<T>, id: u64) {
+    if let Ok(place) = bucket.binary_search_by_key(&id, |(id, _)| *id) {
+        bucket.remove(place);
     }
 }
 
@@ -135,13 +143,13 @@ impl<T: Clone> Shelf<T> {
 
     /// Says whether any entry is left.
     fn remove(&mut self, ticket: &Ticket) -> bool {
-        self.unconditional.remove(&ticket.id);
+        take_out(&mut self.unconditional, ticket.id);
         if let Some(index) = ticket.condition {
             let condition = &ticket.selector.conditions[index];
             let buckets = &mut self.by_filter[condition.filter];
             for key in &condition.keys {
                 if let Some(bucket) = buckets.get_mut(key) {
-                    bucket.remove(&ticket.id);
+                    take_out(bucket, ticket.id);
                     if bucket.is_empty() {
                         buckets.remove(key);
                     }

@@ -102,7 +102,7 @@ mod tests {
         let start_all = || {
             let admissions = std::iter::from_fn(|| entrance.try_enter(false));
             let hang = |it: Admission| tokio::spawn(it.spend_on(std::future::pending::<()>()));
-            admissions.map(hang).count()
+            Vec::from_iter(admissions.map(hang)).len()
         };
         assert_eq!(start_all(), NEW_ATTEMPTS);
         assert!(

@@ -37,14 +37,16 @@ pub(super) struct Pool {
 #[derive(Default)]
 struct Idle {
     /// Without and with TLS, by host and port. The last used comes last, and is used next.
-    links: [HashMap<Box<str>, Vec<Box<Link>>>; 2],
+    links: [HashMap<Box<str>, Vec<Link>>; 2],
     is_swept: bool,
 }
+
+type Connection = http1::Connection<TokioIo<Box<dyn Io>>, Full<Bytes>>;
 
 struct Link {
     sender: http1::SendRequest<Full<Bytes>>,
     /// `None` once it has closed.
-    connection: Option<http1::Connection<TokioIo<Box<dyn Io>>, Full<Bytes>>>,
+    connection: Option<Box<Connection>>,
     used_since_sweep: bool,
 }
 
@@ -80,7 +82,7 @@ impl Pool {
         &self,
         url: &CallbackUrl,
         mut request: Request<Full<Bytes>>,
-    ) -> Result<(Box<Link>, Response<Incoming>), ConnectError> {
+    ) -> Result<(Link, Response<Incoming>), ConnectError> {
         loop {
             let kept = self.take(url);
             let is_new = kept.is_none();
@@ -90,7 +92,7 @@ impl Pool {
             };
             let Link {
                 sender, connection, ..
-            } = &mut *link;
+            } = &mut link;
             if Link::drive(connection, sender.ready()).await.is_err() && !is_new {
                 continue;
             }
@@ -105,21 +107,21 @@ impl Pool {
         }
     }
 
-    async fn connect(&self, url: &CallbackUrl) -> Result<Box<Link>, ConnectError> {
+    async fn connect(&self, url: &CallbackUrl) -> Result<Link, ConnectError> {
         let io = self.connector.connect(url.uri()).await?;
         let (sender, connection) = http1::handshake(TokioIo::new(io)).await?;
-        Ok(Box::new(Link {
+        Ok(Link {
             sender,
-            connection: Some(connection),
+            connection: Some(Box::new(connection)),
             used_since_sweep: true,
-        }))
+        })
     }
 
-    fn take(&self, url: &CallbackUrl) -> Option<Box<Link>> {
+    fn take(&self, url: &CallbackUrl) -> Option<Link> {
         self.idle.lock().hosts_for(url).get_mut(url.host())?.pop()
     }
 
-    fn keep(&self, url: &CallbackUrl, mut link: Box<Link>) {
+    fn keep(&self, url: &CallbackUrl, mut link: Link) {
         if link.connection.is_none() {
             return;
         }
@@ -136,7 +138,7 @@ impl Pool {
 }
 
 impl Idle {
-    fn hosts_for(&mut self, url: &CallbackUrl) -> &mut HashMap<Box<str>, Vec<Box<Link>>> {
+    fn hosts_for(&mut self, url: &CallbackUrl) -> &mut HashMap<Box<str>, Vec<Link>> {
         &mut self.links[usize::from(egress::is_encrypted(url.uri()))]
     }
 }
