@@ -209,7 +209,8 @@ mod tests {
             limits.for_gateway(),
             limits.for_host(),
         );
-        format!("{:#?}", (file.settings(), parts, limits.disk_reserve()))
+        let others = (limits.disk_reserve(), limits.lease());
+        format!("{:#?}", (file.settings(), parts, others))
     }
 
     /// The lines of the manual's block of defaults for `[table]`.
