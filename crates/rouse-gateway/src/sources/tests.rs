@@ -35,6 +35,10 @@ impl Drop for Farewell {
 }
 
 impl Kind for Probe {
+    fn activity(&self) -> Option<String> {
+        Some("works".to_owned())
+    }
+
     fn declarations(&self, source: &str) -> Result<Declarations, Problem> {
         built_in(source, "events.tick.payload.n.type = 'integer'")
     }
