@@ -122,7 +122,7 @@ impl Webhooks {
                 let id = &*subscription.key.id;
                 let outlook = match may_end {
                     true => "it ends in a minute unless that returns",
-                    false => "its events are held for a replica with the latest configuration",
+                    false => "if the latest configuration says so too, it ends in a minute",
                 };
                 tracing::warn!(
                     subscription = id,
