@@ -215,7 +215,7 @@ mod tests {
         for wrong in [
             "mysql://ada:hunter@db.example/shop",
             "postgres://ada:x@hunter@db.example/shop",
-            "postgres://ada:x?hunter=1@db.example/shop",
+            "postgres://ada:x@db.example/shop?hunter=1",
             "postgres://ada:hunter@db.example/shop?sslmode=hunter",
             "postgres://ada:hunter@db.example/shop?sslcert=me.pem",
             "postgres://ada:hunter@/shop",
