@@ -154,6 +154,8 @@ async fn run(selection: &[&str]) -> Option<(usize, BTreeMap<String, Vec<String>>
     });
     let plays = stream::iter(waiting.await).map(|path| Scenario::read(&path));
     (plays.for_each_concurrent(4, |scenario| scenario.play(&rouse, &agent))).await;
+    // The suite's servers wait for every connection to close, also a pool's spare one.
+    rouse.kill().await;
     suite.finish().await;
 
     let (mut ran, mut faults) = (0, BTreeMap::new());
