@@ -180,11 +180,13 @@ impl Journal {
     }
 
     async fn read_on(&self, until: Option<Position>) -> Result<()> {
+        // Reading the head again shows whether the store still has the same history. It may fill a
+        // page by itself, so only the first page has it.
+        let mut overlap = 1;
         loop {
             let head = self.head().seq;
-            // Reading the head again shows whether the store still has the same history.
-            let page = self.backend.scan(Scan::all(head.saturating_sub(1), until));
-            let page = page.await?;
+            let after = head.saturating_sub(std::mem::take(&mut overlap));
+            let page = self.backend.scan(Scan::all(after, until)).await?;
             if until.is_none() && page.reached.seq < head {
                 return Err(self.rolled_back());
             }

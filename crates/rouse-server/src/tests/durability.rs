@@ -19,6 +19,7 @@ on_durable_logs!(
     the_dialect_and_an_untold_gap_survive_a_restart,
     a_given_up_event_can_be_replayed_by_hand,
     events_from_another_process_are_delivered,
+    an_event_that_fills_a_page_does_not_hide_the_next_from_another_process,
     o7_a_cursor_from_a_history_that_a_restore_undid_is_truncated,
     w8_a_subscription_with_no_expiry_ends_after_long_failure,
     w8_an_old_refusal_does_not_make_a_short_outage_a_long_one,
@@ -259,6 +260,19 @@ async fn a_given_up_event_can_be_replayed_by_hand(kind: Kind) {
             .unwrap(),
         Some(0)
     );
+}
+
+async fn an_event_that_fills_a_page_does_not_hide_the_next_from_another_process(kind: Kind) {
+    let world = World::with(kind, |settings| settings.max_event_bytes = 2 << 20).await;
+    world
+        .publish_data("large", json!({ "shop": "x".repeat(1 << 20) }))
+        .await;
+    let cursor = world.client().cursor().await;
+    let outsider = world.builder().await.publisher().await.unwrap();
+    let event = Event::new(PAID, object(json!({}))).id("a");
+    outsider.publish(event).await.unwrap();
+    world.publish(["b"]).await;
+    assert_eq!(ids(&world.client().poll(&cursor).await), ["a", "b"]);
 }
 
 async fn events_from_another_process_are_delivered(kind: Kind) {
