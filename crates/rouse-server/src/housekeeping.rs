@@ -47,7 +47,8 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: W
             _ = ticks.tick() => {
                 // Here too, since ticks that run long leave no time between them.
                 let has_changed = changes.borrow_and_update().has_changed();
-                let mut outcome = webhooks.balance().await;
+                // A shard that has changed hands may have replays waiting.
+                let mut outcome = webhooks.balance().await.map(|took| unheeded |= took);
                 if has_changed || unheeded {
                     let heeded = webhooks.heed_store().await;
                     (unheeded, outcome) = (heeded.is_err(), outcome.and(heeded));
@@ -58,10 +59,14 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: W
             Ok(()) = changes.changed() => {
                 webhooks.heed_store().await.inspect_err(|_| unheeded = true)
             }
-            Some(()) = handovers.next() => webhooks.balance().await,
+            Some(()) = handovers.next() => webhooks.balance().await.map(|took| unheeded |= took),
         };
-        if let (Err(error), false) = (&outcome, failing) {
-            tracing::error!("cannot save progress or prune, and will keep trying: {error}");
+        match (&outcome, failing) {
+            (Err(error), false) => {
+                tracing::error!("cannot save progress or prune, and will keep trying: {error}");
+            }
+            (Ok(()), true) => tracing::info!("the store works again"),
+            _ => {}
         }
         failing = outcome.is_err();
     }

@@ -8,7 +8,11 @@ use tokio::time::sleep;
 
 use super::network::Answer;
 use super::world::*;
-use crate::{Dialect, Event, EventType, Principal, Settings, Standing};
+use crate::{Dialect, Event, EventType, Principal, Settings, Standing, admin};
+
+/// Keeps every replica from hearing of changes.
+const DEAF: &str = "CREATE FUNCTION deaf() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+                    CREATE TRIGGER deaf BEFORE UPDATE ON changes FOR EACH ROW EXECUTE FUNCTION deaf()";
 
 /// Heartbeats go by the real clock, so only that can tell how long a handover may take.
 async fn until(mut holds: impl AsyncFnMut() -> bool) {
@@ -147,15 +151,14 @@ async fn no_checkpoint_overtakes_a_subscription_that_its_holder_has_not_heard_of
     let Some((front, mut holder)) = front_and_holder(|_| {}).await else {
         return;
     };
-    let deaf = "CREATE RULE deaf AS ON UPDATE TO changes DO INSTEAD NOTHING";
     sleep(3 * SECOND).await;
-    run_sql(&front, deaf).await;
+    run_sql(&front, DEAF).await;
     front.client().subscribe(json!({})).await;
     front.publish(["a"]).await;
     sleep(3 * SECOND).await;
     assert!(front.net.attempts().is_empty());
 
-    run_sql(&front, "DROP RULE deaf ON changes").await;
+    run_sql(&front, "DROP FUNCTION deaf CASCADE").await;
     holder.crash().await;
     until(async || !front.net.delivered().is_empty()).await;
     assert_eq!(front.net.delivered(), ["a"]);
@@ -203,6 +206,55 @@ async fn a_refresh_and_an_unsubscribe_reach_the_holder_from_any_replica() {
     sleep(3 * SECOND).await;
     assert_eq!(holder.net.delivered(), ["a", "b"]);
     assert!(holder.net.envelopes("terminated").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_ends_before_its_holder_hears_of_it_leaves_no_row() {
+    let Some((front, _holder)) = front_and_holder(|_| {}).await else {
+        return;
+    };
+    sleep(3 * SECOND).await;
+    run_sql(&front, DEAF).await;
+    let client = front.client();
+    client.subscribe(at(0)).await;
+    client
+        .result("events/unsubscribe", subscription(at(0)))
+        .await;
+    run_sql(&front, "DROP FUNCTION deaf CASCADE").await;
+    client.subscribe(at(1)).await;
+
+    let (store, sql) = (front.store().await, "SELECT url FROM subscriptions");
+    let urls = || store.read(|tx| tx.query(sql, &[], |row| row.get::<String>(0)));
+    until(async || urls().await.unwrap() == ["https://hooks.example/1"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_that_its_holder_never_saw_is_made_by_the_next() {
+    let Some((front, mut holder)) = front_and_holder(|it| it.retry = vec![]).await else {
+        return;
+    };
+    let id = holder.client().subscribe(json!({})).await["id"].clone();
+    holder.net.answer(|post| match post.id() {
+        "bad" => Answer::Status(500),
+        _ => Answer::Ok,
+    });
+    for id in ["bad", "good"] {
+        holder.publish([id]).await;
+        sleep(3 * SECOND).await;
+    }
+    // An expiry announces no change either.
+    run_sql(&front, DEAF).await;
+    let store = front.joined.as_ref().unwrap();
+    let asked = admin::replay_given_up(store, id.as_str().unwrap()).await;
+    assert_eq!(asked.unwrap(), Some(1));
+    holder.crash().await;
+    front.net.answer(|_| Answer::Ok);
+    until(async || {
+        // This has its heartbeat look at the leases.
+        store.run_configuration("first").await.unwrap();
+        front.net.delivered() == ["bad", "good"]
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,6 @@
 //! Taking shards over and giving them up, and following what other processes write to them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::Webhooks;
 use super::subscription::{Subscription, Task};
 use crate::StorageError;
-use crate::log::{Kept, Note, Removal, RowKey, SavedSubscription, Shard, Unsettled};
+use crate::log::{Kept, Note, RowKey, SavedSubscription, Shard, Unsettled};
 use crate::sender::CallbackUrl;
 
 /// How long a handover waits for attempts under way. The next holder repeats the rest.
@@ -25,7 +25,8 @@ pub(super) type Shards = BTreeMap<Shard, CancellationToken>;
 
 impl Webhooks {
     /// Lets go of the shards that are lost or beyond this replica's share, and takes free ones.
-    pub(crate) async fn balance(self: &Arc<Self>) -> Result<(), StorageError> {
+    /// Says whether it took any.
+    pub(crate) async fn balance(self: &Arc<Self>) -> Result<bool, StorageError> {
         let backend = &self.core.journal.backend;
         let held = self.serving.read().await.clone();
         let (lost, held): (Shards, Shards) = held.into_iter().partition(|it| it.1.is_cancelled());
@@ -35,7 +36,7 @@ impl Webhooks {
 
         let taken = Shards::from_iter(backend.take_shards().await?);
         if taken.is_empty() {
-            return Ok(());
+            return Ok(false);
         }
         let mut serving = self.serving.write().await;
         if let Err(error) = self.take_up(&taken).await {
@@ -44,7 +45,7 @@ impl Webhooks {
             return Err(error);
         }
         serving.extend(taken);
-        Ok(())
+        Ok(true)
     }
 
     async fn take_up(self: &Arc<Self>, shards: &Shards) -> Result<(), StorageError> {
@@ -53,8 +54,7 @@ impl Webhooks {
         let kept = backend.load(Vec::from_iter(shards.keys().copied()), false);
         let kept = kept.await?;
         self.prepare_to_judge().await?;
-        self.start_all(kept, shards, &backend.removals().await?)
-            .await?;
+        self.start_all(kept, shards).await?;
         saved.shards.extend(shards.keys());
         saved.position = None;
         Ok(())
@@ -114,12 +114,8 @@ impl Webhooks {
         Ok(())
     }
 
-    async fn start_all(
-        self: &Arc<Self>,
-        kept: Kept,
-        shards: &Shards,
-        removals: &HashMap<RowKey, Removal>,
-    ) -> Result<(), StorageError> {
+    async fn start_all(self: &Arc<Self>, kept: Kept, shards: &Shards) -> Result<(), StorageError> {
+        let removals = self.core.journal.backend.removals().await?;
         let mut caught_up = Vec::new();
         for saved in kept.subscriptions {
             let (shard, is_caught_up) = (Shard::of(&saved.key.id), saved.progress.is_none());
@@ -192,7 +188,7 @@ impl Webhooks {
         }
         self.prepare_to_judge().await?;
         kept.subscriptions.retain(|saved| !self.amend(saved));
-        self.start_all(kept, &serving, &HashMap::new()).await
+        self.start_all(kept, &serving).await
     }
 
     /// Says whether that was all. If not, the row is a subscription to start.

@@ -38,7 +38,7 @@ pub(super) fn checkpoints(tx: &Tx<'_>) -> Result<Checkpoints> {
 pub(super) fn load(tx: &Tx<'_>, shards: &[Shard], unheeded: bool) -> Result<Kept> {
     let digits = String::from_iter(shards.iter().map(|shard| shard.digit()));
     let which = match unheeded {
-        true => "revision <> heeded AND removed = 0 AND",
+        true => "revision <> heeded AND",
         false => "",
     };
     let condition = format!("{which} ?1 LIKE '%' || SUBSTR(id, LENGTH(id)) || '%' ORDER BY id");
