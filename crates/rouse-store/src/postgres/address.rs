@@ -18,7 +18,7 @@ pub struct Address {
     pub(super) tls: Tls,
 }
 
-/// Its text repeats nothing of the address, which may hold a password anywhere.
+/// Its text repeats nothing that could be part of a password.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidAddress(String);
@@ -64,7 +64,19 @@ impl FromStr for Address {
                 "sslrootcert" => tls.roots = Some(value.into()),
                 "sslcert" => tls.certificate = Some(value.into()),
                 "sslkey" => tls.key = Some(value.into()),
-                _ => rest.push(pair),
+                // libpq's, with values that hold here anyway.
+                "gssencmode" if value != "require" => {}
+                "client_encoding" if value.replace('-', "").eq_ignore_ascii_case("utf8") => {}
+                _ => {
+                    // The driver would take all before an @ for the user's name.
+                    let pair = pair.replace('@', "%40");
+                    if format!("postgres://?{pair}").parse::<Config>().is_err() {
+                        // After a bare ? or & in a password, a key is a part of that.
+                        let may_be_secret = query.contains('@') || query.contains("password=");
+                        return Err(unusable((!may_be_secret).then_some(key)));
+                    }
+                    rest.push(pair);
+                }
             }
         }
         let config = format!("{base}?{}", rest.join("&")).parse::<Config>();
@@ -92,12 +104,22 @@ impl FromStr for Address {
     }
 }
 
+const ESCAPES: &str = "In a password, write @ as %40, ? as %3F, & as %26, # as %23 and % as %25";
+
 fn malformed() -> InvalidAddress {
-    InvalidAddress(
-        "this is no PostgreSQL URL, or it has an unknown parameter. In a password, write @ as %40, \
-         ? as %3F, # as %23 and % as %25"
+    InvalidAddress(format!("this is no PostgreSQL URL. {ESCAPES}"))
+}
+
+fn unusable(parameter: Option<&str>) -> InvalidAddress {
+    InvalidAddress(match parameter {
+        None => format!("a parameter is unknown or has a wrong value. {ESCAPES}"),
+        Some("pgbouncer") => "`pgbouncer` marks a pool by transaction; take the URL of a direct \
+                              connection, or of a pool by session"
             .into(),
-    )
+        Some("schema") => "write `schema=NAME` as `options=-csearch_path%3DNAME`".into(),
+        Some("ssl" | "sslaccept") => "use `sslmode` to say how TLS is used".into(),
+        Some(key) => format!("the parameter {key:?} is unknown or has a wrong value; remove it"),
+    })
 }
 
 /// Unlike libpq, a server on another machine has to prove who it is, unless the URL says otherwise.
@@ -215,13 +237,40 @@ mod tests {
         for wrong in [
             "mysql://ada:hunter@db.example/shop",
             "postgres://ada:x@hunter@db.example/shop",
-            "postgres://ada:x@db.example/shop?hunter=1",
+            "postgres://ada:x?hunter=1@db.example/shop",
+            "postgres://db.example/shop?password=x&hunter=1",
             "postgres://ada:hunter@db.example/shop?sslmode=hunter",
             "postgres://ada:hunter@db.example/shop?sslcert=me.pem",
             "postgres://ada:hunter@/shop",
         ] {
             let error = wrong.parse::<Address>().unwrap_err().to_string();
             assert!(!error.contains("hunter"), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_at_sign_in_a_parameter_is_part_of_its_value() {
+        let url = "postgres://db.example/shop?user=ada@corp&password=hunter@2";
+        let address: Address = url.parse().unwrap();
+        assert_eq!(address.config.get_user(), Some("ada@corp"));
+        assert_eq!(address.config.get_password(), Some(&b"hunter@2"[..]));
+        assert_eq!(address.to_string(), "postgres://db.example:5432/shop");
+    }
+
+    #[test]
+    fn a_parameter_of_another_program_is_named_with_its_remedy() {
+        let parse = |query| format!("postgres://ada:x@db.example/shop?{query}").parse::<Address>();
+        assert!(parse("gssencmode=disable&client_encoding=UTF-8").is_ok());
+        for (query, expected) in [
+            ("pgbouncer=true", "pool by session"),
+            ("schema=public", "search_path"),
+            ("ssl=true", "sslmode"),
+            ("connection_limit=5", "\"connection_limit\""),
+            ("connect_timeout=soon", "\"connect_timeout\""),
+            ("gssencmode=require", "\"gssencmode\""),
+        ] {
+            let error = parse(query).unwrap_err().to_string();
+            assert!(error.contains(expected), "{error}");
         }
     }
 }

@@ -86,7 +86,12 @@ impl Heart {
             let pause = match timeout_at(deadline(&renewal), self.beat(session, &mut renewal)).await
             {
                 Ok(Ok(true)) => lease / BEATS,
-                Ok(Ok(false)) => break,
+                Ok(Ok(false)) => {
+                    return tracing::warn!(
+                        "this replica's leases were ended early, as by a restore, or by the start \
+                         of a clone of this machine; it takes new ones"
+                    );
+                }
                 failed => {
                     if let Ok(Err(error)) = failed {
                         tracing::debug!("cannot renew this replica's leases: {error}");

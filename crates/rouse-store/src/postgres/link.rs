@@ -116,6 +116,13 @@ pub(super) fn explain(error: tokio_postgres::Error) -> Error {
         let message = refusal.message().to_owned();
         return match *refusal.code() {
             SqlState::UNIQUE_VIOLATION => Error::Duplicate(message),
+            SqlState::INSUFFICIENT_PRIVILEGE => Error::Database(format!(
+                "{message}; make this user the database's owner, or GRANT it CREATE on the schema"
+            )),
+            SqlState::DUPLICATE_TABLE => Error::Database(format!(
+                "{message}; give Rouse a database of its own, or a schema of its own with \
+                 `options=-csearch_path%3DNAME` in the URL"
+            )),
             _ => Error::Database(message),
         };
     }
@@ -123,7 +130,10 @@ pub(super) fn explain(error: tokio_postgres::Error) -> Error {
     if let Some(cause) = error.source() {
         text = format!("{text}: {cause}");
     }
-    if text.contains("TLS") {
+    if text.contains("UnsupportedCertVersion") {
+        text += "; issue the server's certificate again with a subjectAltName, which makes it \
+                 version 3, or name that certificate itself as `sslrootcert`";
+    } else if text.contains("TLS") {
         text += "; set `sslmode` or `sslrootcert` in the URL to suit the server";
     }
     Error::Database(text)

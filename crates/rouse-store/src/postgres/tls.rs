@@ -6,12 +6,17 @@ use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, verify_tls12_signature, verify_tls13_signature,
+    verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
+use x509_cert::Certificate;
+use x509_cert::der::{Decode, Encode};
 
 use super::address::{Check, Tls};
 
@@ -115,7 +120,15 @@ impl ServerCertVerifier for Verifier {
         signature: &DigitallySignedStruct,
     ) -> std::result::Result<HandshakeSignatureValid, rustls::Error> {
         let algorithms = &self.provider.signature_verification_algorithms;
-        verify_tls13_signature(message, certificate, signature, algorithms)
+        // webpki reads only version 3, and the usual `openssl x509 -req` makes version 1.
+        let key = Certificate::from_der(certificate)
+            .and_then(|it| it.tbs_certificate.subject_public_key_info.to_der());
+        match key {
+            Ok(key) => {
+                verify_tls13_signature_with_raw_key(message, &key.into(), signature, algorithms)
+            }
+            Err(_) => verify_tls13_signature(message, certificate, signature, algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -1,8 +1,10 @@
 //! What is particular to a server.
 
+use base64::prelude::*;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use rouse_store::{Error, FORMAT, Store, Tx};
 use test_postgres::Server;
+use x509_cert::der::{Decode, Encode};
 
 use crate::{NUMBERS, Place, hold_writer, insert, numbers};
 
@@ -181,6 +183,60 @@ async fn tls_checks_as_much_as_the_url_asks_for() {
             (outcome, _) => panic!("{host} {query}: {outcome:?}"),
         }
     }
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_works_unless_its_issuer_is_to_be_checked() {
+    let Some(server) = own_server("") else { return };
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let mut old = x509_cert::Certificate::from_der(made.cert.der()).unwrap();
+    old.tbs_certificate.version = x509_cert::Version::V1;
+    old.tbs_certificate.extensions = None;
+    let old = format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        BASE64_STANDARD.encode(old.to_der().unwrap())
+    );
+    server.write("data/server.crt", &old).unwrap();
+    server
+        .write("data/server.key", &made.signing_key.serialize_pem())
+        .unwrap();
+    server.configure("ssl = on").unwrap();
+    server.crash().and_then(|()| server.resume()).unwrap();
+
+    let attempt = async |query: &str| {
+        let place = Place::at(Some(format!("{}?{query}", server.url())));
+        std::fs::write(place.folder.path().join("ca.pem"), made.cert.pem()).unwrap();
+        std::fs::write(place.folder.path().join("own.pem"), &old).unwrap();
+        place.try_connect().await.map_err(|error| error.to_string())
+    };
+    attempt("sslmode=require").await.unwrap();
+    attempt("sslmode=verify-full&sslrootcert=own.pem")
+        .await
+        .unwrap();
+    let refusal = attempt("sslmode=verify-ca&sslrootcert=ca.pem")
+        .await
+        .unwrap_err();
+    assert!(refusal.contains("version 3"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_schema_that_is_closed_or_taken_is_named_with_its_remedy() {
+    let Some(server) = own_server("") else { return };
+    let url = server.url();
+    let prepare = "CREATE ROLE guest; CREATE TABLE numbers (theirs TEXT)";
+    server.sql(&url, prepare).unwrap();
+    let guest = Place::at(Some(format!("{url}?options=-crole%3Dguest")));
+    let closed = guest.try_connect().await.unwrap_err().to_string();
+    assert!(closed.contains("GRANT"), "{closed}");
+
+    let owner = Place::at(Some(url));
+    let store = owner.try_connect().await.unwrap();
+    let taken = store
+        .migrate("numbers", &[NUMBERS])
+        .await
+        .unwrap_err()
+        .to_string();
+    assert!(taken.contains("a schema of its own"), "{taken}");
 }
 
 #[tokio::test]
