@@ -127,7 +127,9 @@ impl Rejection {
 
     pub(crate) fn unavailable(cause: impl std::fmt::Display) -> Self {
         tracing::error!("a request was refused: {cause}");
-        Cause::Unavailable.because(format!("{cause}. Nothing was stored: try again later"))
+        Cause::Unavailable.because(format!(
+            "{cause}. Try again later; an event that keeps its id is stored only once"
+        ))
     }
 
     pub(crate) fn throttled(wait: Duration, cause: String) -> Self {
