@@ -20,6 +20,17 @@ use crate::{commands::health, config::Config};
 
 const PRIVATE: u32 = 0o700;
 
+/// Any row in one of these is something that a user has stored.
+const SIGNS_OF_USE: &[&str] = &[
+    "events",
+    "subscriptions",
+    "tokens",
+    "agent_tokens",
+    "host_triggers",
+    "connections",
+    "oauth_grants",
+];
+
 /// Where things are kept.
 pub(crate) struct Storage {
     pub(crate) base_dir: PathBuf,
@@ -31,6 +42,19 @@ pub(crate) struct Storage {
 impl Storage {
     /// Creates the data folder and the store if need be. `rouse up` may be running on them.
     pub(crate) async fn open(&self) -> anyhow::Result<Store> {
+        let store = self.open_to_fill().await?;
+        // One write would make the database unfit for the copy, and hide what the file holds.
+        anyhow::ensure!(
+            !self.leaves_file_behind(&store).await?,
+            "{} holds an earlier store, which has not been copied to {store}. `rouse store copy` \
+             brings it along; to do without it, move the file away",
+            self.file().display()
+        );
+        Ok(store)
+    }
+
+    /// For a command that replaces all that the store holds.
+    pub(crate) async fn open_to_fill(&self) -> anyhow::Result<Store> {
         make_private_folder(&self.data_dir).with_context(|| {
             let folder = self.data_dir.display();
             format!("cannot use {folder} as the data folder; set `data_dir` to another")
@@ -43,6 +67,30 @@ impl Storage {
 
     pub(crate) fn file(&self) -> PathBuf {
         self.data_dir.join("rouse.db")
+    }
+
+    /// Notes that the database has been filled, and [the file](Self::file) is not wanted any more.
+    pub(crate) fn retire_file(&self) -> anyhow::Result<()> {
+        if !self.file().exists() {
+            return Ok(());
+        }
+        let (path, text) = (
+            self.retirement_note(),
+            "Rouse has moved from rouse.db to PostgreSQL.\n",
+        );
+        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn retirement_note(&self) -> PathBuf {
+        self.data_dir.join("rouse.db.moved")
+    }
+
+    async fn leaves_file_behind(&self, store: &Store) -> anyhow::Result<bool> {
+        if !store.is_shared() || !self.file().exists() {
+            return Ok(false);
+        }
+        let has_moved = self.retirement_note().exists() && is_used(store).await?;
+        Ok(!has_moved && is_used(&Store::open(self.file())?).await?)
     }
 }
 
@@ -69,6 +117,16 @@ pub(crate) async fn migrate(store: &Store) -> anyhow::Result<()> {
     Access::open(store.clone()).await?;
     health::instance(store).await?;
     Ok(())
+}
+
+pub(crate) async fn is_used(store: &Store) -> anyhow::Result<bool> {
+    migrate(store).await?;
+    let rows = SIGNS_OF_USE
+        .iter()
+        .map(|table| format!("SELECT 1 FROM {table}"));
+    let sql = Vec::from_iter(rows).join(" UNION ALL ") + " LIMIT 1";
+    let found = store.read(move |tx| tx.query_opt(&sql, &[], |_| Ok(())));
+    Ok(found.await?.is_some())
 }
 
 pub(crate) async fn open_insight(config: &Config, store: &Store) -> anyhow::Result<Insight> {

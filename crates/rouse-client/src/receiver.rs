@@ -254,6 +254,17 @@ impl Receiver {
             respond(StatusCode::OK, &body)
         })
     }
+
+    /// The subscription whose deliveries `route` takes. For the `rouse` binary; no stable interface.
+    #[doc(hidden)]
+    pub fn subscription_id(&self, route: &str) -> Option<String> {
+        self.routes
+            .read()
+            .get(route)?
+            .subscription_id
+            .borrow()
+            .clone()
+    }
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -278,6 +289,12 @@ impl Delivery {
     ) -> Result<Self, Box<Response<String>>> {
         let opened = verify(secret, headers, body).and_then(|_| Self::parse(body));
         opened.map_err(|refusal| Box::new(refusal.into_response()))
+    }
+
+    /// R4. Whether it is for this subscription, as far as it says. None is until the id is known.
+    pub fn is_for(subscription_id: Option<&str>, headers: &HeaderMap) -> bool {
+        let claimed = text(headers, header::SUBSCRIPTION_ID);
+        subscription_id.is_some_and(|id| claimed.is_none_or(|claimed| claimed == id))
     }
 
     fn parse(body: &[u8]) -> Result<Self, Refusal> {
@@ -347,17 +364,15 @@ impl Route {
         stored(acknowledged).await
     }
 
-    /// R4. A first event can outrun the subscribe result, and waiting for that spares it a retry.
+    /// A first event can outrun the subscribe result, and waiting for that spares it a retry.
     async fn check_routed(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let mut routed = self.subscription_id.clone();
         let routed = routed
             .wait_for(Option::is_some)
             .await
             .map_err(|_| Refusal::Unrouted)?;
-        match text(headers, header::SUBSCRIPTION_ID) {
-            Some(claimed) if routed.as_deref() != Some(claimed) => Err(Refusal::Unrouted),
-            _ => Ok(()),
-        }
+        let is_ours = Delivery::is_for(routed.as_deref(), headers);
+        is_ours.then_some(()).ok_or(Refusal::Unrouted)
     }
 }
 

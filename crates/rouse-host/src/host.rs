@@ -86,7 +86,7 @@ impl Host {
         let start = check(config, &local, public_url.is_some()).await?;
         pool.replace(&config.servers)?;
         let (changes, peers) = (store.changes(), store.peers());
-        let rank = peers.rank();
+        let standing = peers.standing();
         rouse_connect::oauth::migrate(&store).await?;
         let journal = Journal::open(store.clone(), wall).await?;
         let folders = RunFolders::new(&data_dir);
@@ -125,7 +125,7 @@ impl Host {
         let background = async move {
             let upkeep = upkeep::run(journal, roster, limits);
             let sign_ins = inner.supervisor.follow_sign_ins(store);
-            let turns = inner.supervisor.follow_rank(peers, rank);
+            let turns = inner.supervisor.follow_rank(peers, standing);
             tokio::join!(inner.supervisor.follow(changes), sign_ins, turns, upkeep);
         };
         let stop = shared.stop.clone();
@@ -139,10 +139,12 @@ impl Host {
     }
 
     /// Finds what would be wrong with `config`, if `local` were Rouse's own gateway.
-    pub async fn check(&self, config: &Config, local: &Connection) -> Result<(), StartError> {
-        let has_public_url = self.services().public_url.is_some();
-        let config = config.with(self.services().pool.stored());
-        check(&config, local, has_public_url).await.map(drop)
+    pub async fn check(
+        config: &Config,
+        local: &Connection,
+        has_public_url: bool,
+    ) -> Result<(), StartError> {
+        check(config, local, has_public_url).await.map(drop)
     }
 
     /// Puts a [checked](Self::check) configuration in force, and disturbs only what has changed.

@@ -48,7 +48,7 @@ pub use lease::Lease;
 pub use migrate::FORMAT;
 #[cfg(feature = "postgres")]
 pub use postgres::{Address, InvalidAddress};
-pub use replica::{Peers, Rank};
+pub use replica::{Census, Peers, Rank};
 pub use store::{NUDGE, Store};
 pub use tx::{Row, Tx};
 pub use value::{FromValue, ToValue, Value};

@@ -2,6 +2,7 @@
 //! and each call here answers at once.
 
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Result, Store, Tx, params};
+use crate::{Error, Result, Row, Store, Tx, params};
 
 /// The database's clock, in milliseconds since 1970.
 pub(crate) const NOW: &str = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
@@ -103,6 +104,14 @@ impl Rank {
     }
 }
 
+/// How many replicas a store has. One that was killed counts until its leases lapse.
+#[derive(Clone, Copy, Debug)]
+pub struct Census {
+    pub running: u64,
+    /// Those of them whose configuration is not the latest.
+    pub older: u64,
+}
+
 /// Follows this replica's place among the others.
 #[derive(Clone)]
 pub struct Peers(pub(crate) Option<watch::Receiver<View>>);
@@ -110,6 +119,14 @@ pub struct Peers(pub(crate) Option<watch::Receiver<View>>);
 impl Peers {
     pub fn rank(&self) -> Rank {
         (self.0.as_ref()).map_or(Rank::Latest, |view| view.borrow().rank)
+    }
+
+    /// Its rank, and the configuration that has it.
+    pub fn standing(&self) -> (Rank, String) {
+        match self.0.as_ref().map(watch::Receiver::borrow) {
+            None => (Rank::Latest, String::new()),
+            Some(view) => (view.rank, view.configuration.clone()),
+        }
     }
 
     /// How many of `leases` this replica should hold, so that each holds about as many.
@@ -264,6 +281,25 @@ impl Store {
             .await
     }
 
+    /// `None` on SQLite.
+    pub async fn census(&self) -> Result<Option<Census>> {
+        if !self.is_shared() {
+            return Ok(None);
+        }
+        let sql = format!(
+            "SELECT COUNT(*), COUNT(*) FILTER (
+                        WHERE generation < (SELECT MAX(generation) FROM configurations))
+             FROM replicas JOIN configurations ON digest = configuration WHERE expires_at > {NOW}"
+        );
+        let census = |row: &Row<'_>| {
+            Ok(Some(Census {
+                running: row.get(0)?,
+                older: row.get(1)?,
+            }))
+        };
+        self.read(move |tx| tx.query_one(&sql, &[], census)).await
+    }
+
     /// Hands every lease to the other replicas now, and not when it would lapse.
     pub async fn leave(&self) {
         if let Some(replica) = (self.inner.replica.as_ref()).filter(|it| it.joined.initialized()) {
@@ -314,11 +350,15 @@ impl Membership {
     }
 }
 
+/// Its file names its own inode, so that a copy of the folder is another replica.
 impl Identity {
     fn read(store: &Path) -> Option<Self> {
-        let text = std::fs::read_to_string(store.with_file_name("replica")).ok()?;
-        let (node, configuration) = text.trim_end().split_once('\n')?;
-        Some(Self {
+        let path = store.with_file_name("replica");
+        let text = std::fs::read_to_string(&path).ok()?;
+        let [node, configuration, inode] = Vec::from_iter(text.lines())[..] else {
+            return None;
+        };
+        (inode.parse() == Ok(path.metadata().ok()?.ino())).then(|| Self {
             node: node.to_owned(),
             configuration: configuration.to_owned(),
         })
@@ -326,8 +366,13 @@ impl Identity {
 
     fn write(&self, store: &Path) -> Result<()> {
         let path = store.with_file_name("replica");
-        let text = format!("{}\n{}\n", self.node, self.configuration);
-        let written = crate::sqlite::private_file(&path).and_then(|_| std::fs::write(&path, text));
+        let written = crate::sqlite::private_file(&path).and_then(|_| {
+            let inode = path.metadata()?.ino();
+            std::fs::write(
+                &path,
+                format!("{}\n{}\n{inode}\n", self.node, self.configuration),
+            )
+        });
         written.map_err(|cause| Error::open(path.display(), cause))
     }
 }

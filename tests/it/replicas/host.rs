@@ -1,7 +1,8 @@
 use rustix::process::Signal;
+use serde_json::json;
 
 use super::*;
-use crate::triggers::{ECHO, config, publish, runs};
+use crate::triggers::{ECHO, config, edit, publish, runs};
 
 /// It ends by itself once its folder has gone, since a killed replica cannot end it.
 const HANG: &str = r#"echo "$ROUSE_RUN_ID" >> runs.txt
@@ -104,6 +105,115 @@ async fn any_replica_takes_a_triggers_webhooks() {
     .await;
 }
 
+/// The first serves the trigger, which listens to `local` by webhook, and the second gets those.
+async fn holder_and_stand_in() -> Option<[Rouse; 2]> {
+    let sites = sites(ECHO, "")?;
+    let front = sites[1].listen.address().to_string();
+    let config =
+        config("mode = 'webhook'\narguments = { shop = 'acme' }").replace("${LISTEN}", &front);
+    sites.iter().for_each(|site| site.configure(&config));
+    let replicas = up(sites).await;
+    replicas[0].process.wait_for_stderr("listening for").await;
+    Some(replicas)
+}
+
+#[tokio::test]
+async fn no_replica_takes_the_webhooks_of_a_triggers_old_terms() {
+    let Some(replicas) = holder_and_stand_in().await else {
+        return;
+    };
+    for replica in &replicas {
+        edit(replica, "'acme'", "'other'");
+        replica.process.wait_for_stderr("reloaded the").await;
+    }
+    let listening = async || {
+        replicas
+            .iter()
+            .map(|it| it.logs().matches("listening for").count())
+            .sum::<usize>()
+            > 1
+    };
+    wait_until("the new subscription", listening).await;
+    let refused = || replicas[1].counter("rouse_hooks_refused_total", &[]);
+    let before = refused().await;
+    publish(&replicas[0], &["acme's"]).await;
+    wait_until("the refusal", async || refused().await > before).await;
+
+    let wanted = json!({ "name": "order.paid", "eventId": "other's", "data": { "shop": "other" } });
+    assert_eq!(replicas[0].publish(TOKEN, wanted).await.status, 202);
+    assert_eq!(result_ids(&replicas, 1).await, ["other's"]);
+}
+
+#[tokio::test]
+async fn a_trigger_on_local_outlasts_its_subscription_at_whichever_replica_hears_of_that() {
+    let Some(replicas) = holder_and_stand_in().await else {
+        return;
+    };
+    let holder = &replicas[0];
+    let listed = holder
+        .run(["subscription", "list", "--json"])
+        .await
+        .success();
+    let listed: Value = serde_json::from_str(&listed).unwrap();
+    let id = listed["id"].as_str().unwrap();
+    holder.run(["subscription", "remove", id]).await.success();
+    let is_back = async || holder.logs().matches("listening for").count() > 1;
+    wait_until("a new subscription", is_back).await;
+    publish(holder, &["a"]).await;
+    assert_eq!(result_ids(&replicas, 1).await, ["a"]);
+}
+
+#[tokio::test]
+async fn a_replica_that_catches_up_on_an_edit_does_not_bring_its_old_triggers_back() {
+    let Some(sites) = sites(ECHO, &config("")) else {
+        return;
+    };
+    let [first, second] = &up(sites).await;
+    let rename = |replica| edit(replica, "triggers.orders", "triggers.sales");
+    let (store, sql) = (
+        first.store().await,
+        "SELECT name FROM host_triggers WHERE removed = 0",
+    );
+    let names = async || {
+        store
+            .read(|tx| tx.query(sql, &[], |row| row.get::<String>(0)))
+            .await
+            .unwrap()
+    };
+    rename(second);
+    wait_until("the new name", async || names().await == ["sales"]).await;
+    first.process.wait_for_stderr("only answers requests").await;
+
+    first.run_sql("CREATE TABLE relapses (name TEXT)").await;
+    let note = "INSERT INTO relapses SELECT NEW.name WHERE NEW.removed <> OLD.removed";
+    first.before_each("UPDATE ON host_triggers", note).await;
+    rename(first);
+    first.process.wait_for_stderr("reloaded the").await;
+    first
+        .process
+        .wait_for_stderr("has the latest configuration")
+        .await;
+    let relapses =
+        store.read(|tx| tx.query("SELECT name FROM relapses", &[], |row| row.get::<String>(0)));
+    assert_eq!(relapses.await.unwrap(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_configuration_that_cannot_start_does_not_become_the_latest() {
+    let Some([sound, faulty]) = sites(ECHO, &config("")) else {
+        return;
+    };
+    let sound = sound.up().await;
+    edit(
+        &faulty,
+        r#"event   = "order.paid""#,
+        r#"event = "order.payed""#,
+    );
+    assert!(faulty.run(["up"]).await.failure(2).contains("order.payed"));
+    let status = sound.run(["status"]).await.success();
+    assert!(status.contains("Replicas       1 running\n"), "{status}");
+}
+
 #[tokio::test]
 async fn a_replica_with_an_older_configuration_removes_no_trigger() {
     let Some([old, new]) = sites(ECHO, &config("")) else {
@@ -132,6 +242,20 @@ async fn a_replica_with_an_older_configuration_removes_no_trigger() {
             .await
     };
     assert!(!is_removed().await.unwrap());
+    for (words, expected) in [
+        (
+            &["status"][..],
+            "1 running, 1 of them with an older configuration",
+        ),
+        (&["status"], "No replica runs the latest configuration"),
+        (
+            &["why", "a", "--json"],
+            "Some replicas have an older configuration",
+        ),
+    ] {
+        let told = replicas[0].run(words).await.success();
+        assert!(told.contains(expected), "{told}");
+    }
 
     replicas[1].restart().await;
     assert_eq!(result_ids(&replicas, 1).await, ["a"]);

@@ -44,15 +44,13 @@ async fn an_installation_goes_on_from_its_copy_with_the_same_cursors() {
         .success();
 
     rouse.write("rouse.toml", rouse.read("moved.toml"));
-    assert!(
-        rouse
-            .run(["up"])
-            .await
-            .failure(1)
-            .contains("`rouse store copy`")
-    );
+    for early in [&["up"][..], &["status"], &["publish", "order.paid", "{}"]] {
+        let refusal = rouse.run(early).await.failure(1);
+        assert!(refusal.contains("`rouse store copy`"), "{refusal}");
+    }
     rouse.run(copy).await.success();
     assert!(rouse.run(copy).await.failure(1).contains("in use already"));
+    rouse.run(["token", "list"]).await.success();
     std::fs::remove_file(rouse.path("data/rouse.db")).unwrap();
     rouse.restart().await;
 
@@ -77,4 +75,25 @@ async fn an_installation_goes_on_from_its_copy_with_the_same_cursors() {
     delivered.sort();
     assert_eq!(delivered, [r#""a""#, r#""b""#, r#""c""#]);
     assert_results(&rouse, &["a", "b", "c"]).await;
+}
+
+#[tokio::test]
+async fn a_database_that_another_replica_used_first_does_not_hide_the_file() {
+    let Some([other]) = sites(ECHO, PUBLISHER) else {
+        return;
+    };
+    let site = Site::on_sqlite(PUBLISHER);
+    for site in [&other, &site] {
+        site.run(["publish", "order.paid", "{}"]).await.success();
+    }
+    site.run(["backup", "kept.db"]).await.success();
+    site.write("rouse.toml", other.read("rouse.toml"));
+    assert!(
+        site.run(["up"])
+            .await
+            .failure(1)
+            .contains("has not been copied")
+    );
+    site.run(["restore", "kept.db"]).await.success();
+    site.run(["token", "list"]).await.success();
 }

@@ -50,7 +50,7 @@ pub(crate) fn config(rest: &str) -> String {
 }
 
 /// Changes the configuration.
-fn edit(site: &Site, from: &str, to: &str) {
+pub(crate) fn edit(site: &Site, from: &str, to: &str) {
     let text = site.read("rouse.toml");
     assert!(text.contains(from), "no {from:?} in {text}");
     site.write("rouse.toml", text.replace(from, to));

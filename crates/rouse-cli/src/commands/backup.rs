@@ -13,7 +13,6 @@ use rouse_host::{AgentTokens, Notice, registry};
 use rouse_store::{Store, Tx};
 use tempfile::TempDir;
 
-use super::store::is_used;
 use crate::{
     config::ConfigArg,
     data::{self, Storage},
@@ -101,7 +100,7 @@ async fn replace(storage: &Storage, backup: &Path, aside: &Path) -> anyhow::Resu
             replaced => Ok(replaced?),
         };
     }
-    let store = storage.open().await?;
+    let store = storage.open_to_fill().await?;
     data::claim(&store, storage)?;
     anyhow::ensure!(
         store.servers_elsewhere().await? == 0,
@@ -113,13 +112,13 @@ async fn replace(storage: &Storage, backup: &Path, aside: &Path) -> anyhow::Resu
     Store::restore(backup, &file, aside)?;
     let copy = Store::open(file)?;
     data::migrate(&copy).await?;
-    data::migrate(&store).await?;
-    let was_used = is_used(&store).await?;
+    let was_used = data::is_used(&store).await?;
     if was_used {
         fs::create_dir(aside)?;
         write_file(storage, &store, aside.join("rouse.db"), |_| Ok(())).await?;
     }
     copy.copy_to(&store).await?;
+    storage.retire_file()?;
     Ok(was_used)
 }
 
@@ -131,7 +130,7 @@ pub(crate) async fn restore(args: RestoreArgs) -> anyhow::Result<()> {
             .to_string(),
     );
     let replaced = replace(&storage, &args.file, &aside).await?;
-    let store = storage.open().await?;
+    let store = storage.open_to_fill().await?;
     rouse_host::migrate(&store).await?;
     // The file may be a plain copy of a store.
     let paused = store.write(|tx| registry::pause_all(tx, PAUSED)).await?;

@@ -73,6 +73,16 @@ fn print(status: &Status) -> anyhow::Result<()> {
             "not running"
         },
     )?;
+    if let Some(replicas) = &status.replicas {
+        let counts = [
+            (replicas.running, "running"),
+            (
+                replicas.older_configuration,
+                "of them with an older configuration",
+            ),
+        ];
+        row("Replicas", &tally(counts))?;
+    }
     let (events, size) = (counted(log.events, "event"), ByteSize(log.bytes));
     row(
         "Log",

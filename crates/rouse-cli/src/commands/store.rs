@@ -5,17 +5,6 @@ use rouse_store::Store;
 
 use crate::{config::ConfigArg, data, exit::Usage, output::errln};
 
-/// Any row in one of these is something that a user has stored.
-const SIGNS_OF_USE: &[&str] = &[
-    "events",
-    "subscriptions",
-    "tokens",
-    "agent_tokens",
-    "host_triggers",
-    "connections",
-    "oauth_grants",
-];
-
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -43,14 +32,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     // Whatever it took in after the copy would be left behind.
     data::claim(&source, &storage)?;
 
-    let target = storage.open().await?;
+    let target = storage.open_to_fill().await?;
     data::migrate(&source).await?;
-    data::migrate(&target).await?;
     ensure!(
-        target.servers_elsewhere().await? == 0 && !is_used(&target).await?,
+        target.servers_elsewhere().await? == 0 && !data::is_used(&target).await?,
         "{target} is in use already, and is left as it is; name an empty database"
     );
     let rows = source.copy_to(&target).await?;
+    storage.retire_file()?;
     errln!("Copied {rows} rows from {source} to {target}.");
     errln!(
         "`{}` now goes on from there, with the same cursors, subscriptions and tokens. The file is \
@@ -58,13 +47,4 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         commands.spell("up")
     );
     Ok(())
-}
-
-pub(crate) async fn is_used(store: &Store) -> rouse_store::Result<bool> {
-    let rows = SIGNS_OF_USE
-        .iter()
-        .map(|table| format!("SELECT 1 FROM {table}"));
-    let sql = Vec::from_iter(rows).join(" UNION ALL ") + " LIMIT 1";
-    let found = store.read(move |tx| tx.query_opt(&sql, &[], |_| Ok(())));
-    Ok(found.await?.is_some())
 }

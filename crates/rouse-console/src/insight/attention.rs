@@ -16,6 +16,9 @@ use super::{Health, Insight, Refusal, Status, Subscription, counted, status::Par
 /// Of held runs, of subscriptions and of refusals. The totals count them all.
 const NAMED: usize = 10;
 
+const ONLY_OLDER: &str = "No replica runs the latest configuration, so the events of what only that \
+    one has are waiting. Start a replica with it, or change a value in this one to make it the latest.";
+
 #[derive(Debug, Serialize)]
 pub struct Attention {
     pub topic: Topic,
@@ -29,6 +32,7 @@ pub struct Attention {
 #[serde(rename_all = "lowercase")]
 pub enum Topic {
     Disk,
+    Replicas,
     Approval,
     Trigger,
     Run,
@@ -55,6 +59,12 @@ impl Insight {
         let all = &mut status.attention;
         if let Err(full) = self.store.ensure_room() {
             all.push(Topic::Disk.about("", format!("No events are taken in: {full}."), "doctor"));
+        }
+        if let Some(replicas) = &status.replicas
+            && replicas.running > 0
+            && replicas.older_configuration == replicas.running
+        {
+            all.push(Topic::Replicas.about("", ONLY_OLDER.into(), "up"));
         }
         for request in self.consent.pending().await? {
             let (asked, id) = (request.proposal, request.id);
@@ -111,11 +121,18 @@ impl Insight {
 impl Status {
     /// Adds the servers that cannot be used until the owner acts.
     pub fn add_connections(&mut self, connections: &[Listed]) {
+        let is_replica = self.replicas.is_some();
         let stuck = connections.iter().filter_map(|it| {
             let (need, verb) = match it.state {
                 Standing::NeedsValues => ("needs values", "install"),
                 Standing::NeedsSignIn => ("needs you to sign in", "authorize"),
                 Standing::SignInAgain => ("needs you to sign in again", "authorize"),
+                // Installing it again here would lock out the replicas that can read it.
+                Standing::Broken if is_replica => (
+                    "cannot be used here. If another replica can use it, give this one the same \
+                     ROUSE_SECRET_KEY; if not, it must be installed again",
+                    "install",
+                ),
                 Standing::Broken => ("must be installed again", "install"),
                 Standing::Enabled | Standing::Disabled | Standing::Shadowed => return None,
             };

@@ -19,6 +19,9 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct Status {
     /// Whether `rouse up` is.
     pub running: bool,
+    /// Only on a store that replicas can share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<ReplicaTotals>,
     pub log: LogTotals,
     pub sources: Vec<SourceStatus>,
     pub subscriptions: SubscriptionTotals,
@@ -28,6 +31,13 @@ pub struct Status {
     /// The latest few.
     pub refusals: Vec<Refusal>,
     pub attention: Vec<Attention>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaTotals {
+    pub running: u64,
+    pub older_configuration: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -78,11 +88,15 @@ pub(super) struct Particulars {
 impl Insight {
     pub async fn status(&self) -> Result<Status> {
         let (mut status, particulars) = self.count().await?;
+        status.replicas = self.store.census().await?.map(|census| ReplicaTotals {
+            running: census.running,
+            older_configuration: census.older,
+        });
         self.add_attention(&mut status, particulars).await?;
         Ok(status)
     }
 
-    /// The status without faults and what needs the owner, which is quicker.
+    /// The status without replicas, faults and what needs the owner, which is quicker.
     pub async fn totals(&self) -> Result<Status> {
         Ok(self.count().await?.0)
     }
@@ -110,6 +124,7 @@ fn count(tx: &Tx<'_>, setup: &Setup, running: bool) -> Result<(Status, Particula
     });
     let status = Status {
         running,
+        replicas: None,
         log: admin::log_totals(tx, now)?,
         sources: sources.collect::<Result<_>>()?,
         subscriptions: admin::subscription_totals(tx, now)?,

@@ -16,6 +16,8 @@ const UNKNOWN: &str = "No event with this id is in the log or in a trigger's his
     have arrived, have been refused, or be older than `retention`.";
 const INFERRED: &str = "Matches and successful webhook deliveries are not stored. What is marked \
     as inferred is worked out now, from today's filters and from each reader's place in the log.";
+const DIFFERING: &str = "Some replicas have an older configuration. This goes by the one that was read \
+    here: a trigger or subscription that needs a newer one only waits for a replica that has it.";
 const UNTRACKED: &str = "Clients that poll or stream keep their own cursors and are not tracked, \
     nor are subscriptions that have ended. Only recent failed attempts are kept.";
 const ELSEWHERE: &str = "An event from another server, or one that has left the log, shows only \
@@ -99,9 +101,10 @@ impl Insight {
         for event in &mut events {
             (event.triggers).sort_by_key(|it| (it.judgement.verdict, it.name.clone()));
         }
+        let has_older = self.store.census().await?.is_some_and(|it| it.older > 0);
         Ok(Trail {
             event_id: event_id.into(),
-            notes: notes(&events),
+            notes: notes(&events, has_older),
             events,
         })
     }
@@ -179,11 +182,12 @@ fn find_or_add(events: &mut Vec<EventTrail>, taken: Occurrence, at: Timestamp) -
     &mut events[index]
 }
 
-fn notes(events: &[EventTrail]) -> Vec<&'static str> {
+fn notes(events: &[EventTrail], has_older_replica: bool) -> Vec<&'static str> {
     let in_log = events.iter().any(|event| event.seq.is_some());
     let notes = [
         (events.is_empty(), UNKNOWN),
         (in_log, INFERRED),
+        (in_log && has_older_replica, DIFFERING),
         (in_log, UNTRACKED),
         (events.iter().any(|event| event.seq.is_none()), ELSEWHERE),
     ];

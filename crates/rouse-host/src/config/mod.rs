@@ -98,7 +98,7 @@ impl Config {
             .check()
     }
 
-    pub(crate) fn with(&self, stored: Arc<Stored>) -> Self {
+    pub fn with(&self, stored: Arc<Stored>) -> Self {
         Self {
             stored,
             ..self.clone()

@@ -13,7 +13,7 @@ use super::{count, inbox_full, refuse};
 use crate::{
     counters,
     journal::{Arrivals, Mandate},
-    supervisor::{Services, ended},
+    supervisor::{Services, ended, mendable},
 };
 
 pub(super) async fn receive(
@@ -39,9 +39,12 @@ async fn store(
     let Some(hook) = journal.hook(trigger).await? else {
         return Ok(unavailable(not_running));
     };
+    let is_ours = Delivery::is_for(hook.subscription_id.as_deref(), headers);
     let updates = match Delivery::open(&hook.secret, headers, body) {
         Err(refusal) => return Ok(count(refusal.into_response())),
         Ok(Delivery::Challenge(answer)) => return Ok(Json(answer).into_response()),
+        // After an edit, the subscription for the old terms goes on for a while, with this secret.
+        Ok(_) if !is_ours => return Ok(unavailable(not_running)),
         Ok(Delivery::Terminated(error)) => {
             terminate(services, &hook.mandate, &error).await?;
             return Ok(Json(json!({})).into_response());
@@ -57,8 +60,9 @@ async fn store(
     // replica that serves the trigger needs the old one to ask for them again.
     let cursor = updates.iter().rev().find_map(Update::cursor).cloned();
     arrivals.cursor = cursor.filter(|_| hook.is_caught_up);
+    arrivals.is_for_another_replica = true;
     let events = arrivals.event_count();
-    let Some(new) = journal.take_in_for_another(&hook.mandate, arrivals).await? else {
+    let Some(new) = journal.take_in(&hook.mandate, arrivals).await? else {
         return Ok(unavailable(not_running));
     };
     counters::accepted(new);
@@ -71,7 +75,7 @@ async fn terminate(
     mandate: &Mandate,
     error: &Error,
 ) -> rouse_store::Result<()> {
-    if error.is_transient() {
+    if error.is_transient() || mendable(mandate, error).is_some() {
         return services.journal.have_resubscribe(mandate).await;
     }
     let reason = services

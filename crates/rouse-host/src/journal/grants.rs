@@ -64,6 +64,17 @@ impl Journal {
         Ok(hold.await?.unwrap_or_default())
     }
 
+    /// Tells the other replicas which subscription's deliveries are the trigger's.
+    pub(crate) async fn route(&self, mandate: &Mandate, subscription_id: &str) -> Result<()> {
+        let (agreement, id) = (Arc::clone(&mandate.agreement), subscription_id.to_owned());
+        let sql = "UPDATE host_grants SET subscription_id = ?2, agreement_id = ?3
+                   WHERE trigger_name = ?1 AND release_at IS NULL";
+        let write = self.write_under(mandate, move |tx, _| {
+            tx.execute(sql, params![agreement.name, id, agreement.id])
+        });
+        write.await.map(drop)
+    }
+
     /// The subscriptions that the trigger no longer uses, each with the time to end it.
     pub(crate) async fn unused_grants(&self, trigger: &str) -> Result<Vec<(Grant, Millis)>> {
         let trigger = trigger.to_owned();

@@ -17,6 +17,8 @@ pub(crate) struct Arrivals {
     events: Vec<(String, String)>,
     pub(crate) cursor: Option<Cursor>,
     pub(crate) gap: bool,
+    /// That one serves the trigger, and has to be woken.
+    pub(crate) is_for_another_replica: bool,
 }
 
 /// An event as the gate, agents and destinations see it.

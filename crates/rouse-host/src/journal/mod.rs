@@ -41,6 +41,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/0001_inbox.sql"),
     include_str!("../../migrations/0002_tool_calls.sql"),
     include_str!("../../migrations/0003_latest_runs.sql"),
+    include_str!("../../migrations/0004_routes.sql"),
 ];
 
 /// Brings the host's tables up to date, for a process that uses them with no [`Host`](crate::Host).

@@ -47,6 +47,8 @@ pub(crate) struct Place {
 pub(crate) struct Hook {
     pub(crate) mandate: Mandate,
     pub(crate) secret: SigningSecret,
+    /// `None` until the server has accepted the subscription for these terms.
+    pub(crate) subscription_id: Option<String>,
     /// Events that are not done with.
     pub(crate) waiting: u64,
     /// It was, a short while ago.
@@ -162,6 +164,9 @@ impl Journal {
     ) -> Result<Option<u64>> {
         let agreement = Arc::clone(&mandate.agreement);
         self.write_under(mandate, move |tx, now| {
+            if arrivals.is_for_another_replica {
+                tx.announce_change()?;
+            }
             take_in(tx, now, &agreement, &arrivals)
         })
         .await
@@ -170,14 +175,19 @@ impl Journal {
     pub(crate) async fn hook(&self, trigger: &str) -> Result<Option<Hook>> {
         let (name, lately) = (trigger.to_owned(), self.now() - millis(LONG_ABSENCE));
         let read = self.store.read(move |tx| {
-            let sql = "SELECT 1 FROM host_grants WHERE trigger_name = ?1 AND release_at IS NULL";
-            let in_use = tx.query_opt(sql, params![name], |_| Ok(()))?;
-            let Some(entry) = in_use.and(registry::get(tx, &name)?) else {
+            let Some(entry) = registry::get(tx, &name)? else {
+                return Ok(None);
+            };
+            let sql = "SELECT CASE WHEN agreement_id = ?2 THEN subscription_id END
+                       FROM host_grants WHERE trigger_name = ?1 AND release_at IS NULL";
+            let in_use = tx.query_opt(sql, params![name, entry.agreement_id], |row| row.get(0))?;
+            let Some(subscription_id) = in_use else {
                 return Ok(None);
             };
             let mandate = Mandate::of(&entry);
             Ok(Some(Hook {
                 secret: place(tx, &mandate.agreement)?.secret,
+                subscription_id,
                 waiting: entry.waiting,
                 is_caught_up: entry
                     .caught_up_at
@@ -186,20 +196,6 @@ impl Journal {
             }))
         });
         read.await
-    }
-
-    /// [`take_in`](Self::take_in), which also wakes the replica that serves the trigger.
-    pub(crate) async fn take_in_for_another(
-        &self,
-        mandate: &Mandate,
-        arrivals: Arrivals,
-    ) -> Result<Option<u64>> {
-        let agreement = Arc::clone(&mandate.agreement);
-        self.write_under(mandate, move |tx, now| {
-            tx.announce_change()?;
-            take_in(tx, now, &agreement, &arrivals)
-        })
-        .await
     }
 
     /// Has the replica that serves the trigger subscribe again.

@@ -15,7 +15,7 @@ const SLEEP: Duration = Duration::from_secs(30);
 
 /// Who can put a fault right, which sets how long it lasts before the owner is told.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     Credentials,
     /// It may be a half-saved file.
     Configuration,

@@ -25,7 +25,10 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use self::keeper::{Duty, Keeper};
-pub(crate) use self::{subscriber::ended, tenure::report_interrupted};
+pub(crate) use self::{
+    subscriber::{ended, mendable},
+    tenure::report_interrupted,
+};
 use crate::{
     agents::RunFolders,
     backoff::insist,
@@ -108,10 +111,13 @@ impl Supervisor {
     }
 
     /// Puts the configuration's triggers in the store whenever it has become this replica's turn to.
-    pub(crate) async fn follow_rank(&self, mut peers: Peers, mut rank: Rank) {
+    pub(crate) async fn follow_rank(&self, mut peers: Peers, mut seen: (Rank, String)) {
         loop {
-            peers.wait_for(|now| now != rank).await;
-            rank = peers.rank();
+            // After an edit the rank may be what it was, while it was lower during the reload.
+            while peers.standing() == seen {
+                peers.changed().await;
+            }
+            seen = peers.standing();
             let configure = || async {
                 let _no_reload = self.posts.lock().await;
                 let triggers = self.services.current_config().triggers.clone();

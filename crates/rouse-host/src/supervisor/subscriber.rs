@@ -38,6 +38,8 @@ pub(super) struct Subscriber<'a> {
     grant: Option<Grant>,
     link: Link,
     has_cursor: bool,
+    /// The webhook subscription whose deliveries the other replicas take.
+    routed: Option<String>,
     /// The server may hold a webhook subscription that has moved past the cursor. A live one
     /// ignores the cursor (W4), so it is ended and made anew.
     must_rewind: bool,
@@ -70,6 +72,16 @@ pub(crate) fn ended(mandate: &Mandate, reason: &str) -> Notice {
     Notice::new("ended", text).about(name, terms)
 }
 
+/// The cause, if it lies on this side, where the owner can put it right.
+pub(crate) fn mendable(mandate: &Mandate, error: &Error) -> Option<Cause> {
+    match error.kind() {
+        ErrorKind::Unauthorized => Some(Cause::Credentials),
+        ErrorKind::Configuration => Some(Cause::Configuration),
+        _ if mandate.agreement.terms.is_local() => Some(Cause::Configuration),
+        _ => None,
+    }
+}
+
 impl<'a> Subscriber<'a> {
     pub(super) fn new(
         keeper: &'a Keeper,
@@ -81,6 +93,7 @@ impl<'a> Subscriber<'a> {
             journal: &keeper.services.journal,
             link: Link::default(),
             has_cursor: false,
+            routed: None,
             must_rewind: is_stale,
             keeper,
             mandate,
@@ -127,7 +140,7 @@ impl<'a> Subscriber<'a> {
                     retire.run_until_cancelled(sleep(REPLACEMENT)).await;
                 }
                 Exit::Ended(error) => {
-                    let Some(cause) = self.mendable(&error) else {
+                    let Some(cause) = mendable(self.mandate, &error) else {
                         retire.run_until_cancelled(self.end(&error)).await;
                         return;
                     };
@@ -176,6 +189,7 @@ impl<'a> Subscriber<'a> {
                 if self.can_catch_up() && self.reading().slept_since(began) {
                     return Exit::Absent;
                 }
+                self.share_route().await;
                 match next {
                     Ok(Some(batch)) => break batch,
                     Ok(None) => return Exit::Retired,
@@ -206,6 +220,18 @@ impl<'a> Subscriber<'a> {
             if let Some(error) = ended {
                 return Exit::Ended(error);
             }
+        }
+    }
+
+    /// Until this succeeds, the other replicas answer 503.
+    async fn share_route(&mut self) {
+        let receiver = &self.keeper.services.receiver;
+        if self.journal.store().is_shared()
+            && let Some(id) = receiver.subscription_id(&self.keeper.name)
+            && self.routed.as_ref() != Some(&id)
+            && self.journal.route(self.mandate, &id).await.is_ok()
+        {
+            self.routed = Some(id);
         }
     }
 
@@ -268,16 +294,6 @@ impl<'a> Subscriber<'a> {
     fn explain(&self, error: &Error) -> String {
         let server = &self.mandate.agreement.terms.server;
         self.keeper.services.pool.explain(server, error)
-    }
-
-    /// The cause, if it lies on this side, where the owner can put it right.
-    fn mendable(&self, error: &Error) -> Option<Cause> {
-        match error.kind() {
-            ErrorKind::Unauthorized => Some(Cause::Credentials),
-            ErrorKind::Configuration => Some(Cause::Configuration),
-            _ if self.mandate.agreement.terms.is_local() => Some(Cause::Configuration),
-            _ => None,
-        }
     }
 
     async fn fault(&mut self, error: &Error, cause: Cause) {

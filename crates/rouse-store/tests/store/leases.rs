@@ -69,7 +69,7 @@ async fn a_holder_whose_lease_has_lapsed_writes_nothing_once_another_has_it() {
 }
 
 #[tokio::test]
-async fn a_restart_in_the_same_folder_does_not_wait_for_its_own_leases() {
+async fn a_restart_in_the_same_folder_gets_its_leases_at_once_and_a_copy_of_it_does_not() {
     let Some(place) = Place::postgres() else {
         return;
     };
@@ -85,20 +85,14 @@ async fn a_restart_in_the_same_folder_does_not_wait_for_its_own_leases() {
         .write(move |tx| tx.execute_batch(&leftovers))
         .await
         .unwrap();
-    let again = Place::at(place.url.clone());
-    std::fs::copy(
-        place.folder.path().join("replica"),
-        again.folder.path().join("replica"),
-    )
-    .unwrap();
-    assert!(
-        replica(&again, "a")
-            .await
-            .try_lease("job")
-            .await
-            .unwrap()
-            .is_some()
-    );
+    let [copy, again] = [(); 2].map(|()| Place::at(place.url.clone()));
+    let file = |place: &Place| place.folder.path().join("replica");
+    std::fs::copy(file(&place), file(&copy)).unwrap();
+    std::fs::hard_link(file(&place), file(&again)).unwrap();
+    for (place, is_free) in [(copy, false), (again, true)] {
+        let lease = replica(&place, "a").await.try_lease("job").await;
+        assert_eq!(lease.unwrap().is_some(), is_free);
+    }
 }
 
 #[tokio::test]

@@ -58,15 +58,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn serve(config: Config, store: Store, mut stop: Stop) -> anyhow::Result<()> {
     let (listen, console) = bind(&config)?;
-    store.join(&config.digest(), config.lease).await?;
-    replicas::advise(&config, &store).await?;
     let location = Location::new(console.address(), config.console_url.as_ref());
     let console_url = location.url.clone();
     let metrics = Metrics::start(&config)?;
     let appwrite = Appwrite::start(&config)?;
     let connections = data::connections_in(store.clone(), &config).await?;
-    connections.follow();
     let pool = connections.pool().clone();
+    replicas::join(&config, &store, &pool).await?;
+    connections.follow();
     let (gateway, host) = tokio::select! {
         parts = start_parts(&config, &store, &pool) => parts?,
         () = stop.requested() => return Ok(()),

@@ -3,11 +3,13 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::Context;
 use rouse_client::Connection;
+use rouse_connect::Stored;
 use rouse_gateway::Gateway;
 use rouse_host::{Host, StartError};
 use rouse_server::admin::head_cursor;
@@ -121,20 +123,14 @@ impl Reloader<'_> {
         fixed.retain(|key| !LIVE_KEYS.contains(key));
         fixed.into_iter().for_each(warn_of_restart);
 
-        let located = |error| match error {
-            StartError::Config(problem) => edited.locate(&problem).into(),
-            error => anyhow::Error::from(error),
-        };
-        let preview = Gateway::preview(&edited.gateway, self.first.settings.clone()).await?;
-        let local = Connection::in_process(preview);
-        let checked = self.host.check(&edited.host, &local).await;
-        checked.map_err(located)?;
+        rehearse(edited, self.first, self.host.config().stored.clone()).await?;
 
         // Read first, so that a new trigger gets the very first event of a new type.
         let start = head_cursor(self.store).await?;
         let reloaded = async {
             self.reload_gateway(edited).await?;
-            self.host.reload(&edited.host, start).await.map_err(located)
+            let reloaded = self.host.reload(&edited.host, start).await;
+            reloaded.map_err(|error| located(edited, error))
         };
         if let Err(error) = reloaded.await {
             let undone = self.reload_gateway(running).await;
@@ -143,16 +139,37 @@ impl Reloader<'_> {
         }
         self.appwrite.reload(edited, self.first);
         self.insight.reconfigure(edited.setup()?);
+        // Last, or the triggers of the old configuration would count as the latest for a moment.
+        if let Err(error) = self.store.run_configuration(&edited.digest()).await {
+            tracing::warn!("the other replicas have yet to hear of the edit: {error}");
+        }
         Ok(())
     }
 
-    /// In between, no replica takes itself for the latest unless it has `config` already.
+    /// From here on, no replica takes itself for the latest unless it has `config` already.
     async fn reload_gateway(&self, config: &Config) -> anyhow::Result<()> {
-        let digest = config.digest();
-        self.store.announce_configuration(&digest).await?;
+        self.store.announce_configuration(&config.digest()).await?;
         let reloaded = self.gateway.reload(&config.gateway);
-        reloaded.map_err(|problem| config.locate(&problem))?;
-        Ok(self.store.run_configuration(&digest).await?)
+        Ok(reloaded.map_err(|problem| config.locate(&problem))?)
+    }
+}
+
+/// Finds what would be wrong with `config`, and changes nothing. Keys that do not reload are `first`'s.
+pub(super) async fn rehearse(
+    config: &Config,
+    first: &Config,
+    stored: Arc<Stored>,
+) -> anyhow::Result<()> {
+    let preview = Gateway::preview(&config.gateway, first.settings.clone()).await?;
+    let (host, local) = (config.host.with(stored), Connection::in_process(preview));
+    let checked = Host::check(&host, &local, first.public_url.is_some()).await;
+    checked.map_err(|error| located(config, error))
+}
+
+fn located(config: &Config, error: StartError) -> anyhow::Error {
+    match error {
+        StartError::Config(problem) => config.locate(&problem).into(),
+        error => error.into(),
     }
 }
 

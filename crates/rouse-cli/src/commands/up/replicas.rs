@@ -1,25 +1,17 @@
-//! What the owner of several replicas should know.
+//! Becoming one of several replicas, and what their owner should know.
 
-use std::path::Path;
-
-use rouse_connect::KEY_VARIABLE;
+use rouse_connect::{KEY_VARIABLE, Pool};
 use rouse_store::{Rank, Store};
 
-use crate::{commands::store::is_used, config::Config, data};
+use super::reload::rehearse;
+use crate::config::Config;
 
-/// Warns of a set-up that will not do what its owner expects.
-pub(super) async fn advise(config: &Config, store: &Store) -> anyhow::Result<()> {
-    if !store.is_shared() {
-        return Ok(());
+pub(super) async fn join(config: &Config, store: &Store, pool: &Pool) -> anyhow::Result<()> {
+    // Joining makes a new configuration the latest, which one that cannot start must not become.
+    if store.is_shared() {
+        rehearse(config, config, pool.stored()).await?;
     }
-    data::migrate(store).await?;
-    let file = config.storage.file();
-    anyhow::ensure!(
-        is_used(store).await? || !holds_anything(&file).await?,
-        "{store} is empty, and {} holds an earlier store. `rouse store copy` brings that along; to \
-         start afresh instead, move the file away",
-        file.display()
-    );
+    store.join(&config.digest(), config.lease).await?;
     let has_own_key =
         config.variable(KEY_VARIABLE).is_none() && config.connections.key_file.is_none();
     if has_own_key && store.servers_elsewhere().await? > 0 {
@@ -28,15 +20,6 @@ pub(super) async fn advise(config: &Config, store: &Store) -> anyhow::Result<()>
         );
     }
     Ok(())
-}
-
-async fn holds_anything(file: &Path) -> anyhow::Result<bool> {
-    if !file.exists() {
-        return Ok(false);
-    }
-    let earlier = Store::open(file)?;
-    data::migrate(&earlier).await?;
-    Ok(is_used(&earlier).await?)
 }
 
 /// Never returns.
@@ -52,7 +35,7 @@ pub(super) async fn report_rank(store: &Store) {
                 Rank::Latest => tracing::info!("this replica has the latest configuration"),
                 Rank::Older => tracing::warn!(
                     "a newer configuration has been in force, so this replica ends no subscription \
-                     and removes no trigger or source; any edit makes its own the latest"
+                     and removes no trigger or source; a changed value makes its own the latest"
                 ),
                 Rank::Superseded => tracing::warn!(
                     "another replica has a newer configuration, so this one only answers requests"
