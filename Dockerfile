@@ -3,7 +3,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --package rouse-cli
+RUN cargo build --profile shipped --locked --package rouse-cli
 
 FROM debian:bookworm-slim
 # As process 1, tini collects the processes that agents leave behind.
@@ -13,7 +13,7 @@ RUN apt-get update \
     && useradd --uid 10001 --create-home rouse \
     && install --directory --owner rouse --mode 700 /var/lib/rouse \
     && install --directory /etc/rouse
-COPY --from=build /source/target/release/rouse /usr/local/bin/rouse
+COPY --from=build /source/target/shipped/rouse /usr/local/bin/rouse
 COPY examples/container.toml /etc/rouse/rouse.toml
 USER 10001
 WORKDIR /etc/rouse

@@ -2,7 +2,7 @@
 
 use std::{env::consts, fs, io, path::Path, process::Command};
 
-use crate::{build_release, run, target_folder};
+use crate::{build_shipped, run, target_folder};
 
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/rouse"),
@@ -19,7 +19,7 @@ const DOCUMENTS: [&str; 5] = [
 ];
 
 pub(crate) fn build(root: &Path) -> io::Result<()> {
-    build_release(root)?;
+    build_shipped(root)?;
     let (target, version) = (target_folder(root), env!("CARGO_PKG_VERSION"));
     let name = format!("rouse-{version}-{}-{}", consts::OS, consts::ARCH);
     let (dist, archive) = (target.join("dist"), format!("{name}.tar.gz"));
@@ -33,7 +33,7 @@ pub(crate) fn build(root: &Path) -> io::Result<()> {
     };
 
     let rouse = place("bin/rouse")?;
-    fs::copy(target.join("release/rouse"), &rouse)?;
+    fs::copy(target.join("shipped/rouse"), &rouse)?;
     for (shell, path) in COMPLETIONS {
         let script = fs::File::create(place(path)?)?;
         run(Command::new(&rouse)

@@ -23,6 +23,8 @@ Usage: cargo xtask TASK
                Install Claude Code, Codex and Gemini CLI, and run each preset against a mock model,
                with no network but loopback. Needs Linux, `unshare` and `ip`. ARGS go to the tests";
 
+const SHIPPED: [&str; 3] = ["--profile", "shipped", "--locked"];
+
 fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
@@ -67,25 +69,23 @@ fn test(root: &Path, args: &[String]) -> io::Result<()> {
         .current_dir(root))
 }
 
+/// The relay is built just as Rouse is.
 fn run_bench(root: &Path, args: &[String]) -> io::Result<()> {
-    build_release(root)?;
+    build_shipped(root)?;
     run(Command::new(cargo())
-        .args([
-            "run",
-            "--release",
-            "--locked",
-            "--package",
-            "rouse-bench",
-            "--",
-        ])
+        .arg("run")
+        .args(SHIPPED)
+        .args(["--package", "rouse-bench", "--"])
         .args(args)
         .current_dir(root))
 }
 
 /// The binary by itself, so that no other package adds features to it.
-fn build_release(root: &Path) -> io::Result<()> {
+fn build_shipped(root: &Path) -> io::Result<()> {
     run(Command::new(cargo())
-        .args(["build", "--release", "--locked", "--package", "rouse-cli"])
+        .arg("build")
+        .args(SHIPPED)
+        .args(["--package", "rouse-cli"])
         .current_dir(root))
 }
 
