@@ -2,11 +2,12 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, DirBuilder, Permissions},
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use nix::unistd::Pid;
@@ -14,11 +15,19 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::process_tree::{self, Leader};
 
+/// How often a run looks whether another process has ended its turn.
+const GLANCE: Duration = Duration::from_millis(100);
+
 /// The place that holds them.
 #[derive(Clone)]
 pub(crate) struct RunFolders {
     path: PathBuf,
     turns: Arc<parking_lot::Mutex<HashMap<PathBuf, Arc<Mutex<()>>>>>,
+}
+
+pub(super) struct Turn {
+    _lock: Option<File>,
+    _place: OwnedMutexGuard<()>,
 }
 
 #[derive(Clone)]
@@ -40,10 +49,19 @@ impl RunFolders {
         }
     }
 
-    /// Waits until no other run, of whichever agent, has its turn in `workdir`.
-    pub(super) async fn turn_in(&self, workdir: &Path) -> OwnedMutexGuard<()> {
-        let turn = Arc::clone(self.turns.lock().entry(workdir.into()).or_default());
-        turn.lock_owned().await
+    /// Waits until no other run, of whichever agent or replica, has its turn in `workdir`.
+    pub(super) async fn turn_in(&self, workdir: &Path) -> Turn {
+        let queue = Arc::clone(self.turns.lock().entry(workdir.into()).or_default());
+        let _place = queue.lock_owned().await;
+        // A folder that is missing is reported when the agent starts.
+        let lock = File::open(workdir).ok();
+        while let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
+            tokio::time::sleep(GLANCE).await;
+        }
+        Turn {
+            _lock: lock,
+            _place,
+        }
     }
 
     pub(super) fn of(&self, run_id: &str) -> RunFolder {

@@ -9,12 +9,12 @@ use std::{
 };
 
 use rouse_config::Program;
-use tokio::{sync::OwnedMutexGuard, task::spawn_blocking};
+use tokio::task::spawn_blocking;
 
 use super::{
     Agent, Failure, Unavailable,
     attempt::Attempt,
-    folder::RunFolder,
+    folder::{RunFolder, Turn},
     outcome::{NoAnswer, last_words},
     process::{Process, Tail},
     process_tree,
@@ -31,7 +31,7 @@ pub(super) struct Workspace<'a> {
     pub(super) config: &'a Local,
     pub(super) folder: RunFolder,
     pub(super) workdir: PathBuf,
-    _turn: Option<OwnedMutexGuard<()>>,
+    _turn: Option<Turn>,
 }
 
 /// What a program's stdout is, and so how much of it there may be.

@@ -149,6 +149,17 @@ async fn runs_take_turns_in_a_workdir_that_prepare_changes() {
     assert_eq!(<[_; 3]>::from(answers).map(Result::unwrap), ["1", "2", "3"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn runs_of_two_hosts_take_turns_too() {
+    let workdir = tempfile::tempdir().unwrap();
+    let [one, other] = ["one", "other"].map(|name| crate::agents::RunFolders::new(name.as_ref()));
+    let wait = || tokio::time::timeout(Duration::from_mins(1), other.turn_in(workdir.path()));
+    let turn = one.turn_in(workdir.path()).await;
+    assert!(wait().await.is_err());
+    drop(turn);
+    other.turn_in(workdir.path()).await;
+}
+
 #[tokio::test]
 async fn the_whole_tree_and_the_folder_end_with_an_agent_that_has_answered() {
     let locked = "mkdir -p cache/inner; chmod 500 cache";
