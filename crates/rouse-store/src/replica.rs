@@ -129,6 +129,17 @@ impl Peers {
         }
     }
 
+    /// Waits for a [standing](Self::standing) other than `seen`. After an edit the rank may be what
+    /// it was, although it was lower during the reload.
+    pub async fn other_than(&mut self, seen: &(Rank, String)) -> (Rank, String) {
+        loop {
+            match self.standing() {
+                now if now != *seen => return now,
+                _ => self.changed().await,
+            }
+        }
+    }
+
     /// How many of `leases` this replica should hold, so that each holds about as many.
     pub fn share_of(&self, leases: usize) -> usize {
         match self.0.as_ref().map(watch::Receiver::borrow) {
@@ -247,6 +258,12 @@ impl Store {
         tx.query_one(&sql, params![own], |row| {
             Ok(Rank::of(row.get(0)?, row.get(1)?, row.get(2)?))
         })
+    }
+
+    /// The time by a clock that all replicas share, in milliseconds since 1970. `None` on SQLite.
+    pub fn shared_time(&self, tx: &Tx<'_>) -> Result<Option<i64>> {
+        let read = || tx.query_one(&format!("SELECT {NOW}"), &[], |row| row.get(0));
+        self.is_shared().then(read).transpose()
     }
 
     pub async fn rank(&self) -> Result<Rank> {

@@ -197,3 +197,47 @@ async fn the_lease_of_a_process_that_died_lapses_even_if_the_clock_was_set_back(
         assert!(round == 2 || jiff::Timestamp::now().as_millisecond() >= until);
     }
 }
+
+#[tokio::test]
+async fn tokens_that_are_saved_just_after_their_lease_has_lapsed_are_not_asked_for_again() {
+    let Some(provider) = Provider::start(&[]).await else {
+        return;
+    };
+    let (site, shop) = (Site::empty(), remote(&provider, ""));
+    let holder = Holder::open(&site).await;
+    holder.sign_in(&shop).await;
+    let run = async |sql: String| {
+        holder
+            .store
+            .write(move |tx| tx.execute_batch(&sql))
+            .await
+            .unwrap()
+    };
+    // The state after a refresh, put aside as if the store had been down.
+    run("CREATE TABLE spent AS SELECT version, sealed FROM oauth_grants".into()).await;
+    provider.control("expire").await;
+    holder.call(&shop, "whoami").await.unwrap();
+    let put = |table: &str, until| {
+        format!(
+            "UPDATE oauth_grants SET lease_until = {until},
+                 version = (SELECT version FROM {table}), sealed = (SELECT sealed FROM {table})"
+        )
+    };
+    run("CREATE TABLE fresh AS SELECT version, sealed FROM oauth_grants".into()).await;
+    run(put("spent", 1)).await;
+
+    let late_save = async {
+        let sql = "SELECT lease_until FROM oauth_grants";
+        let until = || {
+            holder
+                .store
+                .read(|tx| tx.query_one(sql, &[], |row| row.get::<i64>(0)))
+        };
+        wait_until("the takeover", async || until().await.unwrap() != 1).await;
+        run(put("fresh", 0)).await;
+    };
+    let other = Holder::open(&site).await;
+    let (answer, ()) = tokio::join!(other.call(&shop, "whoami"), late_save);
+    assert_eq!(answer.unwrap(), "owner");
+    assert_eq!(provider.answers("refresh_token").len(), 1);
+}

@@ -20,12 +20,14 @@ use super::{
     table::{self, Finding, Need},
 };
 
-/// In milliseconds. It outlasts the request, so it lapses only if its holder has died.
+/// In milliseconds. It outlasts the request, so it lapses only if its holder has died or cannot save.
 const LEASE: i64 = PATIENCE.as_millis() as i64 + 15_000;
 /// How often a process looks whether another one's refresh is done.
 const GLANCE: Duration = Duration::from_millis(100);
 /// New tokens exist nowhere else, so a store that fails is tried this often, a second apart.
 const SAVE_TRIES: u32 = 600;
+/// For a holder whose lease lapsed while the store was down, to save the tokens that it has.
+const LAST_CALL: Duration = Duration::from_secs(3);
 
 enum Failure {
     /// It says nothing about the grant.
@@ -97,10 +99,19 @@ pub(super) fn sign_in_again(why: &str, server: &str) -> String {
     format!("{why}; sign in again with `rouse connect authorize {server}`")
 }
 
-async fn lease(grants: &Grants, remote: &Remote, version: &str) -> rouse_store::Result<bool> {
-    let (key, version) = (remote.key(), version.to_owned());
-    let store = &grants.store;
-    (store.write(move |tx| table::lease(tx, &key, &version, now(), LEASE))).await
+async fn lease(grants: &Grants, remote: &Remote, version: &str) -> Result<bool, Error> {
+    let (key, leased, store) = (remote.key(), version.to_owned(), grants.store.clone());
+    let write = grants.store.write(move |tx| {
+        let had_holder = table::is_leased(tx, &key, &leased)?;
+        let now = store.shared_time(tx)?.unwrap_or_else(now);
+        Ok((table::lease(tx, &key, &leased, now, LEASE)?, had_holder))
+    });
+    let (is_taken, had_holder) = write.await?;
+    if is_taken && had_holder {
+        sleep(LAST_CALL).await;
+        return Ok(grants.record(remote).await?.version == version);
+    }
+    Ok(is_taken)
 }
 
 async fn save(

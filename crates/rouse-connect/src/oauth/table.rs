@@ -193,6 +193,14 @@ pub(super) fn lease(tx: &Tx<'_>, key: &Key, version: &str, now: i64, length: i64
     Ok(changed == 1)
 }
 
+/// Whether a lease on `version` has not been given back, whether or not it has lapsed.
+pub(super) fn is_leased(tx: &Tx<'_>, key: &Key, version: &str) -> Result<bool> {
+    let sql = "SELECT 1 FROM oauth_grants
+               WHERE server = ?1 AND address = ?2 AND version = ?3 AND lease_until <> 0";
+    let found = tx.query_opt(sql, params![key.server, key.address, version], |_| Ok(()));
+    Ok(found?.is_some())
+}
+
 pub(super) fn release(tx: &Tx<'_>, key: &Key, version: &str) -> Result<()> {
     let sql = "UPDATE oauth_grants SET lease_until = 0
                WHERE server = ?1 AND address = ?2 AND version = ?3";
