@@ -23,6 +23,7 @@ const PRIVATE: u32 = 0o700;
 /// Any row in one of these is something that a user has stored.
 const SIGNS_OF_USE: &[&str] = &[
     "events",
+    "log_floor WHERE pruned > 0",
     "subscriptions",
     "tokens",
     "agent_tokens",
@@ -69,16 +70,14 @@ impl Storage {
         self.data_dir.join("rouse.db")
     }
 
-    /// Notes that the database has been filled, and [the file](Self::file) is not wanted any more.
-    pub(crate) fn retire_file(&self) -> anyhow::Result<()> {
+    /// Notes that `store` has been filled, and [the file](Self::file) is not wanted any more.
+    pub(crate) fn retire_file(&self, store: &Store) -> anyhow::Result<()> {
         if !self.file().exists() {
             return Ok(());
         }
-        let (path, text) = (
-            self.retirement_note(),
-            "Rouse has moved from rouse.db to PostgreSQL.\n",
-        );
-        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
+        let path = self.retirement_note();
+        fs::write(&path, store.to_string())
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn retirement_note(&self) -> PathBuf {
@@ -89,7 +88,11 @@ impl Storage {
         if !store.is_shared() || !self.file().exists() {
             return Ok(false);
         }
-        let has_moved = self.retirement_note().exists() && is_used(store).await?;
+        // The same database may have another address by now.
+        let has_moved = match fs::read_to_string(self.retirement_note()) {
+            Ok(moved_to) => moved_to == store.to_string() || is_used(store).await?,
+            Err(_) => false,
+        };
         Ok(!has_moved && is_used(&Store::open(self.file())?).await?)
     }
 }

@@ -78,6 +78,27 @@ async fn an_installation_goes_on_from_its_copy_with_the_same_cursors() {
 }
 
 #[tokio::test]
+async fn a_copy_whose_events_have_all_been_pruned_is_still_in_use() {
+    let Some([moved]) = sites(ECHO, PUBLISHER) else {
+        return;
+    };
+    let site = Site::on_sqlite(PUBLISHER);
+    site.run(["publish", "order.paid", "{}"]).await.success();
+    site.write("rouse.toml", moved.read("rouse.toml"));
+    site.run(["store", "copy"]).await.success();
+    moved
+        .run_sql("DELETE FROM events; UPDATE log_floor SET pruned = 1")
+        .await;
+    site.run(["token", "list"]).await.success();
+    assert!(
+        site.run(["store", "copy"])
+            .await
+            .failure(1)
+            .contains("in use already")
+    );
+}
+
+#[tokio::test]
 async fn a_database_that_another_replica_used_first_does_not_hide_the_file() {
     let Some([other]) = sites(ECHO, PUBLISHER) else {
         return;

@@ -118,7 +118,7 @@ async fn replace(storage: &Storage, backup: &Path, aside: &Path) -> anyhow::Resu
         write_file(storage, &store, aside.join("rouse.db"), |_| Ok(())).await?;
     }
     copy.copy_to(&store).await?;
-    storage.retire_file()?;
+    storage.retire_file(&store)?;
     Ok(was_used)
 }
 

@@ -39,7 +39,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         "{target} is in use already, and is left as it is; name an empty database"
     );
     let rows = source.copy_to(&target).await?;
-    storage.retire_file()?;
+    storage.retire_file(&target)?;
     errln!("Copied {rows} rows from {source} to {target}.");
     errln!(
         "`{}` now goes on from there, with the same cursors, subscriptions and tokens. The file is \
