@@ -72,6 +72,39 @@ async fn a_source_is_polled_by_one_replica_at_a_time() {
 }
 
 #[tokio::test]
+async fn a_source_that_an_edit_removes_is_set_aside() {
+    let config = format!("{PUBLISHER}\n[sources.clock]\nkind = 'schedule'\ninterval = '100ms'");
+    let Some([site]) = sites("", &config) else {
+        return;
+    };
+    let rouse = site.up().await;
+    wait_until("a pass", async || count(&rouse, "polled_feeds").await == 1).await;
+    rouse.configure(PUBLISHER);
+    let aside = "polled_feeds WHERE removed_at IS NOT NULL";
+    wait_until("its removal", async || count(&rouse, aside).await == 1).await;
+}
+
+#[tokio::test]
+async fn an_edit_that_is_refused_leaves_the_latest_configuration_as_it_was() {
+    let Some([old, new]) = sites("", PUBLISHER) else {
+        return;
+    };
+    // `public_url` does not reload, and `[oauth]` needs it.
+    let edited = format!(
+        "public_url = 'http://${{LISTEN}}'\n{PUBLISHER}
+         [oauth]\nissuer = 'http://{}'\nscopes.all = {{ subscribe = ['*'] }}",
+        new.listen.address()
+    );
+    new.configure(&edited);
+    let [old, _new] = [old.up().await, new.up().await];
+    old.configure(&edited);
+    old.process
+        .wait_for_stderr("the edit is not in force")
+        .await;
+    assert_eq!(count(&old, "configurations WHERE generation > 2").await, 0);
+}
+
+#[tokio::test]
 async fn each_replica_signs_its_owner_in_to_its_own_console() {
     let Some(sites) = sites("", "") else { return };
     for replica in &up(sites).await {

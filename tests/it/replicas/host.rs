@@ -193,9 +193,26 @@ async fn a_replica_that_catches_up_on_an_edit_does_not_bring_its_old_triggers_ba
         .process
         .wait_for_stderr("has the latest configuration")
         .await;
-    let relapses =
-        store.read(|tx| tx.query("SELECT name FROM relapses", &[], |row| row.get::<String>(0)));
-    assert_eq!(relapses.await.unwrap(), [""; 0]);
+    assert_eq!(count(first, "relapses").await, 0);
+}
+
+#[tokio::test]
+async fn an_edited_trigger_never_gets_its_old_terms_back() {
+    let Some(sites) = sites(ECHO, &config("instructions = 'old'")) else {
+        return;
+    };
+    let [first, second] = &up(sites).await;
+    first.run_sql("CREATE TABLE edits (name TEXT)").await;
+    // It holds the reload up between the new triggers and the new rank, for the other to notice.
+    let note = "IF NEW.agreement_id <> OLD.agreement_id THEN
+                    INSERT INTO edits VALUES (NEW.name); PERFORM pg_sleep(0.3);
+                END IF";
+    first.before_each("UPDATE ON host_triggers", note).await;
+    edit(second, "'old'", "'new'");
+    second.process.wait_for_stderr("reloaded the").await;
+    first.process.wait_for_stderr("only answers requests").await;
+    assert_eq!(count(first, "edits").await, 1);
+    assert!(!second.logs().contains("newer configuration"));
 }
 
 #[tokio::test]

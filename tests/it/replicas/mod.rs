@@ -55,3 +55,10 @@ async fn result_ids(replicas: &[Rouse], count: usize) -> Vec<String> {
     ids.sort();
     ids
 }
+
+/// The rows of a table, which may be followed by a condition.
+async fn count(site: &Site, rows: &str) -> u64 {
+    let (store, sql) = (site.store().await, format!("SELECT COUNT(*) FROM {rows}"));
+    let count = store.read(move |tx| tx.query_one(&sql, &[], |row| row.get(0)));
+    count.await.unwrap()
+}

@@ -42,7 +42,9 @@ impl Tasks {
         let (reloaded, stop) = (Arc::clone(&self.reloaded), self.stop.clone());
         self.tracker.spawn(async move {
             let mut running = BTreeMap::<String, Running>::new();
+            let mut peers = store.peers();
             while !stop.is_cancelled() {
+                let standing = peers.standing();
                 let sources = intake.setup.load().sources.clone();
                 let is_outdated =
                     |name: &String, old: &mut Running| sources.get(name) != Some(&old.source);
@@ -70,7 +72,12 @@ impl Tasks {
                         Running::start(source, context)
                     });
                 }
-                stop.run_until_cancelled(reloaded.notified()).await;
+                tokio::select! {
+                    () = stop.cancelled() => {}
+                    () = reloaded.notified() => {}
+                    // Only the latest configuration sets sources aside.
+                    _ = peers.other_than(&standing) => {}
+                }
             }
             for task in running.into_values() {
                 task.end().await;

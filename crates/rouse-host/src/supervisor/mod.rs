@@ -113,11 +113,11 @@ impl Supervisor {
     /// Puts the configuration's triggers in the store whenever it has become this replica's turn to.
     pub(crate) async fn follow_rank(&self, mut peers: Peers, mut seen: (Rank, String)) {
         loop {
-            // After an edit the rank may be what it was, while it was lower during the reload.
-            while peers.standing() == seen {
-                peers.changed().await;
+            let now = peers.other_than(&seen).await;
+            // Another replica is in the middle of a reload, and has stored its triggers or is about to.
+            if (std::mem::replace(&mut seen, now).0, seen.0) == (Rank::Latest, Rank::Older) {
+                continue;
             }
-            seen = peers.standing();
             let configure = || async {
                 let _no_reload = self.posts.lock().await;
                 let triggers = self.services.current_config().triggers.clone();

@@ -133,6 +133,7 @@ async fn serve(config: Config, store: Store, mut stop: Stop) -> anyhow::Result<(
     );
     summary::print_servers(&servers);
 
+    let in_between = Default::default();
     let reloader = Reloader {
         first: &config,
         store: &store,
@@ -140,10 +141,11 @@ async fn serve(config: Config, store: Store, mut stop: Stop) -> anyhow::Result<(
         appwrite: &appwrite,
         host: &host,
         insight: &insight,
+        in_between: &in_between,
     };
     tokio::select! {
         () = reloader.run() => {}
-        () = replicas::report_rank(&store) => {}
+        () = replicas::report_rank(&store, &in_between) => {}
         cause = store.rolled_back() => bail!(cause),
         () = stop.requested() => {}
     }

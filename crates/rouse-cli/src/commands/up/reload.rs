@@ -14,7 +14,7 @@ use rouse_gateway::Gateway;
 use rouse_host::{Host, StartError};
 use rouse_server::admin::head_cursor;
 use rouse_store::Store;
-use tokio::time::sleep;
+use tokio::{sync::Mutex, time::sleep};
 
 use super::appwrite::Appwrite;
 use crate::config::{Config, FILE_NAME, LIVE_KEYS};
@@ -38,6 +38,8 @@ pub(super) struct Reloader<'a> {
     pub(super) appwrite: &'a Appwrite,
     pub(super) host: &'a Host,
     pub(super) insight: &'a rouse_console::insight::Insight,
+    /// Held during a reload, when this replica's rank says nothing.
+    pub(super) in_between: &'a Mutex<()>,
 }
 
 /// The configuration and its `.env`, each if it can be read.
@@ -127,13 +129,17 @@ impl Reloader<'_> {
 
         // Read first, so that a new trigger gets the very first event of a new type.
         let start = head_cursor(self.store).await?;
+        let _in_between = self.in_between.lock().await;
+        let reloaded = self.gateway.reload(&edited.gateway);
+        reloaded.map_err(|problem| edited.locate(&problem))?;
         let reloaded = async {
-            self.reload_gateway(edited).await?;
+            // From here on, no replica takes itself for the latest unless it has the edit already.
+            self.store.announce_configuration(&edited.digest()).await?;
             let reloaded = self.host.reload(&edited.host, start).await;
             reloaded.map_err(|error| located(edited, error))
         };
         if let Err(error) = reloaded.await {
-            let undone = self.reload_gateway(running).await;
+            let undone = self.gateway.reload(&running.gateway);
             undone.context("cannot bring the old sources, events and tokens back")?;
             return Err(error);
         }
@@ -144,13 +150,6 @@ impl Reloader<'_> {
             tracing::warn!("the other replicas have yet to hear of the edit: {error}");
         }
         Ok(())
-    }
-
-    /// From here on, no replica takes itself for the latest unless it has `config` already.
-    async fn reload_gateway(&self, config: &Config) -> anyhow::Result<()> {
-        self.store.announce_configuration(&config.digest()).await?;
-        let reloaded = self.gateway.reload(&config.gateway);
-        Ok(reloaded.map_err(|problem| config.locate(&problem))?)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use rouse_connect::{KEY_VARIABLE, Pool};
 use rouse_store::{Rank, Store};
+use tokio::sync::Mutex;
 
 use super::reload::rehearse;
 use crate::config::Config;
@@ -23,9 +24,10 @@ pub(super) async fn join(config: &Config, store: &Store, pool: &Pool) -> anyhow:
 }
 
 /// Never returns.
-pub(super) async fn report_rank(store: &Store) {
+pub(super) async fn report_rank(store: &Store, reloading: &Mutex<()>) {
     let (mut peers, mut told) = (store.peers(), Rank::Latest);
     loop {
+        let no_reload = reloading.lock().await;
         // Being cut off has a warning of its own.
         if peers.rank() != told
             && let Ok(rank) = store.rank().await
@@ -42,6 +44,7 @@ pub(super) async fn report_rank(store: &Store) {
                 ),
             }
         }
+        drop(no_reload);
         peers.changed().await;
     }
 }
