@@ -23,11 +23,13 @@ const ROUNDS_ON_TRUST: u32 = 20;
 
 /// Publishes the counter until the store is dropped.
 pub(crate) async fn follow(store: WeakStore, announced: Arc<Notify>, counter: watch::Sender<u64>) {
-    let mut trusted = 0;
+    let (mut trusted, mut last_settled) = (0, None);
     while let Some(store) = store.upgrade() {
-        let age = written_at(&store).and_then(|at| at.elapsed().ok());
-        let is_quiet = age.is_some_and(|age| age > SETTLING);
-        if trusted > 0 && is_quiet {
+        let settled = written_at(&store).filter(|at| at.elapsed().is_ok_and(|age| age > SETTLING));
+        let is_quiet = settled.is_some();
+        // An old write is still news to a process that was paused.
+        let is_untouched = std::mem::replace(&mut last_settled, settled) == settled && is_quiet;
+        if trusted > 0 && is_untouched {
             trusted -= 1;
         } else {
             let read =

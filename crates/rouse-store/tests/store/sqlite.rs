@@ -1,9 +1,12 @@
 //! What is particular to a file.
 
+use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, SystemTime};
 
 use rouse_store::{Error, Store};
 use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
 
 use crate::{NUMBERS, hold_writer, insert, numbers};
 
@@ -37,6 +40,22 @@ async fn commits_are_synced() {
     let (_folder, store) = fresh().await;
     let level = store.write(|tx| tx.query_one("PRAGMA synchronous", &[], |row| row.get::<i64>(0)));
     assert_eq!(level.await.unwrap(), 2, "2 is FULL");
+}
+
+/// As when this process was paused meanwhile, or the file system's clock is behind.
+#[tokio::test(start_paused = true)]
+async fn a_change_is_noticed_at_once_though_the_file_looks_old() {
+    let (folder, store) = fresh().await;
+    let (other, log) = (open(&folder), folder.path().join("data/test.db-wal"));
+    let mut changes = store.changes();
+    for minutes in [2, 1] {
+        sleep(Duration::from_secs(2)).await;
+        other.write(|tx| tx.announce_change()).await.unwrap();
+        let written = SystemTime::now() - Duration::from_secs(60 * minutes);
+        File::open(&log).unwrap().set_modified(written).unwrap();
+        let noticed = timeout(Duration::from_secs(1), changes.changed()).await;
+        assert!(noticed.is_ok());
+    }
 }
 
 #[tokio::test]
