@@ -294,6 +294,8 @@ async fn events_from_another_process_are_delivered(kind: Kind) {
     sleep(2 * SECOND).await;
     assert_eq!(world.net.delivered(), ["a", "b", "c"]);
 
+    // Notifications go by the real clock, so "c" may have waited for a poll, and missed a checkpoint.
+    sleep(2 * SECOND).await;
     world.crash().await;
     assert!(publish("b").await.duplicate && !publish("d").await.duplicate);
     world.start().await;
