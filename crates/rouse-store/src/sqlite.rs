@@ -151,6 +151,9 @@ pub(crate) fn private_file(path: &Path) -> io::Result<File> {
 
 /// The first thing that changes the file.
 fn make_durable(connection: &Connection) -> rusqlite::Result<()> {
+    // Only a new file takes this. Larger pages make reading the log faster, but an event with an id
+    // of its own rewrites a whole page of an index.
+    connection.execute_batch("PRAGMA page_size = 8192")?;
     enter_wal_mode(connection)?;
     // `fullfsync` is what makes a commit durable on macOS; elsewhere it does nothing.
     // A checkpoint holds up every write, and fewer of them write the same pages less often.

@@ -42,6 +42,24 @@ async fn commits_are_synced() {
     assert_eq!(level.await.unwrap(), 2, "2 is FULL");
 }
 
+#[tokio::test]
+async fn a_new_file_has_large_pages_and_an_old_one_keeps_its_own() {
+    let (folder, new) = fresh().await;
+    let path = folder.path().join("old.db");
+    let old = format!("PRAGMA page_size = 4096; {NUMBERS}; INSERT INTO numbers VALUES (1)");
+    let connection = rusqlite::Connection::open(&path).unwrap();
+    connection.execute_batch(&old).unwrap();
+    drop(connection);
+
+    let old = Store::open(path).unwrap();
+    old.write(|tx| insert(tx, 2)).await.unwrap();
+    assert_eq!(old.read(numbers).await.unwrap(), [1, 2]);
+    for (store, expected) in [(new, 8192), (old, 4096)] {
+        let size = store.read(|tx| tx.query_one("PRAGMA page_size", &[], |r| r.get::<i64>(0)));
+        assert_eq!(size.await.unwrap(), expected);
+    }
+}
+
 /// As when this process was paused meanwhile, or the file system's clock is behind.
 #[tokio::test(start_paused = true)]
 async fn a_change_is_noticed_at_once_though_the_file_looks_old() {
