@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub(crate) use ahead::ReadAhead;
 pub(crate) use appender::Appender;
-pub(crate) use backend::{Backend, Inheritance, Prune, Renewal, Saved, Saving, Scan};
+pub(crate) use backend::{Backend, Inheritance, Prune, Saved, Saving, Scan};
 pub(crate) use feed::Feed;
 pub(crate) use journal::{Batch, Journal};
 pub(crate) use position::Position;

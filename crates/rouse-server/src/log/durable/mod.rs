@@ -18,9 +18,9 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::leases::Leases;
-use super::backend::{Appended, Inheritance, Page, Result, Scan};
+use super::backend::{Appended, Inheritance, Page, Renewal, Result, Scan};
 use super::{
-    Backend, Checkpoint, Entry, Kept, Position, Prune, Record, Removal, Renewal, RowKey, Saved,
+    Backend, Checkpoint, Entry, Kept, Position, Prune, Record, Removal, RowKey, Saved,
     SavedSubscription, Saving, Shard, StorageError,
 };
 use crate::clock::WallTime;

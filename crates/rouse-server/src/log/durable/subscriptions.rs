@@ -10,9 +10,10 @@ use serde_json::Value;
 
 use super::{json_at, position, to_json};
 use crate::Principal;
+use crate::log::backend::Renewal;
 use crate::log::{
-    Checkpoint, Grant, Kept, Note, Position, Progress, Removal, Renewal, RowKey, Saved,
-    SavedSubscription, Saving, Shard, Standpoint,
+    Checkpoint, Grant, Kept, Note, Position, Progress, Removal, RowKey, Saved, SavedSubscription,
+    Saving, Shard, Standpoint,
 };
 
 /// So many failed attempts stay on record, over all subscriptions.
