@@ -47,8 +47,7 @@ impl Agent {
             run_id: run_id.into(),
             prompt: "Reply with the word OK, and do nothing else.".into(),
             event: "{}".into(),
-            tools: None,
-            timeout: None,
+            ..Job::default()
         };
         bare.run(job, abort).await
     }

@@ -10,7 +10,10 @@ use rouse_config::ByteSize;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::outcome::{AgentResult, Cost, NoAnswer, RunFailure};
+use crate::{
+    conversation::{Conversation, JobCase},
+    outcome::{AgentResult, Cost, NoAnswer, RunFailure},
+};
 
 /// An attempt's time is counted in steps of at most this length.
 const STEP: Duration = Duration::from_secs(1);
@@ -22,6 +25,7 @@ const LATE: Duration = Duration::from_millis(250);
 pub(crate) const MCP_SERVER: &str = "rouse";
 
 /// What an agent is given for one attempt at a run.
+#[derive(Clone, Default)]
 pub struct Job {
     pub run_id: String,
     pub prompt: String,
@@ -30,6 +34,7 @@ pub struct Job {
     pub tools: Option<ToolAccess>,
     /// The trigger's own limit. The shorter of this and the agent's applies.
     pub timeout: Option<Duration>,
+    pub case: Option<JobCase>,
 }
 
 /// The run's MCP endpoint, and its bearer token.
@@ -50,6 +55,10 @@ pub(crate) struct Attempt<'a> {
     used: Mutex<Duration>,
     may_have_acted: AtomicBool,
     cost: Mutex<Option<Cost>>,
+    /// The conversation as this attempt leaves it, once the agent has taken it up.
+    conversation: Mutex<Option<Conversation>>,
+    /// The running total that the agent has reported for that conversation.
+    total: Mutex<Option<Cost>>,
 }
 
 /// Why [`Attempt::within`] stopped waiting.
@@ -75,6 +84,8 @@ impl<'a> Attempt<'a> {
             used: Mutex::default(),
             may_have_acted: AtomicBool::new(false),
             cost: Mutex::new(None),
+            conversation: Mutex::new(None),
+            total: Mutex::new(None),
         }
     }
 
@@ -149,7 +160,46 @@ impl<'a> Attempt<'a> {
         RunFailure::Output(ByteSize::new(self.max_output)).into()
     }
 
-    /// Records the total cost so far, as the agent reports it.
+    /// The conversation that this attempt is to resume.
+    pub(crate) fn resumes(&self) -> Option<&Conversation> {
+        self.job.case.as_ref()?.conversation.as_ref()
+    }
+
+    /// The id of that conversation, for an agent that keeps it.
+    pub(crate) fn resumed_id(&self) -> Option<&str> {
+        self.resumes()?.id.as_deref()
+    }
+
+    /// Records the conversation that the case's next run is to resume.
+    pub(crate) fn keep(&self, conversation: Conversation) {
+        *self.conversation.lock() = Some(conversation);
+    }
+
+    /// Records the id under which the agent keeps the conversation.
+    pub(crate) fn keep_id(&self, id: &str) {
+        self.keep(Conversation {
+            id: Some(id.into()),
+            ..Conversation::default()
+        });
+    }
+
+    /// What the earlier turns of the resumed conversation cost, by the agent's running total.
+    pub(crate) fn spent_before(&self) -> Cost {
+        Cost(self.resumes().map_or(0, |it| it.spent))
+    }
+
+    /// Records the running total of the whole conversation, of which this attempt cost the rest.
+    pub(crate) fn record_total_cost(&self, dollars: f64) {
+        if dollars >= 0.0 {
+            let total = (dollars * 1e6).round() as u64;
+            // A total that has fallen shows that the agent began to count again.
+            let own = total.checked_sub(self.spent_before().0).unwrap_or(total);
+            *self.cost.lock() = Some(Cost(own));
+            *self.total.lock() = Some(Cost(total));
+        }
+    }
+
+    /// Records what this attempt alone has cost so far.
     pub(crate) fn record_cost(&self, dollars: f64) {
         if dollars >= 0.0 {
             *self.cost.lock() = Some(Cost((dollars * 1e6).round() as u64));
@@ -161,8 +211,12 @@ impl<'a> Attempt<'a> {
             true => Err(self.too_long()),
             false => Ok(answer.trim_end().into()),
         });
+        let Cost(spent) = self.total.lock().unwrap_or(self.spent_before());
+        let conversation = self.conversation.into_inner();
+        let conversation = conversation.filter(|_| self.job.case.is_some());
         AgentResult {
             answer,
+            conversation: conversation.map(|it| Conversation { spent, ..it }),
             cost: self.cost.into_inner(),
             may_have_acted: self.may_have_acted.into_inner(),
         }

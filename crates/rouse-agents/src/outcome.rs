@@ -4,6 +4,8 @@ use nix::sys::signal::Signal;
 use rouse_config::{ByteSize, Duration};
 use strum::IntoStaticStr;
 
+use crate::conversation::Conversation;
+
 /// The outcome and the cost of one attempt.
 #[derive(Debug)]
 pub struct AgentResult {
@@ -12,6 +14,20 @@ pub struct AgentResult {
     pub cost: Option<Cost>,
     /// False only if the agent is known to have changed nothing with tools of its own.
     pub may_have_acted: bool,
+    /// What the next run of the job's case is to resume, if this attempt got that far.
+    pub conversation: Option<Conversation>,
+}
+
+/// An attempt that ended before its agent got the prompt.
+impl From<NoAnswer> for AgentResult {
+    fn from(why: NoAnswer) -> Self {
+        Self {
+            answer: Err(why),
+            cost: None,
+            may_have_acted: false,
+            conversation: None,
+        }
+    }
 }
 
 /// A cost, in millionths of a US dollar.
@@ -53,6 +69,11 @@ pub enum RunFailure {
     Output(ByteSize),
     #[error("Rouse crashed during this run {0} times, which is `limits.run_attempts`")]
     Attempts(u32),
+    /// The agent has done nothing, so the job may be given to it again with no conversation.
+    #[error("the agent no longer has this case's conversation")]
+    ConversationGone,
+    #[error("the model still called tools after {limit} turns; raise {setting}")]
+    Turns { limit: u32, setting: String },
     #[error("lost contact with the agent: {0}")]
     Io(#[from] io::Error),
 }

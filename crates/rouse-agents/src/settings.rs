@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    num::NonZeroU32,
     path::Path,
 };
 
@@ -12,12 +13,13 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::{
-    model::ModelSettings,
+    model::{self, ModelSettings},
     presets::{LONGEST_TOOL_RESULT, Preset, preset_names},
     process::{Ability, ProgramSettings, find_program},
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const DEFAULT_MAX_TURNS: u32 = 25;
 
 /// `[agents.NAME]`: what a run's prompt is given to.
 #[derive(Clone, PartialEq, Deserialize, schemars::JsonSchema)]
@@ -60,11 +62,14 @@ struct Keys {
     #[schemars(length(min = 1))]
     acp: Option<Vec<String>>,
     // A `Secret` until it has parsed, because `Url`'s own error repeats the text.
-    /// An OpenAI-compatible endpoint, to which Rouse sends one request. It needs `model`.
+    /// An OpenAI-compatible endpoint, to which Rouse sends the prompt. It needs `model`.
     #[schemars(with = "Option<rouse_config::schema::Url>")]
     url: Option<Secret>,
     /// The API key for `url`.
     api_key: Option<Secret>,
+    /// The most requests to `url` in one run. Each round of tool calls takes one more.
+    #[schemars(extend("default" = DEFAULT_MAX_TURNS))]
+    max_turns: Option<NonZeroU32>,
     /// The model to use. By default, the agent chooses.
     model: Option<String>,
     /// Which of its own tools a `preset` or `acp` agent may use.
@@ -114,6 +119,11 @@ impl Keys {
         if self.api_key.is_some() {
             return Err("`api_key` goes with `url`; a program gets its key in `env`".into());
         }
+        if self.max_turns.is_some() {
+            return Err(
+                "`max_turns` goes with `url`; give a program its own flag in `args`".into(),
+            );
+        }
         if interface == Interface::Command && self.allow.is_some() {
             return Err(
                 "`allow` goes with `preset` or `acp`; Rouse cannot limit a `command`".into(),
@@ -155,6 +165,7 @@ impl Keys {
                 .ok_or(r#"`url` must be a whole address, like "http://localhost:11434/v1""#)?,
             model: self.model.ok_or("an agent with a `url` needs a `model`")?,
             api_key: self.api_key,
+            max_turns: self.max_turns.map_or(DEFAULT_MAX_TURNS, u32::from),
         }))
     }
 }
@@ -214,8 +225,8 @@ impl AgentSettings {
         Ok(None)
     }
 
-    /// Whether the agent can call a trigger's `tools`.
-    pub fn takes_tools(&self) -> bool {
+    /// Whether the agent is a program on this machine, and not a model behind a URL.
+    pub fn is_program(&self) -> bool {
         matches!(self.kind, Kind::Program(..))
     }
 
@@ -229,7 +240,7 @@ impl AgentSettings {
             Kind::Program(Interface::Preset(_), program) => {
                 !program.allow.is_empty() || program.args_may_add_tools()
             }
-            _ => self.takes_tools(),
+            _ => self.is_program(),
         }
     }
 
@@ -249,7 +260,8 @@ impl AgentSettings {
         match self.kind {
             Kind::Program(Interface::Preset(preset), _) => Some(preset.longest_tool_result()),
             Kind::Program(Interface::Acp, _) => Some(LONGEST_TOOL_RESULT),
-            Kind::Program(Interface::Command, _) | Kind::Model(_) => None,
+            Kind::Model(_) => Some(model::LONGEST_TOOL_RESULT),
+            Kind::Program(Interface::Command, _) => None,
         }
     }
 
@@ -288,7 +300,7 @@ impl AgentSettings {
             Kind::Program(interface, program) => interface.describe(program),
             Kind::Model(ModelSettings { url, model, .. }) => {
                 let host = url.host_str().unwrap_or_default();
-                format!("the model {model} at {host}, with no tools")
+                format!("the model {model} at {host}, with no tools of its own")
             }
         };
         format!("{what}, for up to {}", self.timeout)
@@ -393,7 +405,7 @@ mod tests {
         );
         assert_eq!(
             describe("url = 'https://example.com/hunter2'\nmodel = 'm'\ntimeout = '1m'"),
-            "the model m at example.com, with no tools, for up to 1m"
+            "the model m at example.com, with no tools of its own, for up to 1m"
         );
     }
 

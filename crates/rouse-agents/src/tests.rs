@@ -67,8 +67,7 @@ pub(crate) fn job(prompt: &str) -> Job {
         run_id: new_run_id(),
         prompt: prompt.into(),
         event: r#"{"eventId":"e1"}"#.into(),
-        tools: None,
-        timeout: None,
+        ..Job::default()
     }
 }
 

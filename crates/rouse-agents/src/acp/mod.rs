@@ -1,4 +1,5 @@
 //! Any agent that speaks the Agent Client Protocol on stdio: one session, and one prompt.
+//! The runs of a case share a session, if the agent can resume or load one.
 //!
 //! Rouse offers the agent no files and no terminal. The agent brings its own tools, and when it
 //! asks for permission to use one, the `allow` setting decides.
@@ -15,10 +16,10 @@ use agent_client_protocol::{
         ConnectionTo,
         schema::{
             ContentBlock, EnvVariable, ErrorCode, HttpHeader, Implementation, InitializeRequest,
-            McpServer, McpServerHttp, McpServerStdio, NewSessionRequest, NewSessionResponse,
+            LoadSessionRequest, McpServer, McpServerHttp, McpServerStdio, NewSessionRequest,
             PromptRequest, RequestPermissionRequest, RequestPermissionResponse,
-            SessionConfigOptionCategory, SessionNotification, SetSessionConfigOptionRequest,
-            StopReason, TextContent,
+            ResumeSessionRequest, SessionConfigOptionCategory, SessionId, SessionNotification,
+            SetSessionConfigOptionRequest, StopReason, TextContent,
         },
     },
 };
@@ -40,6 +41,8 @@ use crate::{
 enum ConversationError {
     /// The agent cannot do what the configuration asks.
     Unsupported(String),
+    /// The agent cannot resume the case's session.
+    Gone,
     BeforePrompt(acp::Error),
     InTurn(acp::Error),
 }
@@ -58,7 +61,7 @@ pub(crate) async fn run(workspace: &Workspace<'_>) -> Result<String, NoAnswer> {
 
     let mut turn = turn.lock();
     if let Some(dollars) = turn.dollars {
-        attempt.record_cost(dollars);
+        attempt.record_total_cost(dollars);
     }
     // The list of tool calls is known to be complete only if the agent ended the turn itself.
     let is_whole = match &ended {
@@ -123,12 +126,15 @@ async fn connect(
         .connect_with(Lines::new(outgoing, incoming), async |agent| {
             let session = match open_session(workspace, &agent).await? {
                 Ok(session) => session,
-                Err(why) => return Ok(Err(ConversationError::Unsupported(why))),
+                Err(why) => return Ok(Err(why)),
             };
+            // Loading a session replays its earlier turns, which are no part of this one.
+            turn.lock().begin();
+            workspace.attempt.keep_id(&session.0);
             prompted = true;
             workspace.attempt.may_have_acted(true);
             let prompt = ContentBlock::Text(TextContent::new(&workspace.attempt.job.prompt));
-            let request = PromptRequest::new(session.session_id, vec![prompt]);
+            let request = PromptRequest::new(session, vec![prompt]);
             let reply = agent.send_request(request).block_task().await?;
             Ok(Ok(reply.stop_reason))
         })
@@ -139,33 +145,59 @@ async fn connect(
     })?
 }
 
-/// The inner error names a feature that the agent lacks.
+/// Resumes the case's session, or else opens a new one. The inner error is what the agent lacks.
 async fn open_session(
     workspace: &Workspace<'_>,
     agent: &ConnectionTo<acp::Agent>,
-) -> acp::Result<Result<NewSessionResponse, String>> {
+) -> acp::Result<Result<SessionId, ConversationError>> {
     let hello = InitializeRequest::new(ProtocolVersion::V1)
         .client_info(Implementation::new("rouse", env!("CARGO_PKG_VERSION")));
     let hello = agent.send_request(hello).block_task().await?;
-    let takes_http = hello.agent_capabilities.mcp_capabilities.http;
+    let can = hello.agent_capabilities;
+    let takes_http = can.mcp_capabilities.http;
     let tools = workspace.attempt.job.tools.as_ref();
     let servers = Vec::from_iter(tools.map(|access| mcp_server(access, takes_http)));
-    let request = NewSessionRequest::new(&workspace.workdir).mcp_servers(servers);
-    let session = agent.send_request(request).block_task().await?;
+    let workdir = &workspace.workdir;
+    let (session_id, options) = match workspace.attempt.resumed_id() {
+        None => {
+            let request = NewSessionRequest::new(workdir).mcp_servers(servers);
+            let session = agent.send_request(request).block_task().await?;
+            (session.session_id, session.config_options)
+        }
+        Some(id) => {
+            let id = SessionId::new(id.to_owned());
+            let options = if can.session_capabilities.resume.is_some() {
+                let request = ResumeSessionRequest::new(id.clone(), workdir).mcp_servers(servers);
+                let session = agent.send_request(request).block_task().await;
+                session.map(|it| it.config_options)
+            } else if can.load_session {
+                let request = LoadSessionRequest::new(id.clone(), workdir).mcp_servers(servers);
+                let session = agent.send_request(request).block_task().await;
+                session.map(|it| it.config_options)
+            } else {
+                return Ok(Err(ConversationError::Gone));
+            };
+            // ACP has no error for an unknown session. Any other cause stops a new one too.
+            match options {
+                Ok(options) => (id, options),
+                Err(_) => return Ok(Err(ConversationError::Gone)),
+            }
+        }
+    };
     if let Some(model) = &workspace.settings.model {
-        let mut options = session.config_options.iter().flatten();
+        let mut options = options.iter().flatten();
         let Some(option) = options.find(|o| o.category == Some(SessionConfigOptionCategory::Model))
         else {
             let setting = workspace.attempt.setting("model");
-            return Ok(Err(format!(
+            return Ok(Err(ConversationError::Unsupported(format!(
                 "it offers no choice of model, so move {setting} to `args`"
-            )));
+            ))));
         };
-        let (session_id, option_id) = (session.session_id.clone(), option.id.clone());
+        let (session_id, option_id) = (session_id.clone(), option.id.clone());
         let choice = SetSessionConfigOptionRequest::new(session_id, option_id, model.as_str());
         agent.send_request(choice).block_task().await?;
     }
-    Ok(Ok(session))
+    Ok(Ok(session_id))
 }
 
 fn mcp_server(access: &ToolAccess, takes_http: bool) -> McpServer {
@@ -186,6 +218,7 @@ fn mcp_server(access: &ToolAccess, takes_http: bool) -> McpServer {
 fn explain(workspace: &Workspace<'_>, error: ConversationError, stderr: &str) -> NoAnswer {
     let (error, prompted) = match error {
         ConversationError::Unsupported(why) => return Unavailable::CannotStart(why).into(),
+        ConversationError::Gone => return RunFailure::ConversationGone.into(),
         ConversationError::BeforePrompt(error) => (error, false),
         ConversationError::InTurn(error) => (error, true),
     };

@@ -28,6 +28,8 @@ pub(super) struct Turn {
     calls: VecDeque<(ToolCallId, Call)>,
     /// The calls that may change something, except those that Rouse refused.
     changes: Vec<ToolCallId>,
+    /// False while the agent may still be replaying a session that it loads.
+    has_begun: bool,
     pub(super) dollars: Option<f64>,
 }
 
@@ -49,6 +51,10 @@ impl Turn {
     /// Cancelled when the agent's output exceeds its limit.
     pub(super) fn overflow(&self) -> CancellationToken {
         self.overflow.clone()
+    }
+
+    pub(super) fn begin(&mut self) {
+        self.has_begun = true;
     }
 
     pub(super) fn has_acted(&self) -> bool {
@@ -73,6 +79,7 @@ impl Turn {
 
     pub(super) fn handle_update(&mut self, update: SessionUpdate) {
         match update {
+            _ if !self.has_begun => {}
             SessionUpdate::AgentMessageChunk(chunk) => {
                 if let ContentBlock::Text(content) = chunk.content {
                     self.add_to_answer(&content.text);

@@ -1,6 +1,6 @@
 //! Any program that reads a prompt on stdin and answers on stdout, and an agent's `prepare`.
 
-use std::process::Stdio;
+use std::{fs, process::Stdio};
 
 use crate::{
     outcome::{NoAnswer, RunFailure, Unavailable},
@@ -14,6 +14,12 @@ pub(crate) async fn prepare(workspace: &Workspace<'_>) -> Result<(), NoAnswer> {
     let Some(words) = &workspace.settings.prepare else {
         return Ok(());
     };
+    // A case's folder is prepared once. After that it holds the agent's work.
+    let is_own = workspace.attempt.job.case.is_some() && workspace.settings.workdir.is_none();
+    let marker = is_own.then(|| workspace.lasting_folder().join("prepared"));
+    if marker.as_ref().is_some_and(|marker| marker.exists()) {
+        return Ok(());
+    }
     let mut command = workspace.command(words);
     command.stdin(Stdio::null());
     let output = workspace
@@ -24,8 +30,11 @@ pub(crate) async fn prepare(workspace: &Workspace<'_>) -> Result<(), NoAnswer> {
         setting: workspace.attempt.setting("prepare"),
         status,
         output_tail,
-    })
-    .map(drop)
+    })?;
+    if let Some(marker) = marker {
+        workspace.in_folder(move |_| fs::write(marker, "")).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn run(workspace: &Workspace<'_>) -> Result<String, NoAnswer> {

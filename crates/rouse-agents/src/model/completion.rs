@@ -5,6 +5,25 @@ use serde_json::Value;
 /// No endpoint's context is smaller, so a prompt of fewer tokens was not cut.
 const SMALLEST_CONTEXT: u64 = 1024;
 
+/// The calls that a reply asks for, each with an id. `number` tells this reply from the others.
+///
+/// Some servers give `stop` as the reason although there are calls. A reply that was cut short has
+/// none, since their arguments may be incomplete.
+pub(super) fn tool_calls(reply: &Value, number: usize) -> Vec<Value> {
+    let choice = &reply["choices"][0];
+    let reason = choice["finish_reason"].as_str();
+    let is_whole = matches!(reason, None | Some("tool_calls" | "function_call" | "stop"));
+    let calls = choice["message"]["tool_calls"].as_array();
+    let mut calls = calls.filter(|_| is_whole).cloned().unwrap_or_default();
+    calls.retain(Value::is_object);
+    for (index, call) in calls.iter_mut().enumerate() {
+        if call["id"].as_str().is_none_or(str::is_empty) {
+            call["id"] = format!("call_{number}_{index}").into();
+        }
+    }
+    calls
+}
+
 /// The error says why the reply has no answer.
 pub(super) fn read(reply: &Value, prompt: &str) -> Result<String, String> {
     let choice = &reply["choices"][0];
@@ -12,7 +31,7 @@ pub(super) fn read(reply: &Value, prompt: &str) -> Result<String, String> {
     match choice["finish_reason"].as_str() {
         Some("length" | "model_length") => Err("the model ran out of tokens")?,
         Some("content_filter") => Err("the endpoint's content filter stopped the model")?,
-        Some("tool_calls") => Err("the model called a tool, and this agent has none")?,
+        Some("tool_calls") => Err("the model called a tool, and the trigger gives it none")?,
         Some(why @ ("abort" | "error" | "insufficient_system_resource")) => {
             Err(format!("the endpoint broke off the answer ({why})"))?
         }

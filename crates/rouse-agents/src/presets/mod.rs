@@ -78,6 +78,9 @@ pub(crate) trait Preset: Sync {
     /// Builds the command, and writes any files that it needs into the run's folder.
     async fn command(&self, workspace: &Workspace<'_>) -> Result<Command, NoAnswer>;
 
+    /// The id of the conversation, if `event` says that the CLI has started or resumed it.
+    fn conversation_id<'e>(&self, event: &'e Value) -> Option<&'e str>;
+
     /// Whether Rouse needs nothing more after `event`. A CLI may print it and then never exit.
     fn is_last(&self, event: &Value) -> bool;
 
@@ -133,7 +136,7 @@ pub(crate) async fn run(
     if report.is_some() && !output.overflowed {
         (workspace.attempt).may_have_acted(events.iter().any(|it| preset.may_write(it)));
     }
-    match report {
+    let answer = match report {
         Some(Report::Answer(answer)) => Ok(answer),
         Some(Report::Error { status, message }) => {
             let quoted = workspace.quote(&message);
@@ -146,7 +149,26 @@ pub(crate) async fn run(
             }
             Err(why)
         }
+    };
+    // The id becomes an argument of the case's next run.
+    let is_plain = |id: &&str| {
+        id.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && id.len() <= 100
+            && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    let id = events.iter().find_map(|it| preset.conversation_id(it));
+    match (id.filter(is_plain), workspace.attempt.resumed_id()) {
+        (Some(id), _) => workspace.attempt.keep_id(id),
+        // The start of a log that overflowed is missing.
+        (None, Some(id)) if output.overflowed => workspace.attempt.keep_id(id),
+        // A CLI that cannot resume exits before it announces a conversation.
+        (None, Some(_)) if matches!(answer, Err(NoAnswer::Failed(_))) => {
+            (workspace.attempt).may_have_acted(events.iter().any(|it| preset.may_write(it)));
+            return Err(RunFailure::ConversationGone.into());
+        }
+        (None, _) => {}
     }
+    answer
 }
 
 /// Each CLI prints one JSON object on a line for each step of its work.

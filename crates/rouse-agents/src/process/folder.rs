@@ -139,15 +139,20 @@ impl RunFolder {
     }
 
     pub(crate) fn remove(&self) {
-        let removed = fs::remove_dir_all(&self.path).or_else(|_| {
-            make_writable(&self.path);
-            fs::remove_dir_all(&self.path)
-        });
-        if let Err(error) = removed
-            && error.kind() != io::ErrorKind::NotFound
-        {
+        if let Err(error) = remove_folder(&self.path) {
             tracing::warn!("cannot remove {}: {error}", self.path.display());
         }
+    }
+}
+
+/// Removes a folder that an agent has written in, if it is there. It follows no link.
+pub fn remove_folder(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            make_writable(path);
+            fs::remove_dir_all(path)
+        }
+        _ => Ok(()),
     }
 }
 

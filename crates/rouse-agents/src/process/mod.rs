@@ -24,7 +24,7 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub use self::folder::{RunFolders, new_run_id};
+pub use self::folder::{RunFolders, new_run_id, remove_folder};
 use self::{folder::RunFolder, tree::Leader};
 pub(crate) use self::{
     settings::{Ability, ProgramSettings, find_program},

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     attempt::Attempt,
+    conversation::JobCase,
     outcome::{NoAnswer, RunFailure, Unavailable, output_tail},
 };
 
@@ -79,6 +80,7 @@ impl<'a> Workspace<'a> {
             None => None,
         };
         let folder = folders.of(&job.run_id);
+        let workdir = workdir.or(job.case.as_ref().map(JobCase::workdir));
         let workspace = Self {
             attempt,
             settings,
@@ -122,9 +124,16 @@ impl<'a> Workspace<'a> {
             .current_dir(&self.workdir)
             .env(tree::RUN_ID, &self.attempt.job.run_id)
             .env(tree::EVENT_FILE, self.folder.event_file())
+            .envs((self.attempt.job.case.iter()).map(|case| ("ROUSE_CASE_ID", &case.id)))
             // Otherwise git could find a repository that contains the data folder.
-            .env("GIT_CEILING_DIRECTORIES", self.folder.path());
+            .env("GIT_CEILING_DIRECTORIES", self.lasting_folder());
         command
+    }
+
+    /// The folder whose path is the same in each run of a case. With no case, it is the run's.
+    pub(crate) fn lasting_folder(&self) -> &Path {
+        let case = self.attempt.job.case.as_ref();
+        case.map_or(self.folder.path(), |case| &case.folder)
     }
 
     /// The agent's command, with access to the run's tools. `flags` go before the owner's `args`.

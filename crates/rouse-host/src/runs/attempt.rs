@@ -164,6 +164,7 @@ async fn run_agent(
         event: prompt::event_file(terms, &run.plan.events).to_string(),
         tools: endpoint.as_ref().map(|endpoint| endpoint.access.clone()),
         timeout: terms.timeout.map(Into::into),
+        ..Job::default()
     };
     let result = agent.run(job, abort).await;
     drop(endpoint);

@@ -227,11 +227,6 @@ impl Trigger {
             let refusal = rouse_connect::PoolError::EventsOff(self.server.clone());
             return Err(at("server")(refusal.to_string()));
         }
-        let agent = config.agents.get(&self.agent);
-        if !self.tools.is_empty() && agent.is_some_and(|agent| !agent.takes_tools()) {
-            let message = "an agent with a `url` cannot call tools; choose another, or remove them";
-            return Err(at("tools")(message.into()));
-        }
         for pattern in &self.tools {
             config.find_server(pattern.server()).map_err(at("tools"))?;
         }

@@ -130,8 +130,10 @@ fn debug_output_shows_no_secret() {
 }
 
 #[test]
-fn a_trigger_with_tools_is_refused_if_its_agent_is_a_model_url() {
+fn a_model_url_may_have_tools_and_then_runs_only_for_trusted_authors() {
     let model = "[agents.a]\nurl = 'http://localhost/v1'\nmodel = 'm'";
     let text = format!("{model}\n{TRIGGER}tools = ['local/*']");
-    assert_refused(&text, "t.tools: an agent with a `url`");
+    let config = load(&text).unwrap();
+    let authors = config.triggers["t"].authors(config.agents.get("a"));
+    assert_eq!(serde_json::json!(authors), "trusted");
 }

@@ -10,12 +10,11 @@ use crate::{
     process::{Ability, Output, TOKEN_VARIABLE, Workspace, variable},
 };
 
-const FLAGS: [&str; 8] = [
+const FLAGS: [&str; 7] = [
     "--print",
     // Only this format shows which tools were used, and every piece of a long answer.
     "--output-format=stream-json",
     "--verbose",
-    "--no-session-persistence",
     // Ignores every settings file, hooks included, and keeps the file tools to the workdir.
     "--restricted",
     "--strict-mcp-config",
@@ -50,6 +49,10 @@ impl Preset for Claude {
     async fn command(&self, workspace: &Workspace<'_>) -> Result<Command, NoAnswer> {
         let tools = allowed(workspace, tools).join(",");
         let mut flags = Vec::from(FLAGS.map(String::from));
+        match (&workspace.attempt.job.case, workspace.attempt.resumed_id()) {
+            (None, _) => flags.push("--no-session-persistence".into()),
+            (_, id) => flags.extend(id.map(|id| format!("--resume={id}"))),
+        }
         flags.push(format!("--tools={tools}"));
         flags.push(format!("--allowedTools=mcp__{MCP_SERVER},{tools}"));
         if let Some(access) = &workspace.attempt.job.tools {
@@ -70,6 +73,10 @@ impl Preset for Claude {
         Ok(command)
     }
 
+    fn conversation_id<'e>(&self, event: &'e Value) -> Option<&'e str> {
+        (event["session_id"].as_str()).filter(|_| event["subtype"] == "init")
+    }
+
     fn is_last(&self, event: &Value) -> bool {
         event["type"] == "result"
     }
@@ -77,7 +84,7 @@ impl Preset for Claude {
     fn report(&self, events: &[Value], _: &Output, attempt: &Attempt<'_>) -> Option<Report> {
         let result = events.iter().rfind(|it| it["is_error"].is_boolean())?;
         if let Some(dollars) = result["total_cost_usd"].as_f64() {
-            attempt.record_cost(dollars);
+            attempt.record_total_cost(dollars);
         }
         // An error's text is in `result` too, and its `subtype` is still "success".
         let text = result["result"].as_str();

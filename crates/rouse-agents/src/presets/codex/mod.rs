@@ -11,10 +11,8 @@ use crate::{
     process::{Ability, Output, ProgramSettings, TOKEN_VARIABLE, Workspace},
 };
 
-const FLAGS: [&str; 6] = [
-    "exec",
+const FLAGS: [&str; 4] = [
     "--json",
-    "--ephemeral",
     "--skip-git-repo-check",
     // This also drops the list of trusted projects, so no repository's settings are read.
     "--ignore-user-config",
@@ -115,9 +113,18 @@ impl Preset for Codex {
             settings
                 .extend(keys.map(|(key, value)| format!("mcp_servers.{MCP_SERVER}.{key}={value}")));
         }
-        let mut flags = Vec::from(FLAGS.map(String::from));
+        let start = match (&workspace.attempt.job.case, workspace.attempt.resumed_id()) {
+            (None, _) => vec!["exec", "--ephemeral"],
+            (_, None) => vec!["exec"],
+            (_, Some(id)) => vec!["exec", "resume", id],
+        };
+        let mut flags = Vec::from_iter(start.into_iter().chain(FLAGS).map(String::from));
         flags.extend(settings.iter().map(|it| format!("--config={it}")));
         Ok(start_with(workspace, flags, self.info().home_variable))
+    }
+
+    fn conversation_id<'e>(&self, event: &'e Value) -> Option<&'e str> {
+        (event["thread_id"].as_str()).filter(|_| event["type"] == "thread.started")
     }
 
     fn is_last(&self, event: &Value) -> bool {

@@ -19,7 +19,7 @@ use super::{Preset, PresetInfo, Report, allowed, only_reads, open_prompt_with, s
 use crate::{
     attempt::{Attempt, MCP_SERVER},
     outcome::{NoAnswer, RunFailure},
-    process::{Ability, Output, TOKEN_VARIABLE, Workspace, variable},
+    process::{Ability, Output, TOKEN_VARIABLE, Workspace, remove_folder, variable},
 };
 
 const HOME: &str = "GEMINI_CLI_HOME";
@@ -56,7 +56,8 @@ impl Preset for Gemini {
     }
 
     async fn command(&self, workspace: &Workspace<'_>) -> Result<Command, NoAnswer> {
-        let start = workspace.folder.path().join("gemini");
+        // Gemini CLI finds a conversation only from the folder in which that began.
+        let start = workspace.lasting_folder().join("gemini");
         // An `@path` in the prompt reads from any included directory, even with no tools.
         let uses_files = (workspace.settings.allow.iter()).any(|ability| *ability != Ability::Web);
         let workdir = uses_files.then_some(workspace.workdir.as_path());
@@ -78,7 +79,9 @@ impl Preset for Gemini {
             &format!("--policy={POLICY}"),
             &format!("--allowed-mcp-server-names={only_server}"),
         ];
-        let mut command = start_with(workspace, flags.map(String::from).into(), HOME);
+        let mut flags = Vec::from(flags.map(String::from));
+        flags.extend((workspace.attempt.resumed_id()).map(|id| format!("--resume={id}")));
+        let mut command = start_with(workspace, flags, HOME);
         command
             .current_dir(&start)
             .env("GEMINI_CLI_TRUST_WORKSPACE", "true")
@@ -89,6 +92,8 @@ impl Preset for Gemini {
         let owners_env = home.map(|home| Path::new(home).join(".gemini/.env"));
         let (settings, policy) = (settings(workspace, workdir), policy(workspace));
         let written = workspace.in_folder(move |_| {
+            // An earlier run of the case has left its settings here.
+            remove_folder(&start)?;
             fs::create_dir_all(start.join(".gemini"))?;
             fs::write(start.join(".gemini/settings.json"), settings.to_string())?;
             fs::write(start.join(POLICY), policy)?;
@@ -100,6 +105,10 @@ impl Preset for Gemini {
         });
         written.await?;
         Ok(command)
+    }
+
+    fn conversation_id<'e>(&self, event: &'e Value) -> Option<&'e str> {
+        (event["session_id"].as_str()).filter(|_| event["type"] == "init")
     }
 
     /// After an error, Rouse waits for the exit code: only that gives the kind of error.
