@@ -1,12 +1,15 @@
 // A mock of GitHub's REST API for the repository acme/api, at /api/v3 as on GitHub Enterprise.
 // Each query and each 200 is checked against GitHub's published description.
 //
-// Usage: github-api.js TOKEN PAGE_SIZE
+// Usage: github-api.js TOKEN PAGE_SIZE [GIT_FOLDER]
+// With a bare repository in GIT_FOLDER, it also serves git at /acme/api.git, to the token only.
 // POST /deeds takes a list of `[name, details]`, does them all at once, and gives the webhooks that
 // they cause and the requests and faults since the last such call.
 
 import { createHash } from "node:crypto";
 import { faults } from "./github/description.js";
+import { developmentDeeds, logs, moveBranch, reads, write } from "./github/development.js";
+import { GitRepository } from "./github/git.js";
 import { failRecordedRun, replay } from "./github/recorded.js";
 import { World, deeds } from "./github/world.js";
 import { listen, report } from "./support.js";
@@ -14,6 +17,7 @@ import { listen, report } from "./support.js";
 /** @typedef {import("./github/world.js").Json} Json */
 
 const [token, pageSize] = [process.argv[2], Number(process.argv[3])];
+const repository = new GitRepository(process.argv[4]);
 const SEARCH_LIMIT = 1000;
 
 /** @type {Json[]} */
@@ -47,13 +51,15 @@ function select(all, query, direction) {
   return (query.get("direction") ?? direction) === "desc" ? sorted : sorted.reverse();
 }
 
-/** @type {Record<string, (path: number[], query: URLSearchParams) => unknown>} */
+/** @type {Record<string, (path: number[], query: URLSearchParams, words: string[]) => unknown>} */
 const routes = {
   "": () => world.repository,
-  "/activity": (_, query) => world.pushes.filter((it) => it.ref === query.get("ref")).reverse(),
+  "/activity": (_, query) =>
+    query.has("ref") ? world.pushes.filter((it) => it.ref === query.get("ref")).reverse() : world.activity.toReversed(),
   "/actions/runs": (_, query) => {
     const [from, to] = query.get("created")?.split("..") ?? ["0", "9"];
-    return newestFirst(world.runs, "created_at").filter((it) => it.created_at >= from && it.created_at <= to);
+    const runs = world.runs.filter((it) => it.head_sha === (query.get("head_sha") ?? it.head_sha));
+    return newestFirst(runs, "created_at").filter((it) => it.created_at >= from && it.created_at <= to);
   },
   "/actions/runs/{run_id}": ([id]) => world.runs.find((it) => it.id === id),
   "/actions/runs/{run_id}/attempts/{attempt_number}": ([id, attempt]) =>
@@ -63,7 +69,10 @@ const routes = {
   "/issues/events": () => world.history.toReversed(),
   "/issues/comments": (_, query) => select(world.comments, query, "asc"),
   "/issues/{issue_number}": ([number]) => world.issues.find((it) => it.number === number),
-  "/pulls": (_, query) => select(world.pulls, query, "desc").map((it) => ({ ...it, merged: undefined })),
+  "/pulls": (_, query) =>
+    select(world.pulls, query, "desc")
+      .filter((it) => it.head.label === (query.get("head") ?? it.head.label))
+      .map((it) => ({ ...it, merged: undefined })),
   "/pulls/comments": (_, query) => select(world.lineComments, query, "asc"),
   "/pulls/{pull_number}": ([number]) => world.pulls.find((it) => it.number === number),
   "/pulls/{pull_number}/reviews": ([number]) =>
@@ -95,10 +104,12 @@ function page(all, url, headers) {
  * @param {Request} request
  * @param {URL} url
  */
-function answer(request, url) {
+async function answer(request, url) {
   const headers = new Headers({ date: new Date(world.now).toUTCString(), "content-type": "application/json" });
   /** @type {(status: number, message: string) => Response} */
   const refuse = (status, message) => Response.json({ message }, { status, headers });
+  if (url.pathname.startsWith("/acme/api.git/")) return serveGit(request, url);
+  if (url.pathname.startsWith("/logs/")) return new Response(logs.get(Number(url.pathname.slice(6))));
   if (request.headers.get("authorization") !== `Bearer ${token}`) return refuse(401, "Bad credentials");
   if (!request.headers.has("user-agent")) return refuse(403, "Request forbidden by administrative rules");
 
@@ -118,9 +129,16 @@ function answer(request, url) {
   if (Number(url.searchParams.get("page")) * pageSize > mostListed) {
     return refuse(422, `Only the first ${mostListed} results are available.`);
   }
-  for (const [route, read] of exists ? Object.entries(routes) : []) {
-    const path = below.match(`^${route.replaceAll(/\{\w+\}/g, "(\\d+)")}$`);
-    const content = path && read(path.slice(1).map(Number), url.searchParams);
+  if (exists && request.method === "POST") {
+    const [status, body] = write(world, below, /** @type {Json} */ (await request.json()), repository.branches());
+    return Response.json(body, { status, headers });
+  }
+  const [, job] = below?.match(/^\/actions\/jobs\/(\d+)\/logs$/) ?? [];
+  if (job) return Response.redirect(`${url.origin}/logs/${job}`, 302);
+  for (const [route, read] of exists ? Object.entries({ ...routes, ...reads(world) }) : []) {
+    const pattern = route.replace(/\{(ref|basehead)\}/, "([^/]+)").replaceAll(/\{\w+\}/g, "(\\d+)");
+    const words = below.match(`^${pattern}$`)?.slice(1);
+    const content = words && read(words.map(Number), url.searchParams, words);
     if (!content) continue;
     const shown = Array.isArray(content) ? page(trouble.empty ? [] : content, url, headers) : content;
     const body = JSON.stringify(shown).replaceAll(origin, ownName || origin);
@@ -134,9 +152,26 @@ function answer(request, url) {
   return refuse(404, "Not Found");
 }
 
+/**
+ * @param {Request} request
+ * @param {URL} url
+ */
+async function serveGit(request, url) {
+  if (request.headers.get("authorization") !== `Basic ${btoa(`x-access-token:${token}`)}`) {
+    return new Response(null, { status: 401, headers: { "www-authenticate": 'Basic realm="GitHub"' } });
+  }
+  const before = repository.branches();
+  const response = await repository.serve(request, url.pathname.slice("/acme/api.git".length));
+  for (const [ref, after] of repository.branches()) {
+    if (before.get(ref) !== after) moveBranch(world, { ref, before: before.get(ref), after });
+  }
+  return response;
+}
+
 /** @type {typeof deeds} */
 const everyDeed = {
   ...deeds,
+  ...developmentDeeds,
   failRecordedRun,
   replay,
   trouble(_, details) {
@@ -156,7 +191,7 @@ const everyDeed = {
 const origin = await listen(async (request) => {
   const url = new URL(request.url);
   if (url.pathname !== "/deeds") {
-    const response = answer(request, url);
+    const response = await answer(request, url);
     requests.push({ path: url.pathname + url.search, status: response.status });
     return response;
   }

@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask TASK`. It has no dependencies, so that it starts at once.
 
+mod conda;
 mod dist;
 mod python;
 mod system;
@@ -18,7 +19,7 @@ Usage: cargo xtask TASK
   test [ARGS]  Install what the tests need, then run them all. With ARGS, which go to `cargo test`,
                it leaves out the tests of `agents`
   peers        Only install: Chromium and PostgreSQL from the system's packages, and other people's
-               clients and servers into tests/
+               clients and servers into tests/ and, with micromamba, into target/conda
   generate     Write rouse.schema.json, docs/reference/settings.md and docs/reference/commands.md
                from the code. `test` fails while one of them is out of date
   dist         Build an archive with the binary, shell completions, man pages and the manual
@@ -61,11 +62,12 @@ fn main() -> ExitCode {
 }
 
 /// Each step goes ahead even if an earlier one has failed.
-fn set_up(root: &Path) -> [io::Result<()>; 3] {
+fn set_up(root: &Path) -> [io::Result<()>; 4] {
     [
         system::install(),
         install_peers(root),
         python::install(root),
+        conda::install(root),
     ]
 }
 

@@ -40,6 +40,12 @@ pub(crate) fn shared(path: &str) -> Option<PathBuf> {
     present(path, "it holds samples that are not ours to publish")
 }
 
+/// A program from conda-forge. `None` skips the test.
+pub(crate) fn conda_program(name: &str) -> Option<PathBuf> {
+    let path = repository("target/conda/bin").join(name);
+    present(path, "`cargo xtask test` installs it with micromamba")
+}
+
 /// The JavaScript programs in `tests/peers`.
 pub(crate) struct Peers {
     node: PathBuf,

@@ -125,7 +125,9 @@ fn keep_to_site(config: &mut Table, site: &Site) {
         if source["kind"].as_str() == Some("appwrite") {
             source.insert("endpoint".into(), format!("{here}/v1").into());
         }
-        if source.contains_key("poll") {
+        if source["kind"].as_str() == Some("gitea") {
+            source.insert("url".into(), (*here).into());
+        } else if source["kind"].as_str() == Some("github") || source.contains_key("poll") {
             source.insert("api_url".into(), (*here).into());
         }
         if source["kind"].as_str() == Some("http") {

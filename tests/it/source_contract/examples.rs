@@ -53,6 +53,11 @@ pub(super) const EXAMPLES: &[Example] = &[
         arrival: Arrival::Polled,
     },
     Example {
+        kind: "gitea",
+        keys: "poll = 'acme/api'\ntoken = 'SECRET'\nurl = 'ORIGIN'\ninterval = '50ms'",
+        arrival: Arrival::Polled,
+    },
+    Example {
         kind: "stripe",
         keys: "secret = 'SECRET'",
         arrival: Arrival::Request(stripe),
@@ -97,7 +102,7 @@ pub(super) const EXAMPLES: &[Example] = &[
     },
 ];
 
-/// What the polled examples read. It has GitHub's form, and answers any other path with 404.
+/// What the polled examples read. It has GitHub's and Gitea's form, and answers any other path with 404.
 pub(super) struct Service {
     pub(super) origin: String,
     items: Arc<Mutex<Vec<Value>>>,
@@ -112,6 +117,8 @@ impl Service {
         let repository = async || Json(json!({ "full_name": "acme/api" }));
         let routes = Router::new()
             .route("/repos/acme/api", get(repository))
+            .route("/api/v1/repos/acme/api", get(repository))
+            .route("/api/v1/repos/acme/api/issues", get(list.clone()))
             .route("/repos/acme/api/releases", get(list));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         Self {
@@ -123,8 +130,11 @@ impl Service {
 
     /// Adds an item to the list, and also to the site's own events, which the `tool` example reads.
     pub(super) async fn add(&self, site: &Site, name: &str) {
-        let id = self.items.lock().len() + 1;
-        let item = json!({ "id": id, "name": name, "draft": true });
+        let (id, now) = (self.items.lock().len() + 1, jiff::Timestamp::now());
+        let item = json!({
+            "id": id, "name": name, "draft": true,
+            "number": id, "title": name, "created_at": now, "updated_at": now,
+        });
         self.items.lock().insert(0, item.clone());
         let published = site.run(["publish", "order.paid", &item.to_string()]).await;
         published.success();

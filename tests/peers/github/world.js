@@ -31,7 +31,8 @@ export class World {
   /** @type {Json[]} With one for each pull request. */ issues = [];
   /** @type {Json[]} */ pulls = [];
   /** @type {Json[]} */ history = [];
-  /** @type {Json[]} */ pushes = [];
+  /** @type {Json[]} To the branches of forks. */ pushes = [];
+  /** @type {Json[]} The pushes to its own branches. */ activity = [];
   /** @type {Json[]} */ comments = [];
   /** @type {Json[]} */ lineComments = [];
   /** @type {Json[]} */ reviews = [];
@@ -62,7 +63,7 @@ export class World {
 
   /**
    * @param {string} event
-   * @param {string} action
+   * @param {string | undefined} action
    * @param {string} by
    * @param {Json} parts
    */
@@ -226,9 +227,9 @@ export const deeds = {
     world.send("pull_request", "synchronize", by, { pull_request: pull, ...move });
   },
 
-  comment(world, { id, number, by = "grace", association = "COLLABORATOR" }) {
+  comment(world, { id, number, by = "grace", association = "COLLABORATOR", body = templates.comment.body }) {
     const { issue } = world.touch(number);
-    const comment = { ...templates.comment, ...world.fresh(), id, issue_url: issue.url, user: user(by), author_association: association };
+    const comment = { ...templates.comment, ...world.fresh(), id, body, issue_url: issue.url, user: user(by), author_association: association };
     world.comments.push(comment);
     world.send("issue_comment", "created", by, { comment, issue });
   },
@@ -239,15 +240,16 @@ export const deeds = {
     world.send("issue_comment", "edited", by, { comment, issue });
   },
   // Its one comment was drafted an hour before.
-  review(world, { number, by = "grace" }) {
+  review(world, { number, by = "grace", state = "approved", remark = templates.lineComment.body }) {
     const pull = /** @type {Json} */ (world.touch(number).pull);
     const common = { user: user(by), pull_request_url: pull.url };
     const review = { ...templates.review, ...common, id: ++world.lastId, body: "", submitted_at: world.time() };
     const comment = { ...templates.lineComment, ...common, ...world.fresh(), pull_request_review_id: review.id };
+    comment.body = remark;
     comment.created_at = new Date(world.now - 3_600_000).toISOString();
-    world.reviews.push({ ...review, state: "APPROVED" });
+    world.reviews.push({ ...review, state: state.toUpperCase() });
     world.lineComments.push(comment);
-    const sent = { ...review, state: "approved", body: null };
+    const sent = { ...review, state, body: null };
     world.send("pull_request_review", "submitted", by, { review: sent, pull_request: pull });
     world.send("pull_request_review_comment", "created", by, { comment, pull_request: pull });
   },

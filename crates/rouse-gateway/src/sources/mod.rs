@@ -5,6 +5,7 @@
 //! crate. `tests/it/source_contract` fails until the kind has an example there, and
 //! `cargo xtask generate` puts the settings' doc comments in the schema and the manual.
 
+pub mod gitea;
 pub mod github;
 pub mod http;
 pub mod publish;
@@ -25,6 +26,7 @@ macro_rules! source_kinds {
         $crate::source_kinds! { @all $visibility $table,
             "publish" => Publish($crate::sources::publish::Config),
             "github" => Github($crate::sources::github::Config),
+            "gitea" => Gitea($crate::sources::gitea::Config),
             "stripe" => Stripe($crate::sources::stripe::Config),
             "slack" => Slack($crate::sources::slack::Config),
             "standard-webhooks" => StandardWebhooks($crate::sources::standard_webhooks::Config),

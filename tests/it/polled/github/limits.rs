@@ -14,7 +14,7 @@ async fn each_kind_of_rate_limit_silences_the_whole_source_for_as_long_as_github
         return;
     };
     let mut rouse = Rouse::start(&github.config(METRONOME)).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
 
     let secondary = "You have exceeded a secondary rate limit.";
     for (mut trouble, seconds) in [
@@ -64,7 +64,7 @@ async fn each_kind_of_rate_limit_silences_the_whole_source_for_as_long_as_github
     };
     wait_until("a refusal", async || refusals().await > 0).await;
     github.act(json!([["trouble", {}]])).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
     assert_eq!(events(&rouse, "polled").await.len(), 1);
 }
 
@@ -81,7 +81,7 @@ async fn a_wrong_token_is_one_notice_and_a_missing_right_stops_only_its_own_part
     .await;
     let told = notices(&rouse, "source_failing").await[0].to_string();
     assert!(
-        told.contains("5 of its 5") && told.contains("`token` is wrong or has expired"),
+        told.contains("6 of its 6") && told.contains("`token` is wrong or has expired"),
         "{told}"
     );
 
@@ -90,9 +90,9 @@ async fn a_wrong_token_is_one_notice_and_a_missing_right_stops_only_its_own_part
     github.act(json!([["trouble", forbidden]])).await;
     rouse.configure(&github.config(""));
     health_when(&rouse, "polled", says("let the token read Actions")).await;
-    settle(&rouse, 4).await;
+    settle(&rouse, 5).await;
     github.act(json!([["openIssue", { "number": 1 }]])).await;
-    settle(&rouse, 4).await;
+    settle(&rouse, 5).await;
     assert_eq!(events(&rouse, "polled").await.len(), 1);
 
     let health = health_when(&rouse, "polled", |_| true).await;
@@ -186,7 +186,7 @@ async fn what_the_lists_fail_to_show_for_an_hour_arrives_once_when_they_do() {
         ]))
         .await;
     let rouse = Rouse::start(&github.config("")).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
 
     let unseen = json!([
         ["trouble", { "empty": true }],
@@ -195,9 +195,9 @@ async fn what_the_lists_fail_to_show_for_an_hour_arrives_once_when_they_do() {
         ["wait", { "hours": 1 }],
     ]);
     github.act_on(&rouse, unseen).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
     github.act(json!([["trouble", {}]])).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
 
     let hooked = events(&rouse, "hooked").await;
     assert_eq!(beyond(events(&rouse, "polled").await, &hooked), []);

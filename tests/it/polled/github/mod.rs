@@ -3,6 +3,7 @@
 mod limits;
 mod partial;
 mod payloads;
+mod pushes;
 mod runs;
 mod trust;
 

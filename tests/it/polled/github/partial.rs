@@ -51,9 +51,9 @@ async fn pull_requests_that_are_switched_off_are_an_empty_list_until_they_are_on
     let switch = |on| json!(["configure", { "has_pull_requests": on }]);
     (github.act(json!([switch(false), ["openIssue", { "number": 1 }]]))).await;
     let rouse = Rouse::start(&github.config("")).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
     (github.act(json!([["comment", { "id": 1, "number": 1 }]]))).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
 
     github.requests().await;
     settle(&rouse, 1).await;
@@ -61,7 +61,7 @@ async fn pull_requests_that_are_switched_off_are_an_empty_list_until_they_are_on
     assert!(idle.iter().all(|it| it["status"] == 304), "{idle:#?}");
 
     (github.act(json!([switch(true), ["openPull", { "number": 2 }]]))).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
     let all = events(&rouse, "polled").await;
     assert_eq!(
         Vec::from_iter(all.iter().map(|event| &event.name)),

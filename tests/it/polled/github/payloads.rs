@@ -11,7 +11,7 @@ async fn githubs_recorded_webhooks_are_rebuilt_from_its_rest_api() {
         return;
     };
     let rouse = Rouse::start(&github.config("")).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
 
     let shared = [
         "opened",
@@ -59,7 +59,7 @@ async fn githubs_recorded_webhooks_are_rebuilt_from_its_rest_api() {
     github
         .act_on(&rouse, recordings.iter().map(replay).collect())
         .await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
     github.requests().await;
 
     let hooked = events(&rouse, "hooked").await;
@@ -96,7 +96,7 @@ async fn what_happens_to_old_and_new_things_arrives_once_as_by_webhook() {
     ]);
     github.act(past).await;
     let mut rouse = Rouse::start(&github.config("")).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
     assert_eq!(events(&rouse, "polled").await, []);
 
     let change = |id, change, actions: &[&str]| json!(["changeRelease", { "id": id, "change": change, "actions": actions }]);
@@ -122,7 +122,7 @@ async fn what_happens_to_old_and_new_things_arrives_once_as_by_webhook() {
     for deeds in rounds {
         github.act_on(&rouse, deeds).await;
         rouse.restart().await;
-        settle(&rouse, 5).await;
+        settle(&rouse, 6).await;
     }
 
     let mut hooked = events(&rouse, "hooked").await;
@@ -140,7 +140,7 @@ async fn what_happens_to_old_and_new_things_arrives_once_as_by_webhook() {
     assert_eq!(hooked.len(), 24);
 
     github.requests().await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
     let idle = github.requests().await;
     assert!(
         idle.len() > 5 && idle.iter().all(|request| request["status"] == 304),

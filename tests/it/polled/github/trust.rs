@@ -11,7 +11,7 @@ async fn a_strangers_polled_comment_starts_no_agent_that_has_tools() {
     let trigger = "[agents.script]\ncommand = ['cat']
                    [triggers.answers]\nevent = 'polled.issue_comment.created'\nagent = 'script'";
     let rouse = Rouse::start(&github.config(trigger)).await;
-    settle(&rouse, 5).await;
+    settle(&rouse, 6).await;
     let deeds = json!([
         ["openIssue", { "number": 1 }],
         ["comment", { "id": 1, "number": 1, "by": "eve", "association": "NONE" }],

@@ -4,18 +4,21 @@ mod poll;
 mod signature;
 #[cfg(test)]
 mod tests;
-mod trust;
+pub(super) mod trust;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use http::HeaderMap;
+use rouse_auth::secure_url;
 use rouse_config::{ByteSize, Duration, OneOrMany, Problem, Secret};
 use rouse_connect::Pool;
 use serde::Deserialize;
 use serde_json::Value;
+use url::Url;
 
 use self::poll::Topic;
+pub(super) use self::poll::{bearer, repositories, time};
 use crate::event_types::{Declarations, built_in};
 use crate::ingest::signature::{Scheme, require_secret};
 use crate::ingest::{
@@ -25,16 +28,27 @@ use crate::ingest::{
 use crate::polling::{self, DEFAULT_INTERVAL};
 use crate::requests::{Cause, Rejection};
 
+pub(super) const EVENTS: &str = include_str!("events.toml");
+
+/// How a source reaches GitHub or Gitea. Checkouts and pull requests use the same account.
+pub struct Account {
+    pub api_url: Url,
+    pub token: Option<Secret>,
+    /// The time between polls.
+    pub interval: std::time::Duration,
+}
+
 /// Events come from GitHub by webhook (`secret`), by polling (`poll`), or both.
 #[derive(Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// The webhook's secret. To replace it, give a list: any of them is accepted.
     secret: Option<OneOrMany<Secret>>,
-    /// The repositories to poll, as `owner/name`. The keys below are for polling.
+    /// The repositories to poll, as `owner/name`.
     #[serde(default)]
     poll: OneOrMany<String>,
-    /// A personal access token, or the output of `gh auth token`.
+    /// A personal access token, or the output of `gh auth token`. Polling needs it, and so do
+    /// pull requests and the checkout of a private repository.
     token: Option<Secret>,
     /// What to poll. The default is everything.
     watch: Option<OneOrMany<Topic>>,
@@ -56,6 +70,22 @@ pub struct Config {
 }
 
 impl Config {
+    /// What a checkout or a pull request needs of this source. `None` if its address is invalid.
+    pub fn account(&self) -> Option<Account> {
+        Some(Account {
+            api_url: self.api_url().ok()?,
+            token: self.token.clone(),
+            interval: self.interval().get(),
+        })
+    }
+
+    fn api_url(&self) -> Result<Url, Problem> {
+        secure_url(self.api_url.as_deref().unwrap_or(poll::API_URL)).map_err(|_| {
+            let message = r#"expected an address like "https://github.example.com/api/v3", with no password in it; only a loopback address may use http://"#;
+            Problem::new(["api_url"], message)
+        })
+    }
+
     fn polls(&self) -> bool {
         !self.poll.as_slice().is_empty()
     }
@@ -80,9 +110,11 @@ impl Config {
             .map(|text| text.as_str().unwrap_or_default());
         let is_unseen_edit = matches!((event, action), ("issues" | "pull_request", "edited"))
             && body["changes"]["title"].is_null();
+        let is_tag = (body["ref"].as_str()).is_some_and(|name| name.starts_with("refs/tags/"));
         (self.poll.as_slice().iter()).any(|polled| polled.eq_ignore_ascii_case(repository))
             && self.polling_finds(event, action)
             && !is_unseen_edit
+            && !is_tag
     }
 }
 
@@ -90,6 +122,9 @@ impl SourceKind for Config {
     fn check(&self) -> Result<(), Problem> {
         if self.polls() {
             poll::feeds(self)?;
+        } else if let (Some(token), Some(_)) = (&self.token, &self.secret) {
+            bearer(token)?;
+            self.api_url()?;
         } else if self.token.is_some() {
             let message = r#"goes with `poll`, which names the repositories: poll = ["acme/api"]"#;
             return Err(Problem::new(["token"], message));
@@ -106,11 +141,12 @@ impl SourceKind for Config {
 
     /// Without a webhook, only the types that polling finds, so that no subscriber waits in vain.
     fn declarations(&self, source: &str) -> Result<Declarations, Problem> {
-        let mut declarations = built_in(source, include_str!("events.toml"))?;
+        let mut declarations = built_in(source, EVENTS)?;
         if self.secret.is_none() {
             declarations.retain(|name, _| {
-                let parts = name[source.len() + 1..].split_once('.');
-                parts.is_some_and(|(event, action)| self.polling_finds(event, action))
+                let name = &name[source.len() + 1..];
+                let (event, action) = name.split_once('.').unwrap_or((name, ""));
+                self.polling_finds(event, action)
             });
         }
         Ok(declarations)
@@ -121,12 +157,7 @@ impl SourceKind for Config {
     }
 
     fn activity(&self) -> Option<String> {
-        let what = match self.poll.as_slice() {
-            [] => return None,
-            few @ ([_] | [_, _] | [_, _, _]) => few.join(", "),
-            many => format!("{} repositories", many.len()),
-        };
-        Some(format!("polls {what} every {}", self.interval()))
+        describe_polling(self.poll.as_slice(), self.interval())
     }
 
     fn task(self: Arc<Self>, context: SourceContext) -> Option<SourceTask> {
@@ -183,6 +214,15 @@ impl Webhook for Config {
         let id = request.header("x-github-delivery").unwrap_or_default();
         Ok(RawEvent::new(name, body).id(id).into())
     }
+}
+
+pub(super) fn describe_polling(repositories: &[String], interval: Duration) -> Option<String> {
+    let what = match repositories {
+        [] => return None,
+        few @ ([_] | [_, _] | [_, _, _]) => few.join(", "),
+        many => format!("{} repositories", many.len()),
+    };
+    Some(format!("polls {what} every {interval}"))
 }
 
 /// The full name for a body of GitHub's `event`.

@@ -23,7 +23,7 @@ const GHOST: &str = "ghost";
 
 /// Sets `untrusted_author` if the author is no owner, member or collaborator. The event types keep
 /// that field, and a trigger's `from` checks it.
-pub(super) fn mark(body: &mut Value) {
+pub(in crate::sources) fn mark(body: &mut Value) {
     let repository = &body["repository"];
     let Some(author) = outsider(body).filter(|_| repository["private"] != true) else {
         return;

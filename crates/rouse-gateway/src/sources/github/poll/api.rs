@@ -36,12 +36,9 @@ pub(super) struct Api {
 
 impl Api {
     pub(super) fn new(base: &Url, token: &Secret, config: &Config) -> Result<Self, Problem> {
-        let bearer = HeaderValue::try_from(format!("Bearer {}", token.expose().trim()));
-        let message = "a token cannot hold a line break or a control character";
-        let bearer = bearer.map_err(|_| Problem::new(["token"], message))?;
         let accept = HeaderValue::from_static("application/vnd.github+json");
         let headers = HeaderMap::from_iter([
-            (AUTHORIZATION, bearer),
+            (AUTHORIZATION, bearer(token)?),
             (ACCEPT, accept),
             (VERSION, HeaderValue::from_static("2022-11-28")),
         ]);
@@ -103,6 +100,13 @@ impl Api {
         let redacted = message.replace(self.token.expose().trim(), "[redacted]");
         truncate(&redacted, 200)
     }
+}
+
+/// The value of `Authorization` for a source's `token`.
+pub(in crate::sources) fn bearer(token: &Secret) -> Result<HeaderValue, Problem> {
+    let message = "a token cannot hold a line break or a control character";
+    HeaderValue::try_from(format!("Bearer {}", token.expose().trim()))
+        .map_err(|_| Problem::new(["token"], message))
 }
 
 /// The time until the rate limit resets, or `None` while some of the quota is left.

@@ -5,6 +5,7 @@ mod api;
 mod comments;
 mod issues;
 mod pulls;
+mod pushes;
 mod releases;
 mod repository;
 mod runs;
@@ -14,7 +15,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rouse_auth::secure_url;
 use rouse_config::Problem;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -22,8 +22,10 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use self::api::Api;
+pub(in crate::sources) use self::api::bearer;
 use self::issues::Subject;
 use self::repository::Repository;
+pub(in crate::sources) use self::repository::time;
 use super::Config;
 use crate::polling::{Feed, Pass, PollError};
 
@@ -41,15 +43,17 @@ pub(super) enum Topic {
     Issues,
     Comments,
     Releases,
+    Pushes,
 }
 
 impl Topic {
-    pub(super) const ALL: [Self; 5] = [
+    pub(super) const ALL: [Self; 6] = [
         Self::WorkflowRuns,
         Self::PullRequests,
         Self::Issues,
         Self::Comments,
         Self::Releases,
+        Self::Pushes,
     ];
 
     fn name(self) -> &'static str {
@@ -59,6 +63,7 @@ impl Topic {
             Self::Issues => "issues",
             Self::Comments => "comments",
             Self::Releases => "releases",
+            Self::Pushes => "pushes",
         }
     }
 
@@ -70,6 +75,7 @@ impl Topic {
             Self::Issues => &["issues"],
             Self::Comments => &["issues/comments", "pulls/comments"],
             Self::Releases => &["releases"],
+            Self::Pushes => &["activity"],
         }
     }
 
@@ -80,7 +86,7 @@ impl Topic {
             Self::PullRequests => "Pull requests",
             Self::Issues => "Issues",
             Self::Comments => "Issues and Pull requests",
-            Self::Releases => "Contents",
+            Self::Releases | Self::Pushes => "Contents",
         }
     }
 
@@ -98,6 +104,7 @@ impl Topic {
                 matches!(action, "created" | "edited")
             }
             (Self::Releases, "release") => action != "deleted",
+            (Self::Pushes, "push") => true,
             _ => false,
         }
     }
@@ -121,36 +128,42 @@ pub(super) fn feeds(config: &Config) -> Result<Vec<TopicFeed>, Problem> {
         let message = "needs `token`, with which the repositories in `poll` are read";
         return Err(Problem::new([""; 0], message));
     };
-    let base = secure_url(config.api_url.as_deref().unwrap_or(API_URL)).map_err(|_| {
-        let message = r#"expected an address like "https://github.example.com/api/v3", with no password in it; only a loopback address may use http://"#;
-        Problem::new(["api_url"], message)
-    })?;
+    let base = config.api_url()?;
     let api = Arc::new(Mutex::new(Api::new(&base, token, config)?));
     if config.topics().next().is_none() {
         let message = "names nothing to watch; leave it out to watch all";
         return Err(Problem::new(["watch"], message));
     }
 
-    let mut feeds: Vec<TopicFeed> = Vec::new();
-    for repository in config.poll.as_slice() {
-        if !is_repository(repository) {
+    let mut feeds = Vec::new();
+    for repository in repositories(config.poll.as_slice())? {
+        feeds.extend(config.topics().map(|topic| TopicFeed {
+            api: Arc::clone(&api),
+            base: base.clone(),
+            repository: repository.into(),
+            topic,
+            interval: config.interval().get(),
+            max_pages: config.max_pages.map_or(MAX_PAGES, usize::from),
+            passes: 0,
+        }));
+    }
+    Ok(feeds)
+}
+
+/// Checks the names in a source's `poll`, and returns each once.
+pub(in crate::sources) fn repositories(poll: &[String]) -> Result<Vec<&str>, Problem> {
+    let mut names: Vec<&str> = Vec::new();
+    for name in poll {
+        if !is_repository(name) {
             let message =
                 r#"a repository is written as owner/name, like "acme/api": no URL and no `*`"#;
             return Err(Problem::new(["poll"], message));
         }
-        if !(feeds.iter()).any(|other| other.repository.eq_ignore_ascii_case(repository)) {
-            feeds.extend(config.topics().map(|topic| TopicFeed {
-                api: Arc::clone(&api),
-                base: base.clone(),
-                repository: repository.clone(),
-                topic,
-                interval: config.interval().get(),
-                max_pages: config.max_pages.map_or(MAX_PAGES, usize::from),
-                passes: 0,
-            }));
+        if !names.iter().any(|other| other.eq_ignore_ascii_case(name)) {
+            names.push(name);
         }
     }
-    Ok(feeds)
+    Ok(names)
 }
 
 fn is_repository(text: &str) -> bool {
@@ -177,8 +190,8 @@ impl Feed for TopicFeed {
     }
 
     fn brings(&self, name: &str) -> bool {
-        let parts = name.split_once('.');
-        parts.is_some_and(|(event, action)| self.topic.finds(event, action))
+        let (event, action) = name.split_once('.').unwrap_or((name, ""));
+        self.topic.finds(event, action)
     }
 
     async fn pass(&mut self, pass: &mut Pass) -> Result<(), PollError> {
@@ -191,6 +204,7 @@ impl Feed for TopicFeed {
             Topic::Issues => issues::poll(&mut repository).await,
             Topic::Comments => comments::poll(&mut repository).await,
             Topic::Releases => releases::poll(&mut repository, full).await,
+            Topic::Pushes => pushes::poll(&mut repository).await,
         }?;
         repository.finish();
         self.passes = (self.passes + 1) % FULL_PASS_EVERY;

@@ -38,6 +38,7 @@ pub(super) struct Repository<'a> {
 /// A polled event, in the form of the webhook that GitHub would have sent.
 pub(super) struct GithubEvent {
     pub event: &'static str,
+    /// Empty for a push.
     pub action: &'static str,
     /// Unique within the event and the action.
     pub id: String,
@@ -312,7 +313,10 @@ impl Repository<'_> {
             found.body["action"] = found.action.into();
             found.body["repository"] = repository.clone();
             trust::mark(&mut found.body);
-            let name = format!("{}.{}", found.event, found.action);
+            let name = match found.action {
+                "" => found.event.to_owned(),
+                action => format!("{}.{action}", found.event),
+            };
             let id = format!("{name}-{}", found.id);
             self.pass.emit(&name, id, found.at, found.body);
         }
@@ -348,7 +352,7 @@ fn key_of(prefix: &str, url: &Url) -> String {
 }
 
 /// Parses a time. A missing time becomes the epoch, so that it sorts first.
-pub(super) fn time(value: &Value) -> Timestamp {
+pub(in crate::sources) fn time(value: &Value) -> Timestamp {
     let time = value.as_str().and_then(|text| text.parse().ok());
     time.unwrap_or(Timestamp::UNIX_EPOCH)
 }
