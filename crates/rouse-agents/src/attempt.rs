@@ -1,7 +1,11 @@
 //! The limits and the cost of one attempt at a run, for any kind of agent.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -12,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     conversation::{Conversation, JobCase},
-    outcome::{AgentResult, Cost, NoAnswer, RunFailure},
+    cost::{Cost, Meter, Prices},
+    outcome::{AgentResult, NoAnswer, RunFailure},
 };
 
 /// An attempt's time is counted in steps of at most this length.
@@ -34,6 +39,10 @@ pub struct Job {
     pub tools: Option<ToolAccess>,
     /// The trigger's own limit. The shorter of this and the agent's applies.
     pub timeout: Option<Duration>,
+    /// The cost at which the attempt is stopped.
+    pub max_cost: Option<Cost>,
+    /// Further files that this run may read, such as its event's attachments.
+    pub read: Vec<PathBuf>,
     pub case: Option<JobCase>,
 }
 
@@ -54,16 +63,16 @@ pub(crate) struct Attempt<'a> {
     /// The time spent so far. Waiting for the `workdir` lock does not count.
     used: Mutex<Duration>,
     may_have_acted: AtomicBool,
-    cost: Mutex<Option<Cost>>,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) refused_hosts: Mutex<Vec<String>>,
     /// The conversation as this attempt leaves it, once the agent has taken it up.
     conversation: Mutex<Option<Conversation>>,
-    /// The running total that the agent has reported for that conversation.
-    total: Mutex<Option<Cost>>,
 }
 
 /// Why [`Attempt::within`] stopped waiting.
 pub(crate) enum Interruption {
     TimedOut,
+    TooDear,
     Aborted,
 }
 
@@ -72,9 +81,12 @@ impl<'a> Attempt<'a> {
         agent: &'a str,
         timeout: Duration,
         max_output: u64,
+        prices: Prices,
         job: &'a Job,
         abort: &'a CancellationToken,
     ) -> Self {
+        let resumed = job.case.as_ref().and_then(|it| it.conversation.as_ref());
+        let before = Cost(resumed.map_or(0, |it| it.spent));
         Self {
             agent,
             timeout,
@@ -83,18 +95,19 @@ impl<'a> Attempt<'a> {
             abort,
             used: Mutex::default(),
             may_have_acted: AtomicBool::new(false),
-            cost: Mutex::new(None),
+            meter: Arc::new(Meter::new(prices, job.max_cost, before)),
+            refused_hosts: Mutex::default(),
             conversation: Mutex::new(None),
-            total: Mutex::new(None),
         }
     }
 
-    /// Waits for `work` until the attempt's time runs out or it is aborted.
+    /// Waits for `work` until the attempt's time or money runs out, or it is aborted.
     pub(crate) async fn within<T>(&self, work: impl Future<Output = T>) -> Result<T, Interruption> {
         tokio::select! {
             biased;
             done = work => Ok(done),
             () = self.use_up_time() => Err(Interruption::TimedOut),
+            () = self.meter.exceeded.cancelled() => Err(Interruption::TooDear),
             () = self.abort.cancelled() => Err(Interruption::Aborted),
         }
     }
@@ -124,6 +137,7 @@ impl<'a> Attempt<'a> {
         let (limit, setting) = self.time_limit();
         match interruption {
             Interruption::Aborted => NoAnswer::Aborted,
+            Interruption::TooDear => self.too_dear(),
             Interruption::TimedOut => NoAnswer::Failed(RunFailure::Timeout {
                 limit: limit.into(),
                 setting,
@@ -160,6 +174,10 @@ impl<'a> Attempt<'a> {
         RunFailure::Output(ByteSize::new(self.max_output)).into()
     }
 
+    fn too_dear(&self) -> NoAnswer {
+        RunFailure::Cost(self.meter.total().unwrap_or(Cost(0))).into()
+    }
+
     /// The conversation that this attempt is to resume.
     pub(crate) fn resumes(&self) -> Option<&Conversation> {
         self.job.case.as_ref()?.conversation.as_ref()
@@ -183,41 +201,24 @@ impl<'a> Attempt<'a> {
         });
     }
 
-    /// What the earlier turns of the resumed conversation cost, by the agent's running total.
-    pub(crate) fn spent_before(&self) -> Cost {
-        Cost(self.resumes().map_or(0, |it| it.spent))
-    }
-
-    /// Records the running total of the whole conversation, of which this attempt cost the rest.
-    pub(crate) fn record_total_cost(&self, dollars: f64) {
-        if dollars >= 0.0 {
-            let total = (dollars * 1e6).round() as u64;
-            // A total that has fallen shows that the agent began to count again.
-            let own = total.checked_sub(self.spent_before().0).unwrap_or(total);
-            *self.cost.lock() = Some(Cost(own));
-            *self.total.lock() = Some(Cost(total));
-        }
-    }
-
-    /// Records what this attempt alone has cost so far.
-    pub(crate) fn record_cost(&self, dollars: f64) {
-        if dollars >= 0.0 {
-            *self.cost.lock() = Some(Cost((dollars * 1e6).round() as u64));
-        }
-    }
-
     pub(crate) fn end(self, answer: Result<String, NoAnswer>) -> AgentResult {
         let answer = answer.and_then(|answer| match answer.len() > self.longest_answer() {
             true => Err(self.too_long()),
             false => Ok(answer.trim_end().into()),
         });
-        let Cost(spent) = self.total.lock().unwrap_or(self.spent_before());
+        // The agent may have stopped by itself, or because the proxy refused it.
+        let answer = answer.map_err(|why| match self.meter.exceeded.is_cancelled() {
+            true if !matches!(why, NoAnswer::Aborted) => self.too_dear(),
+            _ => why,
+        });
+        let Cost(spent) = self.meter.running_total();
         let conversation = self.conversation.into_inner();
         let conversation = conversation.filter(|_| self.job.case.is_some());
         AgentResult {
             answer,
             conversation: conversation.map(|it| Conversation { spent, ..it }),
-            cost: self.cost.into_inner(),
+            cost: self.meter.total(),
+            refused_hosts: self.refused_hosts.into_inner(),
             may_have_acted: self.may_have_acted.into_inner(),
         }
     }

@@ -31,8 +31,4 @@ impl JobCase {
     pub fn workdir(&self) -> PathBuf {
         self.folder.join("work")
     }
-
-    pub fn home(&self) -> PathBuf {
-        self.folder.join("home")
-    }
 }

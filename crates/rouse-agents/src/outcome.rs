@@ -4,16 +4,18 @@ use nix::sys::signal::Signal;
 use rouse_config::{ByteSize, Duration};
 use strum::IntoStaticStr;
 
-use crate::conversation::Conversation;
+use crate::{conversation::Conversation, cost::Cost};
 
 /// The outcome and the cost of one attempt.
 #[derive(Debug)]
 pub struct AgentResult {
     pub answer: Result<String, NoAnswer>,
-    /// What the agent says that it spent, whatever the outcome.
+    /// What the agent spent, whatever the outcome.
     pub cost: Option<Cost>,
     /// False only if the agent is known to have changed nothing with tools of its own.
     pub may_have_acted: bool,
+    /// The hosts that the sandbox refused, each as `sandbox.hosts` would have to name it.
+    pub refused_hosts: Vec<String>,
     /// What the next run of the job's case is to resume, if this attempt got that far.
     pub conversation: Option<Conversation>,
 }
@@ -25,14 +27,11 @@ impl From<NoAnswer> for AgentResult {
             answer: Err(why),
             cost: None,
             may_have_acted: false,
+            refused_hosts: Vec::new(),
             conversation: None,
         }
     }
 }
-
-/// A cost, in millionths of a US dollar.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Cost(pub u64);
 
 /// A failure of this one run. As a `&str`, it is the `reason` in metrics.
 #[derive(Debug, thiserror::Error, IntoStaticStr)]
@@ -67,6 +66,8 @@ pub enum RunFailure {
     },
     #[error("the agent was stopped for writing more than {0}; raise `limits.run_output`")]
     Output(ByteSize),
+    #[error("the agent was stopped once it had cost ${}; raise the trigger's `max_run_cost`", .0.dollars())]
+    Cost(Cost),
     #[error("Rouse crashed during this run {0} times, which is `limits.run_attempts`")]
     Attempts(u32),
     /// The agent has done nothing, so the job may be given to it again with no conversation.
@@ -85,6 +86,8 @@ pub enum RunFailure {
 pub enum Unavailable {
     #[error("the agent cannot start: {0}")]
     CannotStart(String),
+    #[error("the agent was not started, since it cannot be confined: {0}")]
+    NoSandbox(String),
     #[error("the agent has reached a usage limit{}", quote(.0))]
     UsageLimit(String),
     #[error(
@@ -125,6 +128,7 @@ impl Unavailable {
     /// Converts the error once it is known that the event caused it.
     pub fn into_failure(self) -> RunFailure {
         let (Self::CannotStart(said)
+        | Self::NoSandbox(said)
         | Self::UsageLimit(said)
         | Self::SignedOut(said)
         | Self::Unreachable(said)

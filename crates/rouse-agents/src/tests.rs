@@ -25,7 +25,11 @@ pub(crate) struct Fixture {
 impl Fixture {
     pub(crate) fn new(keys: &str) -> Self {
         let base = tempfile::tempdir().unwrap();
-        let keys = keys.replace("{BASE}", base.path().to_str().unwrap());
+        let mut keys = keys.replace("{BASE}", base.path().to_str().unwrap());
+        // Only Rouse's own binary can set up a sandbox, so the flow tests cover that.
+        if !keys.contains("url =") {
+            keys.insert_str(0, "sandbox = false\n");
+        }
         let agent = Agent {
             name: "a".into(),
             settings: toml::from_str(&keys).unwrap(),

@@ -20,6 +20,7 @@ use clap::Parser;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    rouse_agents::enter_sandbox();
     exit::report(run(commands::Cli::parse()))
 }
 

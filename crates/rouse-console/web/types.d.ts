@@ -72,7 +72,7 @@ interface Terms extends Json {
 interface Trigger {
   name: string; origin: string; state: string; reason?: string; since: string; fault?: string; connectedBy?: string;
   caughtUpAt?: string; lastGapAt?: string; accepted: number; waiting: number; moreMayWait: boolean;
-  warnings: string[]; terms: Terms;
+  warnings: string[]; terms: Terms; reach?: string; isUnconfined: boolean;
 }
 interface Trial { eventId: string; verdict: string; reason?: string; prompt?: string; output?: string; misses: Miss[]; note: string | null }
 interface Choices { servers: string[]; agents: string[]; defaultAgent?: string; destinations: string[]; defaultDestination: string }
@@ -83,7 +83,7 @@ interface RunSummary {
 interface Run extends RunSummary {
   events: Json[];
   prompt?: string;
-  attempts: { startedAt: string; finishedAt?: string; outcome: string; error?: string; cost?: number }[];
+  attempts: { startedAt: string; finishedAt?: string; outcome: string; error?: string; cost?: number; refusedHosts: string[] }[];
   toolCalls: { tool: string; arguments: unknown; writes: boolean; state: string; error?: string; startedAt: string }[];
   output?: string;
   deliveries: RunDelivery[];

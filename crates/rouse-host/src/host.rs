@@ -71,6 +71,7 @@ impl Host {
         let rank = peers.rank_and_configuration();
         let db = HostStore::open(store.clone(), wall).await?;
         let folders = RunFolders::new(&context.data_dir);
+        folders.protect(config.protected(&base_dir));
         recover(&db, folders.clone()).await?;
 
         let destinations = DestinationContext {

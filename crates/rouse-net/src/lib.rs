@@ -8,8 +8,10 @@ pub mod backoff;
 mod client;
 mod headers;
 mod loopback;
+mod public;
 
 #[cfg(feature = "client")]
 pub use client::{client_for, failure_cause, follow_redirects};
 pub use headers::{bearer_token, http_date, retry_after};
 pub use loopback::{is_loopback, is_loopback_host, may_be_loopback};
+pub use public::is_public;

@@ -7,7 +7,7 @@
 mod bridge;
 mod turn;
 
-use std::{env, io, process::Stdio, sync::Arc};
+use std::{io, process::Stdio, sync::Arc};
 
 use agent_client_protocol::{
     self as acp, Lines,
@@ -32,9 +32,11 @@ pub use self::bridge::{BRIDGE_COMMAND, bridge_run_tools};
 use self::turn::Turn;
 use crate::{
     attempt::{MCP_SERVER, ToolAccess},
+    cost::Cost,
     model_error,
     outcome::{NoAnswer, RunFailure, Unavailable},
-    process::{TOKEN_VARIABLE, URL_VARIABLE, Workspace},
+    process::{Start, TOKEN_VARIABLE, URL_VARIABLE, Workspace},
+    sandbox::own_program,
 };
 
 /// Why a conversation did not get to the end of the turn.
@@ -49,9 +51,8 @@ enum ConversationError {
 
 pub(crate) async fn run(workspace: &Workspace<'_>) -> Result<String, NoAnswer> {
     let attempt = workspace.attempt;
-    let mut command = workspace.agent_command(&[]);
-    command.stdin(Stdio::piped());
-    let mut process = workspace.spawn("acp", command).await?;
+    let start = Start::agent("acp", workspace.agent_command(&[]), Stdio::piped());
+    let mut process = workspace.spawn(start).await?;
     let turn = Turn::new(workspace.settings.allow.clone(), attempt.longest_answer());
     let (overflow, turn) = (turn.overflow(), Arc::new(Mutex::new(turn)));
     let pipes = process.child.stdin.take().zip(process.child.stdout.take());
@@ -60,9 +61,6 @@ pub(crate) async fn run(workspace: &Workspace<'_>) -> Result<String, NoAnswer> {
     let stderr = workspace.quote(&process.end().await);
 
     let mut turn = turn.lock();
-    if let Some(dollars) = turn.dollars {
-        attempt.record_total_cost(dollars);
-    }
     // The list of tool calls is known to be complete only if the agent ended the turn itself.
     let is_whole = match &ended {
         Ok(Some(Err(ConversationError::InTurn(error)))) => {
@@ -107,11 +105,16 @@ async fn connect(
     let outgoing = SinkExt::<String>::sink_map_err(outgoing, io::Error::other);
 
     let (listener, approver) = (Arc::clone(turn), Arc::clone(turn));
+    let meter = Arc::clone(&workspace.attempt.meter);
     let mut prompted = false;
     let ended = (acp::Client.v1())
         .on_receive_notification(
             async move |notification: SessionNotification, _| {
-                listener.lock().handle_update(notification.update);
+                let mut turn = listener.lock();
+                turn.handle_update(notification.update);
+                if let Some(dollars) = turn.dollars.take() {
+                    meter.report_total(Cost::of(dollars));
+                }
                 Ok(())
             },
             acp::on_receive_notification!(),
@@ -205,10 +208,7 @@ fn mcp_server(access: &ToolAccess, takes_http: bool) -> McpServer {
         let bearer = HttpHeader::new("Authorization", format!("Bearer {}", access.token));
         return McpServer::Http(McpServerHttp::new(MCP_SERVER, &access.url).headers(vec![bearer]));
     }
-    // Linux marks the path of a program whose file has been replaced, as by an upgrade.
-    let rouse = env::current_exe().unwrap_or_else(|_| "rouse".into());
-    let rouse = rouse.to_string_lossy();
-    let bridge = McpServerStdio::new(MCP_SERVER, rouse.trim_end_matches(" (deleted)"));
+    let bridge = McpServerStdio::new(MCP_SERVER, own_program().unwrap_or_else(|_| "rouse".into()));
     McpServer::Stdio(bridge.args(vec![BRIDGE_COMMAND.into()]).env(vec![
         EnvVariable::new(URL_VARIABLE, &access.url),
         EnvVariable::new(TOKEN_VARIABLE, &access.token),

@@ -1,10 +1,14 @@
 //! Any program that reads a prompt on stdin and answers on stdout, and an agent's `prepare`.
 
-use std::{fs, process::Stdio};
+use std::{
+    fs,
+    process::{Command, Stdio},
+};
 
 use crate::{
     outcome::{NoAnswer, RunFailure, Unavailable},
-    process::{Output, Stdout, Workspace},
+    process::{Output, Start, Stdout, Workspace},
+    sandbox::Role,
 };
 
 /// `EX_TEMPFAIL`, the conventional exit code for "try again later".
@@ -20,11 +24,11 @@ pub(crate) async fn prepare(workspace: &Workspace<'_>) -> Result<(), NoAnswer> {
     if marker.as_ref().is_some_and(|marker| marker.exists()) {
         return Ok(());
     }
-    let mut command = workspace.command(words);
-    command.stdin(Stdio::null());
-    let output = workspace
-        .output("prepare", command, Stdout::Log, |_| false)
-        .await?;
+    let start = Start {
+        role: Role::Prepare,
+        ..Start::agent("prepare", workspace.command(words), Stdio::null())
+    };
+    let output = workspace.output(start, Stdout::Log, |_| false).await?;
     let status = output.status;
     answer_of(workspace, output, |output_tail| RunFailure::Prepare {
         setting: workspace.attempt.setting("prepare"),
@@ -42,10 +46,24 @@ pub(crate) async fn run(workspace: &Workspace<'_>) -> Result<String, NoAnswer> {
     if let Some(model) = &workspace.settings.model {
         command.env("ROUSE_MODEL", model);
     }
-    command.stdin(workspace.prompt().await?);
-    let output = workspace
-        .output("command", command, Stdout::Answer, |_| false)
-        .await?;
+    answer(workspace, command, Role::Agent).await
+}
+
+/// Runs one of Rouse's own commands where the agent works.
+pub(crate) async fn exec(workspace: &Workspace<'_>, words: &[String]) -> Result<String, NoAnswer> {
+    answer(workspace, workspace.command(words), Role::Helper).await
+}
+
+async fn answer(
+    workspace: &Workspace<'_>,
+    command: Command,
+    role: Role,
+) -> Result<String, NoAnswer> {
+    let start = Start {
+        role,
+        ..Start::agent("command", command, workspace.prompt().await?)
+    };
+    let output = workspace.output(start, Stdout::Answer, |_| false).await?;
     let status = output.status;
     // With `TRY_LATER`, the program itself asks for another attempt, so a repeat is safe.
     (workspace.attempt).may_have_acted(status.code() != Some(TRY_LATER));

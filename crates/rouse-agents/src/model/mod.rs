@@ -18,6 +18,7 @@ use self::tools::Tools;
 use crate::{
     attempt::Attempt,
     conversation::Conversation,
+    cost::{Cost, Tokens},
     model_error,
     outcome::{NoAnswer, RunFailure, Unavailable, output_tail},
 };
@@ -46,7 +47,6 @@ struct Chat<'a> {
     messages: Vec<Value>,
     /// Whether the messages are an earlier run's and the prompt, and none has been answered yet.
     is_resuming: bool,
-    dollars: f64,
 }
 
 pub(crate) async fn run(
@@ -64,7 +64,6 @@ pub(crate) async fn run(
         endpoint,
         is_resuming: !messages.is_empty(),
         messages,
-        dollars: 0.0,
     };
     if size_of_all(&chat.messages) > LONGEST_HISTORY {
         return Err(RunFailure::ConversationGone.into());
@@ -104,7 +103,7 @@ impl Chat<'_> {
                 return answer.map_err(|why| RunFailure::Reported(output_tail(&why)).into());
             };
             // No call is made whose result the model would never see.
-            if turn == limit {
+            if turn == limit || attempt.meter.exceeded.is_cancelled() {
                 break;
             }
             // The whole message goes back, since some models need their reasoning with their calls.
@@ -140,10 +139,12 @@ impl Chat<'_> {
             Value::Array(mut replies) => replies.pop().unwrap_or_default(),
             reply => reply,
         };
-        // Only a few endpoints, such as OpenRouter, report a cost.
-        if let Some(dollars) = reply["usage"]["cost"].as_f64() {
-            self.dollars += dollars;
-            attempt.record_cost(self.dollars);
+        // Only a few endpoints, such as OpenRouter, report a cost. An unknown model may be local.
+        let (usage, prices) = (&reply["usage"], &attempt.meter.prices);
+        let listed = || prices.of_known(&endpoint.model, Tokens::read(usage));
+        let cost = usage["cost"].as_f64().map(Cost::of).or_else(listed);
+        if let Some(cost) = cost.filter(|_| usage.is_object()) {
+            attempt.meter.count(cost);
         }
         let was_resuming = std::mem::take(&mut self.is_resuming);
         match error_in(attempt, status, &reply, &body) {

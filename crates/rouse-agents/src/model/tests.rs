@@ -3,10 +3,7 @@ use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
 
-use crate::{
-    outcome::{AgentResult, Cost},
-    tests::*,
-};
+use crate::{cost::Cost, outcome::AgentResult, tests::*};
 
 const KEY: &str = "sk-0123456789";
 

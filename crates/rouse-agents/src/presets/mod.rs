@@ -7,18 +7,24 @@ mod claude;
 mod codex;
 mod gemini;
 
-use std::{env, fs, process::Command, sync::LazyLock};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::LazyLock,
+};
 
 use async_trait::async_trait;
-use rouse_config::Problem;
+use rouse_config::{ConfigPath, Problem};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
 use crate::{
-    attempt::Attempt,
+    cost::Meter,
     model_error,
     outcome::{NoAnswer, RunFailure, Unavailable},
-    process::{Ability, Output, ProgramSettings, Stdout, Workspace, variable},
+    process::{Ability, Output, ProgramSettings, Start, Stdout, Workspace, variable},
+    sandbox::SignIn,
 };
 
 const PRESETS: &[&dyn Preset] = &[&claude::Claude, &codex::Codex, &gemini::Gemini];
@@ -32,12 +38,25 @@ pub struct PresetInfo {
     pub name: &'static str,
     /// The display name.
     pub product: &'static str,
-    /// The variable that says where the CLI keeps its sign-in. Each run inherits it.
+    /// The variable that says where the CLI keeps its sign-in.
     pub home_variable: &'static str,
     /// The variables that may hold a user's credentials. A run gets them only through `env`.
     pub sign_in_variables: &'static [&'static str],
     /// Prefixes of the CLI's errors about unknown arguments, which a too old version prints.
     usage_errors: &'static [&'static str],
+}
+
+/// What a confined CLI needs from outside its sandbox to reach its model.
+#[derive(Default)]
+pub(crate) struct Account {
+    /// Keys and addresses that the owner keeps in the CLI's files. The agent's `env` comes first.
+    pub(crate) variables: Vec<(String, String)>,
+    /// A further variable in which it looks for its key.
+    pub(crate) key_variable: Option<String>,
+    /// This and what follows count only if it has no key.
+    pub(crate) sign_in: Option<SignIn>,
+    pub(crate) hosts: &'static [&'static str],
+    pub(crate) folders: Vec<ConfigPath>,
 }
 
 pub fn presets() -> impl Iterator<Item = PresetInfo> {
@@ -58,15 +77,27 @@ pub(crate) trait Preset: Sync {
         Ok(())
     }
 
-    /// Whether the CLI's sandbox keeps a command from changing anything without `write`.
-    fn confines_shell(&self) -> bool {
+    /// How the CLI gets to its model, by the owner's files and the agent's `args`.
+    fn account(&self, settings: &ProgramSettings) -> Account;
+
+    /// Whether its shell may change the agent's folder only with `write`.
+    fn has_read_only_shell(&self) -> bool {
         false
+    }
+
+    /// Whether a command that it runs can change nothing without `write`, here or elsewhere.
+    fn confines_shell(&self, settings: &ProgramSettings) -> bool {
+        let is_closed = settings.sandbox.as_ref().is_none_or(|sandbox| {
+            let has_web = settings.allow.contains(&Ability::Web);
+            sandbox.write.is_empty() && sandbox.hosts.as_ref().map_or(!has_web, Vec::is_empty)
+        });
+        self.has_read_only_shell() && is_closed
     }
 
     /// Whether `settings` give the CLI built-in tools that can change something.
     fn can_act(&self, settings: &ProgramSettings) -> bool {
         settings.allow.contains(&Ability::Write)
-            || (settings.allow.contains(&Ability::Shell) && !self.confines_shell())
+            || (settings.allow.contains(&Ability::Shell) && !self.confines_shell(settings))
             || settings.args_may_add_tools()
     }
 
@@ -84,8 +115,16 @@ pub(crate) trait Preset: Sync {
     /// Whether Rouse needs nothing more after `event`. A CLI may print it and then never exit.
     fn is_last(&self, event: &Value) -> bool;
 
-    /// Reads the run's outcome, and records its cost. `None` if the output has no result.
-    fn report(&self, events: &[Value], output: &Output, attempt: &Attempt<'_>) -> Option<Report>;
+    /// Reads the run's outcome. `None` if the output has no result.
+    fn report(&self, events: &[Value], output: &Output) -> Option<Report>;
+
+    /// Records the cost that the CLI has reported. `model` is the agent's setting.
+    fn record_cost(&self, events: &[Value], model: Option<&str>, meter: &Meter);
+
+    /// Whether the CLI stops by itself at `max_run_cost`, where the proxy cannot count.
+    fn limits_cost(&self) -> bool {
+        false
+    }
 
     /// Whether `event` may have changed something. Calls to the trigger's tools do not count, since
     /// Rouse keeps its own log of those.
@@ -124,14 +163,19 @@ pub(crate) async fn run(
     if workspace.attempt.job.prompt.starts_with('/') {
         open_prompt_with(workspace, "Your instructions follow.").await?;
     }
-    let mut command = preset.command(workspace).await?;
-    command.stdin(workspace.prompt().await?);
+    let command = preset.command(workspace).await?;
+    let start = Start::agent("command", command, workspace.prompt().await?);
     let is_last =
         move |line: &[u8]| serde_json::from_slice(line).is_ok_and(|it| preset.is_last(&it));
-    let output = workspace.output("command", command, Stdout::Events, is_last);
+    let output = workspace.output(start, Stdout::Events, is_last);
     let output = output.await?;
     let events = events_in(&output.stdout);
-    let report = preset.report(&events, &output, workspace.attempt);
+    let report = preset.report(&events, &output);
+    let (model, meter) = (
+        workspace.settings.model.as_deref(),
+        &workspace.attempt.meter,
+    );
+    preset.record_cost(&events, model, meter);
     // Only a complete log proves that the agent changed nothing.
     if report.is_some() && !output.overflowed {
         (workspace.attempt).may_have_acted(events.iter().any(|it| preset.may_write(it)));
@@ -219,6 +263,22 @@ fn start_with(workspace: &Workspace<'_>, mut flags: Vec<String>, home: &str) -> 
         command.env(home, ours);
     }
     command
+}
+
+/// The folder that a variable names, in the agent's `env` or else in Rouse's own.
+fn folder_in(settings: &ProgramSettings, name: &str) -> Option<PathBuf> {
+    let configured = settings.env.get(name).map(|it| it.expose().into());
+    let value = configured.or_else(|| env::var_os(name));
+    value.filter(|it| !it.is_empty()).map(PathBuf::from)
+}
+
+fn owners_home(settings: &ProgramSettings) -> PathBuf {
+    (folder_in(settings, "HOME").or_else(env::home_dir)).unwrap_or_default()
+}
+
+/// One of a CLI's own files. It is null if it is missing, as it usually is.
+fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
 }
 
 /// The CLI's names for the tools that `allow` permits.

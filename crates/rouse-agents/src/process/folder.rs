@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    ffi::OsString,
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
@@ -14,6 +15,7 @@ use nix::unistd::Pid;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::tree::{self, Leader};
+use crate::sandbox::Protected;
 
 /// How often a run checks whether another process has released the `workdir` lock.
 const LOCK_POLL: Duration = Duration::from_millis(100);
@@ -35,6 +37,7 @@ fn is_run_id(text: &str) -> bool {
 #[derive(Clone)]
 pub struct RunFolders {
     path: PathBuf,
+    protected: Arc<parking_lot::Mutex<Protected>>,
     queues: Arc<parking_lot::Mutex<HashMap<PathBuf, Arc<Mutex<()>>>>>,
 }
 
@@ -55,8 +58,21 @@ impl RunFolders {
     pub fn new(data_dir: &Path) -> Self {
         Self {
             path: data_dir.join("runs"),
+            protected: Arc::new(parking_lot::Mutex::new(Protected {
+                data_dir: data_dir.into(),
+                ..Protected::default()
+            })),
             queues: Arc::default(),
         }
+    }
+
+    /// Sets what the runs that start from now on may not touch.
+    pub fn protect(&self, protected: Protected) {
+        *self.protected.lock() = protected;
+    }
+
+    pub fn protected(&self) -> Protected {
+        self.protected.lock().clone()
     }
 
     /// Waits until no other run, of any agent or replica, uses `workdir`.
@@ -119,6 +135,12 @@ impl RunFolder {
 
     pub(crate) fn prompt_file(&self) -> PathBuf {
         self.path.join("prompt.md")
+    }
+
+    /// The variables by which the run's processes are found.
+    pub(crate) fn marks(&self) -> [(&'static str, OsString); 2] {
+        let (id, file) = (self.run_id.clone(), self.event_file());
+        [(tree::RUN_ID, id.into()), (tree::EVENT_FILE, file.into())]
     }
 
     fn leader_file(&self) -> PathBuf {

@@ -5,12 +5,7 @@ mod settings;
 mod tree;
 mod workspace;
 
-use std::{
-    io,
-    os::unix::process::CommandExt,
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{io, os::unix::process::CommandExt, process::Stdio, time::Duration};
 
 use nix::{
     sys::signal::{Signal, killpg},
@@ -18,6 +13,7 @@ use nix::{
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
+    net::unix::pipe,
     process::Child,
     task::{JoinHandle, spawn_blocking},
     time::timeout,
@@ -28,8 +24,9 @@ pub use self::folder::{RunFolders, new_run_id, remove_folder};
 use self::{folder::RunFolder, tree::Leader};
 pub(crate) use self::{
     settings::{Ability, ProgramSettings, find_program},
-    workspace::{Output, Stdout, TOKEN_VARIABLE, URL_VARIABLE, Workspace, variable},
+    workspace::{Output, Start, Stdout, TOKEN_VARIABLE, URL_VARIABLE, Workspace, variable},
 };
+use crate::sandbox::{Launch, Supervisor};
 
 /// How long an agent has to clean up between SIGTERM and SIGKILL.
 const TERM_GRACE: Duration = Duration::from_secs(2);
@@ -44,31 +41,34 @@ const STDERR_KEPT: usize = 64 << 10;
 pub(crate) struct Process {
     pub(crate) child: Child,
     group: Option<Pid>,
+    supervisor: Supervisor,
     stderr: Tail,
     folder: RunFolder,
 }
 
 impl Process {
-    pub(crate) async fn spawn(mut command: Command, folder: RunFolder) -> io::Result<Self> {
-        command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0);
-        spawn_blocking(move || {
-            let mut command = tokio::process::Command::from(command);
-            let mut child = command.kill_on_drop(true).spawn()?;
-            if let Some(leader) = child.id().and_then(Leader::identify) {
-                // Without this record, the run's id still finds its processes.
-                let _ = folder.record_leader(leader);
-            }
-            Ok(Self {
-                group: child.id().and_then(tree::to_pid),
-                stderr: Tail::follow(child.stderr.take(), STDERR_KEPT, |_| false),
-                child,
-                folder,
-            })
+    /// This does blocking I/O.
+    fn spawn(mut launch: Launch, stdin: Stdio, folder: RunFolder) -> io::Result<Self> {
+        let command = &mut launch.command;
+        command.stdin(stdin).stdout(Stdio::piped()).process_group(0);
+        // The supervisor of a confined program carries the run's marks too.
+        command.envs(folder.marks());
+        let (stderr, theirs) = io::pipe()?;
+        let (child, supervisor) = launch.start(theirs.into(), |command| {
+            (tokio::process::Command::from(command).kill_on_drop(true)).spawn()
+        })?;
+        if let Some(leader) = child.id().and_then(Leader::identify) {
+            // Without this record, the run's id still finds its processes.
+            let _ = folder.record_leader(leader);
+        }
+        let stderr = pipe::Receiver::from_owned_fd(stderr.into())?;
+        Ok(Self {
+            group: child.id().and_then(tree::to_pid),
+            stderr: Tail::follow(Some(stderr), STDERR_KEPT, |_| false),
+            child,
+            supervisor,
+            folder,
         })
-        .await?
     }
 
     /// Kills the program's whole process tree, and returns the end of its stderr.
@@ -76,6 +76,9 @@ impl Process {
         let Self { folder, group, .. } = self;
         if let (Ok(None), Some(group)) = (self.child.try_wait(), group) {
             let _ = killpg(group, Signal::SIGTERM);
+            let _ = timeout(TERM_GRACE, self.child.wait()).await;
+        }
+        if self.supervisor.release() {
             let _ = timeout(TERM_GRACE, self.child.wait()).await;
         }
         let _ = spawn_blocking(move || folder.end_processes(group)).await;

@@ -1,10 +1,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use rouse_config::{ConfigPath, EnvValue, Program};
 use serde::Deserialize;
+
+use crate::sandbox::SandboxSettings;
 
 /// The settings of an agent that is a program on this machine.
 #[derive(Clone, PartialEq)]
@@ -20,6 +24,8 @@ pub(crate) struct ProgramSettings {
     pub(crate) prepare: Option<Vec<String>>,
     /// Whether the owner has declared that a second attempt at a run does no harm.
     pub(crate) repeatable: bool,
+    /// If unset, the program runs as the owner.
+    pub(crate) sandbox: Option<SandboxSettings>,
 }
 
 /// A group of an agent's own tools, as `allow` names it.
@@ -55,6 +61,23 @@ impl ProgramSettings {
     /// The owner's `workdir`, as an absolute path.
     pub(crate) fn workdir(&self, base_dir: &Path) -> Option<PathBuf> {
         Some(self.workdir.as_ref()?.resolve(base_dir))
+    }
+
+    /// The command for `words`, with this agent's `env`.
+    pub(crate) fn command(&self, words: &[String], base_dir: &Path) -> Command {
+        let mut command = self.program(words, base_dir).command();
+        command.args(words.iter().skip(1).map(|arg| self.locate(arg, base_dir)));
+        command
+    }
+
+    /// Resolves an argument such as `agent.py` to the file beside the configuration, since a run's
+    /// own folder is empty. A bare word, such as `build`, is never taken for a file.
+    pub(crate) fn locate(&self, arg: &str, base_dir: &Path) -> OsString {
+        let beside = base_dir.join(arg);
+        if self.workdir.is_none() && arg.contains(['.', '/']) && beside.is_file() {
+            return beside.into();
+        }
+        arg.into()
     }
 
     /// The program that the first of `words` names, with this agent's `env`.

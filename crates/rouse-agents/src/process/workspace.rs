@@ -1,11 +1,13 @@
 //! Where a run's programs start, and with what environment.
 
 use std::{
-    ffi::{OsStr, OsString},
+    ffi::OsStr,
     fs::File,
     io,
+    os::fd::AsFd,
     path::{Path, PathBuf},
-    process::{Command, ExitStatus},
+    process::{Command, ExitStatus, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
@@ -16,12 +18,12 @@ use tokio::{task::spawn_blocking, time::timeout};
 use super::{
     Process, ProgramSettings, RunFolders, Tail,
     folder::{RunFolder, WorkdirLock},
-    tree,
 };
 use crate::{
     attempt::Attempt,
     conversation::JobCase,
     outcome::{NoAnswer, RunFailure, Unavailable, output_tail},
+    sandbox::{Launch, Mechanism, Policy, Role, RunPaths, Sandbox},
 };
 
 pub(crate) const URL_VARIABLE: &str = "ROUSE_MCP_URL";
@@ -39,7 +41,29 @@ pub(crate) struct Workspace<'a> {
     base_dir: &'a Path,
     pub(crate) folder: RunFolder,
     pub(crate) workdir: PathBuf,
+    /// If unset, the run's programs run as the owner.
+    pub(crate) sandbox: Option<Arc<Sandbox>>,
     _workdir_lock: Option<WorkdirLock>,
+}
+
+/// One of a run's programs, before it starts.
+pub(crate) struct Start {
+    /// The setting that names it.
+    pub(crate) key: &'static str,
+    pub(crate) role: Role,
+    pub(crate) command: Command,
+    pub(crate) stdin: Stdio,
+}
+
+impl Start {
+    pub(crate) fn agent(key: &'static str, command: Command, stdin: impl Into<Stdio>) -> Self {
+        Self {
+            key,
+            role: Role::Agent,
+            command,
+            stdin: stdin.into(),
+        }
+    }
 }
 
 /// What a program prints on stdout, which decides the size limit.
@@ -68,6 +92,7 @@ impl<'a> Workspace<'a> {
         settings: &'a ProgramSettings,
         base_dir: &'a Path,
         folders: &RunFolders,
+        confinement: Option<(Mechanism, Policy)>,
     ) -> Result<Self, NoAnswer> {
         let (job, workdir) = (attempt.job, settings.workdir(base_dir));
         // One run's `prepare` must not change the `workdir` while another run uses it.
@@ -81,12 +106,13 @@ impl<'a> Workspace<'a> {
         };
         let folder = folders.of(&job.run_id);
         let workdir = workdir.or(job.case.as_ref().map(JobCase::workdir));
-        let workspace = Self {
+        let mut workspace = Self {
             attempt,
             settings,
             base_dir,
             workdir: workdir.unwrap_or_else(|| folder.workdir()),
             folder,
+            sandbox: None,
             _workdir_lock: lock,
         };
         let (event, prompt) = (job.event.clone(), job.prompt.clone());
@@ -96,11 +122,39 @@ impl<'a> Workspace<'a> {
                 .inspect_err(|_| folder.remove())
         });
         created.await?;
+        if let Some((mechanism, policy)) = confinement {
+            let (paths, meter) = (workspace.paths(), Arc::clone(&attempt.meter));
+            match Sandbox::open(mechanism, policy, folders.protected(), paths, meter).await {
+                Ok(sandbox) => workspace.sandbox = Some(Arc::new(sandbox)),
+                Err(error) => {
+                    workspace.close().await;
+                    return Err(Unavailable::CannotStart(format!("its proxy: {error}")).into());
+                }
+            }
+        }
         Ok(workspace)
     }
 
+    fn paths(&self) -> RunPaths {
+        let own = [self.folder.event_file(), self.folder.prompt_file()];
+        RunPaths {
+            base_dir: self.base_dir.into(),
+            work: self.workdir.clone(),
+            home: self.lasting_folder().join("home"),
+            run: self.folder.path().into(),
+            given: [&own, &self.attempt.job.read[..]].concat(),
+        }
+    }
+
     pub(crate) async fn close(self) {
-        let _ = spawn_blocking(move || self.folder.remove()).await;
+        if let Some(sandbox) = &self.sandbox {
+            *self.attempt.refused_hosts.lock() = sandbox.refused();
+        }
+        let _ = spawn_blocking(move || {
+            drop(self.sandbox);
+            self.folder.remove();
+        })
+        .await;
     }
 
     /// Does blocking work on the run's folder.
@@ -118,12 +172,10 @@ impl<'a> Workspace<'a> {
 
     /// The command for `words`, with the environment that all of a run's programs get.
     pub(crate) fn command(&self, words: &[String]) -> Command {
-        let mut command = self.settings.program(words, self.base_dir).command();
+        let mut command = self.settings.command(words, self.base_dir);
         command
-            .args(words.iter().skip(1).map(|arg| self.locate(arg)))
             .current_dir(&self.workdir)
-            .env(tree::RUN_ID, &self.attempt.job.run_id)
-            .env(tree::EVENT_FILE, self.folder.event_file())
+            .envs(self.folder.marks())
             .envs((self.attempt.job.case.iter()).map(|case| ("ROUSE_CASE_ID", &case.id)))
             // Otherwise git could find a repository that contains the data folder.
             .env("GIT_CEILING_DIRECTORIES", self.lasting_folder());
@@ -139,9 +191,8 @@ impl<'a> Workspace<'a> {
     /// The agent's command, with access to the run's tools. `flags` go before the owner's `args`.
     pub(crate) fn agent_command(&self, flags: &[String]) -> Command {
         let mut command = self.command(&self.settings.command);
-        command
-            .args(flags)
-            .args(self.settings.args.iter().map(|arg| self.locate(arg)));
+        let locate = |arg: &String| self.settings.locate(arg, self.base_dir);
+        (command.args(flags)).args(self.settings.args.iter().map(locate));
         if let Some(tools) = &self.attempt.job.tools {
             command
                 .env(URL_VARIABLE, &tools.url)
@@ -151,41 +202,63 @@ impl<'a> Workspace<'a> {
         command
     }
 
-    /// Resolves an argument such as `agent.py` to the file beside the configuration, since a run's
-    /// own folder is empty. A bare word, such as `build`, is never taken for a file.
-    fn locate(&self, arg: &str) -> OsString {
-        let beside = self.base_dir.join(arg);
-        if self.settings.workdir.is_none() && arg.contains(['.', '/']) && beside.is_file() {
-            return beside.into();
-        }
-        arg.into()
-    }
-
     /// The prompt, for stdin. Unlike a pipe, a file needs no reader and stays whole if Rouse dies.
     pub(crate) async fn prompt(&self) -> Result<File, Unavailable> {
         self.in_folder(|folder| File::open(folder.prompt_file()))
             .await
     }
 
-    /// Starts a program. Every process of a run starts here. `key` is the setting that names it.
-    pub(crate) async fn spawn(&self, key: &str, command: Command) -> Result<Process, Unavailable> {
+    /// Starts a program. Every process of a run starts here.
+    pub(crate) async fn spawn(&self, start: Start) -> Result<Process, Unavailable> {
+        let Start {
+            key,
+            role,
+            command,
+            stdin,
+        } = start;
         let path = command.get_program().display().to_string();
-        let process = Process::spawn(command, self.folder.clone()).await;
-        process.map_err(|error| {
+        let (sandbox, folder) = (self.sandbox.clone(), self.folder.clone());
+        let started = spawn_blocking(move || {
+            let sandbox = match sandbox {
+                Some(sandbox) if role != Role::Prepare || sandbox.is_folder_written()? => sandbox,
+                _ => return Process::spawn(Launch::unconfined(command), stdin, folder),
+            };
+            let mut process =
+                Process::spawn(sandbox.confine(&command, None, role)?, stdin, folder)?;
+            sandbox.attach(&mut process.supervisor)?;
+            Ok(process)
+        });
+        async { started.await? }.await.map_err(|error: io::Error| {
             let setting = self.attempt.setting(key);
             Unavailable::CannotStart(format!("{setting}: {path}: {error}"))
         })
     }
 
+    /// Runs `words` on the owner's terminal, with what the agent could reach.
+    pub(crate) async fn try_out(&self, words: &[String]) -> io::Result<ExitStatus> {
+        let (command, agent) = (self.command(words), self.agent_command(&[]));
+        let sandbox = self.sandbox.clone();
+        let ended = spawn_blocking(move || {
+            let launch = match &sandbox {
+                Some(sandbox) => sandbox.confine(&command, Some(&agent), Role::Trial)?,
+                None => Launch::unconfined(command),
+            };
+            let stderr = io::stderr().as_fd().try_clone_to_owned()?;
+            let (mut child, mut supervisor) = launch.start(stderr, |mut it| it.spawn())?;
+            sandbox.map_or(Ok(()), |sandbox| sandbox.attach(&mut supervisor))?;
+            child.wait()
+        });
+        ended.await?
+    }
+
     /// Runs a program, and then kills its process tree. `is_last` recognizes its final line.
     pub(crate) async fn output(
         &self,
-        key: &str,
-        command: Command,
+        start: Start,
         kind: Stdout,
         is_last: impl Fn(&[u8]) -> bool + Send + 'static,
     ) -> Result<Output, NoAnswer> {
-        let mut process = self.spawn(key, command).await?;
+        let mut process = self.spawn(start).await?;
         (self.attempt).may_have_acted(!matches!(kind, Stdout::Log));
         let limit = match kind {
             Stdout::Answer => self.attempt.longest_answer(),

@@ -8,6 +8,7 @@ mod live;
 mod load;
 mod otlp;
 mod placeholders;
+mod protected;
 mod tls;
 
 use std::{
@@ -85,7 +86,7 @@ impl Config {
         let storage = load::storage(path, &file, &document)?;
         let settings = file.settings(Default::default());
 
-        let config = Self {
+        let mut config = Self {
             path: path.map(Path::to_owned),
             tls: file.tls(&storage.base_dir),
             trusted_proxies: file.trusted_proxies(),
@@ -112,6 +113,7 @@ impl Config {
             connections: file.connections,
             host: rouse_host::Config {
                 stored: Default::default(),
+                protected: Default::default(),
                 servers: file.servers,
                 agents: file.agents,
                 destinations: file.destinations,
@@ -123,6 +125,7 @@ impl Config {
             document,
             on_fallback: None,
         };
+        config.host.protected = protected::of(&config);
         let checked = config.gateway.check();
         let checked = checked.and_then(|()| config.host.check_without_store());
         checked.map_err(|problem| config.locate(&problem))?;

@@ -16,6 +16,7 @@ pub mod doctor;
 pub mod events;
 pub(crate) mod health;
 pub mod runs;
+pub mod sandbox;
 pub mod sessions;
 pub mod status;
 pub mod subscriptions;

@@ -97,6 +97,7 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let (listen, console) = bind(&config)?;
     (config.listen, config.console) = (listen.address, console.address);
+    config.host.protected.console_port = Some(config.console.port());
     let config = Arc::new(config);
     let metrics = Metrics::start(&config)?;
     let appwrite = config.appwrite.as_ref().map(|it| {

@@ -15,6 +15,7 @@ mod mcp;
 mod open;
 mod publish;
 mod run;
+mod sandbox;
 mod service;
 mod status;
 mod subscription;
@@ -72,6 +73,8 @@ enum Command {
     Delivery(delivery::Args),
     /// List, show, retry and cancel runs, and see what became of each event
     Run(run::Args),
+    /// Show what an agent can reach, or run a command as it would
+    Sandbox(sandbox::Args),
     /// Serve the tools with which an agent subscribes itself, on stdio
     Mcp(ConfigArg),
     /// List the triggers that agents ask for, or decide one
@@ -120,6 +123,7 @@ impl Cli {
             Command::Trigger(args) => trigger::run(args).await,
             Command::Delivery(args) => delivery::run(args).await,
             Command::Run(args) => run::run(args).await,
+            Command::Sandbox(args) => sandbox::run(args).await,
             Command::Mcp(args) => mcp::run(args).await,
             Command::Approve(args) => approve::run(args).await,
             Command::Key(args) => key::run(args),

@@ -13,6 +13,11 @@ use super::{InvalidValue, parse_string};
 pub struct ConfigPath(PathBuf);
 
 impl ConfigPath {
+    /// The path as it was written, but for `~`.
+    pub fn as_path(&self) -> &Path {
+        &self.0
+    }
+
     /// The path, starting at `base` (the configuration's folder) if it is relative.
     pub fn resolve(&self, base: &Path) -> PathBuf {
         // Collecting the components drops any `.` among them.

@@ -41,7 +41,7 @@ export async function triggers() {
     Trigger: (it) => [link(at`/triggers/${it.name}`, it.name), second(it.reason), it.warnings.map((text) => h("div.second.cause", {}, prose(capital(text))))],
     State: state,
     When: ({ terms }) => [terms.event, terms.server !== "local" && muted(` on ${terms.server}`), second(chips(terms.arguments))],
-    Then: ({ terms }) => [terms.agent !== "none" && [terms.agent, muted(" → ")], terms.deliver.join(", ")],
+    Then: ({ terms, isUnconfined }) => [terms.agent !== "none" && [terms.agent, muted(" → ")], terms.deliver.join(", "), isUnconfined && second("With no sandbox")],
     Waiting: waiting,
     Actions: pauseOrResume,
   });
@@ -75,6 +75,7 @@ export async function trigger(visit) {
     },
     notice("warn", it.reason),
     it.warnings.map((text) => notice("bad", text)),
+    it.isUnconfined && notice("bad", `The agent ${it.terms.agent} has \`sandbox = false\`, so it runs as you and can do whatever you can.`),
     h(
       "div.split",
       { "data-key": "trigger" },
@@ -94,6 +95,7 @@ export async function trigger(visit) {
           { title: "Terms" },
           body(
             terms.agent !== "none" && block(instructions),
+            it.reach && h("p", {}, prose(capital(it.reach))),
             facts(termKeys(terms).map((key) => [capital(words(key)), term(terms[key])])),
           ),
         ),

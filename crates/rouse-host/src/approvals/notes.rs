@@ -39,7 +39,12 @@ pub(super) fn notes(terms: &Trigger, config: &Config) -> BTreeMap<String, String
         Some(text)
     });
     let authors = terms.authors(config.agents.get(&terms.agent));
+    let costs = config
+        .agents
+        .get(&terms.agent)
+        .map(|it| it.describe_costs());
     let notes = [
+        ("max_daily_cost", costs.unwrap_or_default().into()),
         ("server", server(&terms.server, config).unwrap_or_default()),
         ("agent", agent.unwrap_or_default()),
         ("from", authors.describe().into()),

@@ -102,6 +102,7 @@ CREATE TABLE host_attempts (
     outcome      TEXT,   -- answered, failed, unavailable, interrupted or cancelled
     error        TEXT,   -- a JSON string
     cost         BIGINT, -- millionths of a US dollar
+    refused_hosts TEXT NOT NULL DEFAULT '[]', -- a JSON list
     PRIMARY KEY (run_id, number)
 );
 CREATE INDEX host_attempts_open ON host_attempts (trigger_name) WHERE finished_at IS NULL;

@@ -39,6 +39,11 @@ pub(crate) trait Kind: Send + Sync {
         None
     }
 
+    /// The program that it starts, with its arguments.
+    fn command(&self) -> Option<&[String]> {
+        None
+    }
+
     /// The text that follows the kind in the destination's description.
     fn detail(&self) -> Option<String> {
         None

@@ -99,6 +99,10 @@ impl Destination {
         self.settings().server()
     }
 
+    pub(crate) fn command(&self) -> Option<&[String]> {
+        self.settings().command()
+    }
+
     /// A description that is safe to show to an agent: it holds no secret and no address.
     pub fn describe(&self) -> String {
         let detail = self.settings().detail().map(|detail| format!(" {detail}"));

@@ -125,7 +125,7 @@ pub(crate) enum AttemptEnd {
     Unavailable,
     /// Rouse was stopped, or killed.
     CutShort,
-    /// Rouse has been killed during this run too often to start it again.
+    /// The run is not to start again: it has met too many crashes, or cost too much.
     Exhausted,
 }
 

@@ -164,6 +164,7 @@ async fn run_agent(
         event: prompt::event_file(terms, &run.plan.events).to_string(),
         tools: endpoint.as_ref().map(|endpoint| endpoint.access.clone()),
         timeout: terms.timeout.map(Into::into),
+        max_cost: terms.max_run_cost.map(|it| Cost(it.millionths())),
         ..Job::default()
     };
     let result = agent.run(job, abort).await;
@@ -176,6 +177,10 @@ async fn run_agent(
                 && timeout(STOP_RACE, context.stop.cancelled()).await.is_ok() =>
         {
             stopped()
+        }
+        // A retry would spend as much again.
+        Err(NoAnswer::Failed(failure @ RunFailure::Cost(_))) => {
+            AttemptResult::caused_by(AttemptEnd::Exhausted, &failure)
         }
         Err(NoAnswer::Failed(failure)) => {
             // By setting `retry` for a command, the owner has asked to repeat it after a failure.
@@ -196,6 +201,7 @@ async fn run_agent(
     };
     AttemptResult {
         cost: result.cost,
+        refused_hosts: result.refused_hosts,
         may_repeat,
         ..ending
     }

@@ -51,6 +51,7 @@ pub(crate) struct AttemptResult {
     /// The answer, or else the cause.
     pub(crate) text: String,
     pub(crate) cost: Option<Cost>,
+    pub(crate) refused_hosts: Vec<String>,
     /// The agent is known to have changed nothing by itself, or the owner has asked for a repeat.
     pub(crate) may_repeat: bool,
 }
@@ -78,6 +79,7 @@ impl AttemptResult {
             reason,
             text: rouse_connect::redact(&text.to_string()),
             cost: None,
+            refused_hosts: Vec::new(),
             may_repeat: false,
         }
     }
@@ -248,10 +250,19 @@ fn close(
     )?;
     let error =
         (ending.end != AttemptEnd::Answered && !cancelled).then(|| json!(ending.text).to_string());
+    let refused = json!(ending.refused_hosts).to_string();
     let started_at: Option<Millis> = tx.query_opt(
-        "UPDATE host_attempts SET finished_at = ?2, outcome = ?3, error = ?4, cost = ?5
+        "UPDATE host_attempts SET finished_at = ?2, outcome = ?3, error = ?4, cost = ?5,
+                                  refused_hosts = ?6
          WHERE run_id = ?1 AND finished_at IS NULL RETURNING started_at",
-        params![id, now, outcome, error, ending.cost.map(|cost| cost.0)],
+        params![
+            id,
+            now,
+            outcome,
+            error,
+            ending.cost.map(|cost| cost.0),
+            refused
+        ],
         |row| row.get(0),
     )?;
     let Some(started_at) = started_at.filter(|_| !cancelled) else {

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use rouse_agents::{Agent, AgentSettings, RunFolders};
+use rouse_agents::{Agent, AgentSettings, Protected, RunFolders};
 use rouse_connect::Pool;
 use rouse_store::Lease;
 use tokio::{sync::Semaphore, time::sleep};
@@ -11,7 +11,9 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
-use crate::{db::HostStore, limits::Limits, retry::retry_forever, run_tools::RunTools};
+use crate::{
+    db::HostStore, limits::Limits, retry::retry_forever, run_tools::RunTools, triggers::Config,
+};
 
 /// How long shutdown waits for a store that fails.
 const LAST_WRITE: Duration = Duration::from_secs(3);
@@ -80,6 +82,14 @@ impl RunContext {
 
     pub(crate) fn lease(&self) -> Option<&Lease> {
         self.lease.as_deref().map(|(lease, _)| lease)
+    }
+
+    /// Keeps later runs from the files of `config`. The console stays where it was at the start.
+    pub(crate) fn protect(&self, config: &Config) {
+        self.folders.protect(Protected {
+            console_port: self.folders.protected().console_port,
+            ..config.protected(&self.base_dir)
+        });
     }
 
     pub(crate) fn agent(&self, name: &str, settings: AgentSettings) -> Agent {

@@ -86,7 +86,7 @@ pub struct RunSummary {
     pub finished_at: Option<Timestamp>,
     /// When a run that waits is next due.
     pub retry_at: Option<Timestamp>,
-    /// In US dollars, if the agent reports it.
+    /// In US dollars, if it is known.
     pub cost: Option<f64>,
 }
 
@@ -120,6 +120,8 @@ pub struct AttemptRecord {
     pub outcome: String,
     pub error: Option<String>,
     pub cost: Option<f64>,
+    /// The hosts that the sandbox refused, each as `sandbox.hosts` would have to name it.
+    pub refused_hosts: Vec<String>,
 }
 
 /// One event of one trigger, and what became of it.
@@ -294,7 +296,7 @@ fn detail(tx: &Tx<'_>, summary: RunSummary) -> Result<RunDetail> {
         |row| Ok((row.json(0)?, row.json(1)?, row.json(2)?)),
     )?;
     let attempts = tx.query(
-        "SELECT started_at, finished_at, COALESCE(outcome, 'running'), error, cost
+        "SELECT started_at, finished_at, COALESCE(outcome, 'running'), error, cost, refused_hosts
          FROM host_attempts WHERE run_id = ?1 ORDER BY number",
         params![id],
         |row| {
@@ -304,6 +306,7 @@ fn detail(tx: &Tx<'_>, summary: RunSummary) -> Result<RunDetail> {
                 outcome: row.get(2)?,
                 error: row.json(3)?,
                 cost: dollars(row, 4)?,
+                refused_hosts: row.json(5)?,
             })
         },
     )?;

@@ -69,6 +69,7 @@ impl TriggerTrial<'_> {
         db.seed(&agreement, incoming).await?;
 
         let (limits, folders) = (limits.clone(), RunFolders::new(scratch));
+        folders.protect(config.protected(base_dir));
         let mut context = RunContext::new(db.clone(), pool, limits, base_dir.into(), folders);
         context.makes_writes = false;
         let abort = context.abort.clone();

@@ -60,6 +60,7 @@ impl Services {
             let has_changed = config.stored != stored;
             if has_changed {
                 *config = Arc::new(config.with(stored));
+                self.runs.protect(config);
             }
             has_changed
         });
@@ -107,6 +108,7 @@ impl Supervisor {
         let is_edit = self.fingerprints.lock().is_some();
         self.note_servers(config, is_edit).await?;
         *self.start.lock() = Some(start);
+        self.services.runs.protect(config);
         self.services.config.send_replace(Arc::new(config.clone()));
         // The write above was announced, so `follow` makes up for a failure here.
         let _ = self.reconcile(&mut tasks).await;

@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::Path,
     sync::Arc,
 };
 
-use rouse_agents::AgentSettings;
+use rouse_agents::{AgentSettings, Protected};
 use rouse_config::Problem;
-use rouse_connect::{LOCAL, ServerConfig, StoredServers};
+use rouse_connect::{LOCAL, ServerConfig, StoredServers, Transport};
 use serde::Deserialize;
 
 use super::Trigger;
@@ -24,6 +25,9 @@ pub struct Config {
     /// The servers of `rouse connect`. A running host keeps this up to date.
     #[serde(skip)]
     pub stored: Arc<StoredServers>,
+    /// The files that no run may read. The application, which knows them, fills this in.
+    #[serde(skip)]
+    pub protected: Protected,
     pub agents: BTreeMap<String, AgentSettings>,
     pub destinations: BTreeMap<String, Destination>,
     pub triggers: BTreeMap<String, Trigger>,
@@ -51,6 +55,24 @@ impl Config {
                 Err(format!("there is no `default_agent`, so name one: {names}"))
             }
         }
+    }
+
+    /// What no run may touch, with every command of these tables that runs as the owner.
+    pub fn protected(&self, base_dir: &Path) -> Protected {
+        let mut protected = self.protected.clone();
+        for (_, server) in self.servers.iter().chain(self.stored.usable()) {
+            if let Transport::Stdio { command, cwd, .. } = &server.transport {
+                let cwd = cwd
+                    .as_ref()
+                    .map_or(base_dir.into(), |it| it.resolve(base_dir));
+                protected.commands.push((command.clone(), cwd));
+            }
+        }
+        let destinations = self.destinations.values().filter_map(Destination::command);
+        (protected.commands).extend(destinations.map(|words| (words.into(), base_dir.into())));
+        let agents = self.agents.values();
+        (protected.commands).extend(agents.flat_map(|agent| agent.owners_commands(base_dir)));
+        protected
     }
 
     /// The configured server, else the stored one or why that cannot be used for now.

@@ -76,9 +76,12 @@ pub struct Trigger {
     /// The most runs at once; with 1, they run in order. `limits.concurrent_runs` applies too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_concurrent: Option<NonZeroUsize>,
-    /// The most US dollars that its runs may cost in any 24 hours, if the agent reports its cost.
+    /// The most US dollars that its runs may cost in any 24 hours. Further events wait.
     #[serde(default = "default_max_daily_cost")]
     pub max_daily_cost: Dollars,
+    /// The US dollars at which one run is stopped, where Rouse can count while the agent works.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_run_cost: Option<Dollars>,
     /// How many times in a row its own results may wake it before it is paused.
     #[serde(default = "default_max_echoes")]
     pub max_echoes: NonZeroU32,

@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use http::Uri;
-use http_acl::{HttpAcl, HttpAclBuilder};
 use ipnet::IpNet;
 use rouse_protocol::Error;
 use url::{Host, Url};
@@ -15,7 +14,6 @@ const MAX_URL_BYTES: usize = 2048;
 pub(crate) struct EgressGuard {
     allow_loopback: bool,
     allow_networks: Vec<IpNet>,
-    global: HttpAcl,
 }
 
 /// A well-formed callback. Its path may be a credential, so only its host is ever shown.
@@ -86,7 +84,6 @@ impl EgressGuard {
         Self {
             allow_loopback,
             allow_networks: allow_networks.to_vec(),
-            global: HttpAclBuilder::new().ip_acl_default(true).build(),
         }
     }
 
@@ -114,20 +111,7 @@ impl EgressGuard {
             return true;
         }
         let listed = self.allow_networks.iter().any(|it| it.contains(&address));
-        encrypted && (listed || self.is_public(address))
-    }
-
-    fn is_public(&self, address: IpAddr) -> bool {
-        // What `http_acl` misses: multicast, the old 6to4 relays, IPv6 outside global unicast, and
-        // the newer documentation prefix.
-        let unicast = match address {
-            IpAddr::V4(v4) => !v4.is_multicast() && !matches!(v4.octets(), [192, 88, 99, _]),
-            IpAddr::V6(v6) => match v6.segments() {
-                [0x3fff, 0..0x1000, ..] => false,
-                [first, ..] => (0x2000..0x4000).contains(&first),
-            },
-        };
-        unicast && self.global.is_ip_allowed(&address).is_allowed()
+        encrypted && (listed || rouse_net::is_public(address))
     }
 }
 

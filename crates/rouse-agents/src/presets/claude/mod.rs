@@ -3,11 +3,16 @@ use std::process::Command;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{Preset, PresetInfo, Report, allowed, only_reads, start_with};
+use super::{
+    Account, Preset, PresetInfo, Report, allowed, folder_in, only_reads, owners_home, read_json,
+    start_with,
+};
 use crate::{
-    attempt::{Attempt, MCP_SERVER},
+    attempt::MCP_SERVER,
+    cost::{Cost, Meter},
     outcome::NoAnswer,
-    process::{Ability, Output, TOKEN_VARIABLE, Workspace, variable},
+    process::{Ability, Output, ProgramSettings, TOKEN_VARIABLE, Workspace, variable},
+    sandbox::{SignIn, TEMPORARY},
 };
 
 const FLAGS: [&str; 7] = [
@@ -25,6 +30,11 @@ const FLAGS: [&str; 7] = [
 /// By default Claude Code retries for minutes, which would make an outage look like a timeout.
 const RETRIES: (&str, &str) = ("CLAUDE_CODE_MAX_RETRIES", "5");
 
+const HOME: &str = "CLAUDE_CONFIG_DIR";
+
+/// Where Claude Code keeps the key that it gets by signing in to an API account.
+const KEY: &str = "primaryApiKey";
+
 /// The preset for Claude Code.
 pub(super) struct Claude;
 
@@ -34,7 +44,7 @@ impl Preset for Claude {
         PresetInfo {
             name: "claude",
             product: "Claude Code",
-            home_variable: "CLAUDE_CONFIG_DIR",
+            home_variable: HOME,
             sign_in_variables: &[
                 "ANTHROPIC_API_KEY",
                 "ANTHROPIC_AUTH_TOKEN",
@@ -44,6 +54,34 @@ impl Preset for Claude {
             ],
             usage_errors: &["error: unknown option"],
         }
+    }
+
+    fn account(&self, settings: &ProgramSettings) -> Account {
+        let (own, home) = (folder_in(settings, HOME), owners_home(settings));
+        let file = (own.clone().unwrap_or(home.join(".claude"))).join(".credentials.json");
+        let mut account = Account {
+            hosts: &["api.anthropic.com", "platform.claude.com"],
+            ..Account::default()
+        };
+        if settings.env.contains_key("CLAUDE_CODE_OAUTH_TOKEN") {
+            return account;
+        }
+        if read_json(&file).get("claudeAiOauth").is_some() {
+            account.sign_in = Some(SignIn {
+                file,
+                folder: ".claude",
+                variable: Some("CLAUDE_SECURESTORAGE_CONFIG_DIR"),
+            });
+        } else if cfg!(target_os = "macos") {
+            account.folders.extend("~/Library/Keychains".parse());
+        } else if let Value::String(key) =
+            &read_json(&own.unwrap_or(home).join(".claude.json"))[KEY]
+        {
+            account
+                .variables
+                .push(("ANTHROPIC_API_KEY".into(), key.clone()));
+        }
+        account
     }
 
     async fn command(&self, workspace: &Workspace<'_>) -> Result<Command, NoAnswer> {
@@ -61,7 +99,21 @@ impl Preset for Claude {
             let servers = json!({ "mcpServers": { MCP_SERVER: server } });
             flags.push(format!("--mcp-config={servers}"));
         }
-        let mut command = start_with(workspace, flags, self.info().home_variable);
+        let meter = &workspace.attempt.meter;
+        if let Some(limit) = meter.limit {
+            // Claude Code counts a resumed conversation's earlier turns too.
+            let total = limit.dollars() + meter.before.dollars();
+            flags.push(format!("--max-budget-usd={total}"));
+        }
+        let mut command = start_with(workspace, flags, HOME);
+        if workspace.sandbox.is_some() {
+            command
+                .env(
+                    "CLAUDE_CODE_TMPDIR",
+                    workspace.folder.path().join(TEMPORARY),
+                )
+                .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+        }
         command
             // Otherwise an `@path` in the prompt would be read, even with no tools.
             .env("CLAUDE_CODE_DISABLE_FILE_MENTIONS", "1")
@@ -81,11 +133,22 @@ impl Preset for Claude {
         event["type"] == "result"
     }
 
-    fn report(&self, events: &[Value], _: &Output, attempt: &Attempt<'_>) -> Option<Report> {
-        let result = events.iter().rfind(|it| it["is_error"].is_boolean())?;
-        if let Some(dollars) = result["total_cost_usd"].as_f64() {
-            attempt.record_total_cost(dollars);
+    fn record_cost(&self, events: &[Value], _: Option<&str>, meter: &Meter) {
+        if let Some(dollars) = events
+            .iter()
+            .rev()
+            .find_map(|it| it["total_cost_usd"].as_f64())
+        {
+            meter.report_total(Cost::of(dollars));
         }
+    }
+
+    fn limits_cost(&self) -> bool {
+        true
+    }
+
+    fn report(&self, events: &[Value], _: &Output) -> Option<Report> {
+        let result = events.iter().rfind(|it| it["is_error"].is_boolean())?;
         // An error's text is in `result` too, and its `subtype` is still "success".
         let text = result["result"].as_str();
         if !result["is_error"].as_bool()? {

@@ -1,10 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::{
-    outcome::{AgentResult, Cost},
-    presets::tests::*,
-    tests::*,
-};
+use crate::{cost::Cost, outcome::AgentResult, presets::tests::*, tests::*};
 
 async fn claude(is_error: bool, result: &str, mut rest: Value) -> AgentResult {
     rest["type"] = "result".into();

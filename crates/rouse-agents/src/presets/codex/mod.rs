@@ -4,11 +4,13 @@ use async_trait::async_trait;
 use rouse_config::Problem;
 use serde_json::{Value, json};
 
-use super::{Preset, PresetInfo, Report, start_with};
+use super::{Account, Preset, PresetInfo, Report, folder_in, owners_home, read_json, start_with};
 use crate::{
-    attempt::{Attempt, MCP_SERVER},
+    attempt::MCP_SERVER,
+    cost::{Meter, Tokens},
     outcome::NoAnswer,
     process::{Ability, Output, ProgramSettings, TOKEN_VARIABLE, Workspace},
+    sandbox::{OPENAI_URL, SignIn},
 };
 
 const FLAGS: [&str; 4] = [
@@ -46,6 +48,9 @@ const FEATURES_OFF: [&str; 13] = [
     "view_image",
 ];
 
+const HOME: &str = "CODEX_HOME";
+const KEY: &str = "CODEX_API_KEY";
+
 /// The preset for Codex.
 pub(super) struct Codex;
 
@@ -55,8 +60,8 @@ impl Preset for Codex {
         PresetInfo {
             name: "codex",
             product: "Codex",
-            home_variable: "CODEX_HOME",
-            sign_in_variables: &["CODEX_API_KEY"],
+            home_variable: HOME,
+            sign_in_variables: &[KEY],
             usage_errors: &["error: unexpected argument", "Error loading config"],
         }
     }
@@ -71,7 +76,27 @@ impl Preset for Codex {
         Ok(())
     }
 
-    fn confines_shell(&self) -> bool {
+    fn account(&self, settings: &ProgramSettings) -> Account {
+        let folder = folder_in(settings, HOME).unwrap_or(owners_home(settings).join(".codex"));
+        let (file, mut account) = (folder.join("auth.json"), Account::default());
+        let saved = read_json(&file);
+        if saved["tokens"].is_object() {
+            account.sign_in = Some(SignIn {
+                file,
+                folder: ".codex",
+                variable: None,
+            });
+        } else if let Some(key) = saved["OPENAI_API_KEY"].as_str() {
+            account.variables.push((KEY.into(), key.into()));
+        }
+        let url = configured(settings, "base_url").map(|(_, url)| (OPENAI_URL.into(), url));
+        account.variables.extend(url);
+        account.key_variable = configured(settings, ".env_key").map(|(_, name)| name);
+        account.hosts = &["auth.openai.com", "chatgpt.com"];
+        account
+    }
+
+    fn has_read_only_shell(&self) -> bool {
         true
     }
 
@@ -86,7 +111,13 @@ impl Preset for Codex {
             false => "disabled",
         };
         settings.push(format!("web_search={search:?}"));
-        if shell {
+        if workspace.sandbox.is_some() {
+            settings.push("analytics.enabled=false".into());
+        }
+        if workspace.sandbox.is_some() && (shell || write) {
+            // Codex's own sandbox cannot start inside Rouse's, which does its work instead.
+            settings.push(r#"sandbox_mode="danger-full-access""#.into());
+        } else if shell {
             let mode = match write {
                 true => "workspace-write",
                 false => "read-only",
@@ -120,7 +151,20 @@ impl Preset for Codex {
         };
         let mut flags = Vec::from_iter(start.into_iter().chain(FLAGS).map(String::from));
         flags.extend(settings.iter().map(|it| format!("--config={it}")));
-        Ok(start_with(workspace, flags, self.info().home_variable))
+        let mut command = start_with(workspace, flags, HOME);
+        let (own_url, key) = (
+            configured(workspace.settings, "base_url"),
+            configured(workspace.settings, ".env_key"),
+        );
+        if let Some(sandbox) = &workspace.sandbox
+            && (sandbox.variable(key.as_ref().map_or(KEY, |(_, name)| name))).is_some()
+            && let Some(proxy) = sandbox.variable(OPENAI_URL)
+        {
+            // This comes after the owner's `args`, which may set the same key.
+            let key = own_url.map_or("openai_base_url".into(), |(key, _)| key);
+            command.arg(format!("--config={key}={proxy:?}"));
+        }
+        Ok(command)
     }
 
     fn conversation_id<'e>(&self, event: &'e Value) -> Option<&'e str> {
@@ -131,7 +175,15 @@ impl Preset for Codex {
         event["type"] == "turn.completed" || event["type"] == "turn.failed"
     }
 
-    fn report(&self, events: &[Value], _: &Output, _: &Attempt<'_>) -> Option<Report> {
+    /// The proxy's count is better, since Codex does not name its model.
+    fn record_cost(&self, events: &[Value], model: Option<&str>, meter: &Meter) {
+        let usage = events.iter().rev().find_map(|event| event.get("usage"));
+        if let Some(usage) = usage.filter(|_| !meter.has_counted()) {
+            meter.report_total(meter.prices.of(model, Tokens::read(usage)));
+        }
+    }
+
+    fn report(&self, events: &[Value], _: &Output) -> Option<Report> {
         let mut events = events.iter().rev();
         let end = events.find(|event| self.is_last(event))?;
         if let Some(message) = end["error"]["message"].as_str() {
@@ -154,6 +206,34 @@ impl Preset for Codex {
             Some(_) => true,
         }
     }
+}
+
+/// The last setting in the agent's `args` whose key has this ending, with its value.
+fn configured(settings: &ProgramSettings, ending: &str) -> Option<(String, String)> {
+    let mut found = Vec::new();
+    let args = settings
+        .args
+        .iter()
+        .map(|it| it.trim_start_matches("--config="));
+    for (key, text) in args.filter_map(|arg| arg.split_once('=')) {
+        // As in Codex, a value that is not TOML is text.
+        match (
+            key.trim(),
+            text.trim().parse().unwrap_or(toml::Value::from(text)),
+        ) {
+            (key, toml::Value::Table(table)) => {
+                found.extend(
+                    table
+                        .into_iter()
+                        .map(|(name, it)| (format!("{key}.{name}"), it)),
+                );
+            }
+            (key, value) => found.push((key.to_owned(), value)),
+        }
+    }
+    let is_wanted = |key: &str| key.ends_with(ending) && key != "chatgpt_base_url";
+    let (key, value) = found.into_iter().rfind(|(key, _)| is_wanted(key))?;
+    Some((key, value.as_str()?.into()))
 }
 
 fn status_in(message: &str) -> Option<u64> {

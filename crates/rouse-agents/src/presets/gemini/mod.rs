@@ -12,17 +12,24 @@ use std::{
 };
 
 use async_trait::async_trait;
+use rouse_config::EnvFile;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::{Preset, PresetInfo, Report, allowed, only_reads, open_prompt_with, start_with};
+use super::{
+    Account, Preset, PresetInfo, Report, allowed, folder_in, only_reads, open_prompt_with,
+    owners_home, read_json, start_with,
+};
 use crate::{
-    attempt::{Attempt, MCP_SERVER},
+    attempt::MCP_SERVER,
+    cost::{Meter, Tokens},
     outcome::{NoAnswer, RunFailure},
-    process::{Ability, Output, TOKEN_VARIABLE, Workspace, remove_folder, variable},
+    process::{Ability, Output, ProgramSettings, TOKEN_VARIABLE, Workspace, remove_folder},
+    sandbox::SignIn,
 };
 
 const HOME: &str = "GEMINI_CLI_HOME";
+const SIGN_INS: [&str; 2] = ["oauth_creds.json", "gemini-credentials.json"];
 const POLICY: &str = "policy.toml";
 const CONTEXT: &str = "GEMINI.md";
 
@@ -47,6 +54,32 @@ impl Preset for Gemini {
                 "GOOGLE_GEMINI_BASE_URL",
             ],
             usage_errors: &["Unknown argument"],
+        }
+    }
+
+    fn account(&self, settings: &ProgramSettings) -> Account {
+        let folder = owners_folder(settings);
+        let saved = EnvFile::read(&folder.join(".env"))
+            .into_iter()
+            .flat_map(EnvFile::into_variables);
+        // The file may hold other programs' secrets too.
+        let is_own = |name: &str| self.info().sign_in_variables.contains(&name);
+        let own = saved.filter_map(|(name, it)| is_own(&name).then_some((name, it.ok()?)));
+        let mut files = SIGN_INS.iter().map(|name| folder.join(name));
+        Account {
+            variables: own.collect(),
+            sign_in: files.find(|file| file.is_file()).map(|file| SignIn {
+                file,
+                folder: ".gemini",
+                variable: None,
+            }),
+            hosts: &[
+                "cloudcode-pa.googleapis.com",
+                "generativelanguage.googleapis.com",
+                "oauth2.googleapis.com",
+                "www.googleapis.com",
+            ],
+            ..Account::default()
         }
     }
 
@@ -88,8 +121,8 @@ impl Preset for Gemini {
             .env("NO_BROWSER", "true")
             .env("NO_COLOR", "1");
 
-        let home = variable(&command, HOME).or(variable(&command, "HOME"));
-        let owners_env = home.map(|home| Path::new(home).join(".gemini/.env"));
+        let owners_env = Some(owners_folder(workspace.settings).join(".env"));
+        let owners_env = owners_env.filter(|_| workspace.sandbox.is_none());
         let (settings, policy) = (settings(workspace, workdir), policy(workspace));
         let written = workspace.in_folder(move |_| {
             // An earlier run of the case has left its settings here.
@@ -116,7 +149,20 @@ impl Preset for Gemini {
         event["type"] == "result" && event["status"] != "error"
     }
 
-    fn report(&self, events: &[Value], output: &Output, _: &Attempt<'_>) -> Option<Report> {
+    fn record_cost(&self, events: &[Value], model: Option<&str>, meter: &Meter) {
+        let Some(all) = events.iter().rev().find_map(|event| event.get("stats")) else {
+            return;
+        };
+        let cost = |model, usage| meter.prices.of(model, Tokens::read(usage));
+        meter.report(
+            match all["models"].as_object().filter(|it| !it.is_empty()) {
+                Some(models) => models.iter().map(|(name, it)| cost(Some(name), it)).sum(),
+                None => cost(model, all),
+            },
+        );
+    }
+
+    fn report(&self, events: &[Value], output: &Output) -> Option<Report> {
         let code = output.status.code();
         let Some(result) = events.iter().rfind(|event| event["type"] == "result") else {
             // With an unsupported account, such as a personal one, the CLI exits before any log.
@@ -157,6 +203,10 @@ impl Preset for Gemini {
             && !tool.starts_with(&format!("mcp_{MCP_SERVER}_"))
             && !only_reads(tool, tools)
     }
+}
+
+fn owners_folder(settings: &ProgramSettings) -> PathBuf {
+    (folder_in(settings, HOME).unwrap_or(owners_home(settings))).join(".gemini")
 }
 
 fn tools(ability: Ability) -> &'static [&'static str] {
@@ -209,6 +259,18 @@ fn settings(workspace: &Workspace<'_>, workdir: Option<&Path>) -> Value {
             "fileName": CONTEXT,
         },
     });
+    if let Some(sandbox) = &workspace.sandbox {
+        // The owner's settings are closed to it, since they may hold their servers' keys.
+        let owners = read_json(&owners_folder(workspace.settings).join("settings.json"));
+        let method = match sandbox.variable("GEMINI_API_KEY") {
+            Some(_) => Some("gemini-api-key"),
+            None => owners["security"]["auth"]["selectedType"].as_str(),
+        };
+        if let Some(method) = method {
+            settings["security"]["auth"]["selectedType"] = method.into();
+        }
+        settings["privacy"]["usageStatisticsEnabled"] = false.into();
+    }
     if let Some(access) = &workspace.attempt.job.tools {
         let headers = json!({ "Authorization": format!("Bearer ${{{TOKEN_VARIABLE}}}") });
         settings["mcpServers"][MCP_SERVER] = json!({ "httpUrl": access.url, "headers": headers });

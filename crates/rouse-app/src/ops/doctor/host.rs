@@ -45,10 +45,20 @@ pub(super) async fn check(
         findings.push(Severity::of(format!("server {name}"), seen));
     }
 
+    if (config.host.agents.values()).any(|it| it.is_program() && !it.runs_as_owner()) {
+        findings.push(check_sandbox());
+    }
     let agents = config.host.agents.iter().map(async |(name, agent)| {
         let outcome = agent.health(name, &config.storage.base_dir);
         let seen = probe(outcome, prober, "its program is there; it was not run").await;
-        Severity::of(format!("agent {name}"), seen)
+        let subject = format!("agent {name}");
+        match seen {
+            Ok(seen) if agent.runs_as_owner() => Severity::Warn.on(
+                subject,
+                format!("{seen}; with `sandbox = false` it runs as you"),
+            ),
+            seen => Severity::of(subject, seen),
+        }
     });
     let destinations = config.host.destinations.iter().map(async |(name, it)| {
         let outcome = it.health(&config.storage.base_dir, pool).await;
@@ -67,6 +77,23 @@ pub(super) async fn check(
         findings.extend(triggers.iter().map(check));
     }
     Ok(findings)
+}
+
+fn check_sandbox() -> Finding {
+    let (severity, detail) = match rouse_agents::sandbox_health() {
+        Ok(it) => {
+            let held = "files, other processes and ports outside it are closed";
+            let drawback = it.drawback.map(|text| format!(". {text}"));
+            let drawback = drawback.unwrap_or_default();
+            (
+                Severity::Ok,
+                format!("tried, by {}: {held}{drawback}", it.mechanism),
+            )
+        }
+        // An agent that this keeps from running fails its own check.
+        Err(cause) => (Severity::Warn, cause),
+    };
+    severity.on("sandbox", detail)
 }
 
 /// How many tools a server has, and its event types.

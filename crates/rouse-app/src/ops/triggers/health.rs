@@ -28,6 +28,10 @@ pub struct TriggerHealth {
     /// Its server may hold events for it, or the log has too many to count.
     pub more_may_wait: bool,
     pub warnings: Vec<String>,
+    /// What its agent is and can reach, in the words of an approval. A list leaves it out.
+    pub reach: Option<String>,
+    /// Whether its agent has `sandbox = false`.
+    pub is_unconfined: bool,
 }
 
 impl App {
@@ -38,7 +42,13 @@ impl App {
 
     pub async fn trigger(&self, name: &str) -> Result<TriggerHealth> {
         let entry = super::find(name, self.triggers_in_effect().await?)?;
-        Ok(self.health(vec![entry]).await?.remove(0))
+        let live = self.live();
+        let agent = live.host.agents.get(&entry.terms.agent);
+        Ok(TriggerHealth {
+            reach: agent
+                .map(|it| format!("{}. For its cost, {}.", it.describe(), it.describe_costs())),
+            ..self.health(vec![entry]).await?.remove(0)
+        })
     }
 
     async fn health(&self, entries: Vec<Entry>) -> Result<Vec<TriggerHealth>> {
@@ -48,6 +58,8 @@ impl App {
         let mut triggers = self.with_unread(entries).await?;
         for trigger in &mut triggers {
             let (entry, warnings) = (&trigger.entry, &mut trigger.warnings);
+            let agent = live.host.agents.get(&entry.terms.agent);
+            trigger.is_unconfined = agent.is_some_and(|it| it.runs_as_owner());
             let needed = servers_of(&entry.terms, &live.host).into_iter();
             warnings.extend(needed.filter_map(|name| of_server(name, servers)));
             warnings.extend(entry.fault.clone());
@@ -91,6 +103,8 @@ fn with_unread(
         entry,
         more_may_wait,
         warnings: Vec::new(),
+        reach: None,
+        is_unconfined: false,
     })
 }
 

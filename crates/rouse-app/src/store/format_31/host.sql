@@ -2,6 +2,7 @@
 -- running writes them with a run's result, and would lose that result if the write failed.
 ALTER TABLE host_grants RENAME TO host_remote_subscriptions;
 ALTER TABLE host_deliveries ADD COLUMN calling BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE host_attempts ADD COLUMN refused_hosts TEXT NOT NULL DEFAULT '[]';
 
 CREATE TABLE host_delivery_outcomes (
     run_id TEXT NOT NULL REFERENCES host_runs (id) ON DELETE CASCADE,

@@ -104,7 +104,7 @@ async fn tour(server: &DemoServer, agent: Option<&str>, configuration: &str) -> 
     })?;
     let saved = server.result_of(&failed.id).await?;
     match agent {
-        None => quote(&server.read("prompt.txt"))?,
+        None => quote(&server.read(&format!("{}/prompt.txt", agent::WORKDIR)))?,
         Some(_) => outln!("   It has finished.")?,
     }
 

@@ -20,6 +20,8 @@ use tokio::{
 
 use crate::commands::up::UP_AT;
 
+use super::agent::WORKDIR;
+
 const SETUP: &str = r#"listen   = "127.0.0.1:0"
 console  = "127.0.0.1:0"
 data_dir = "data"
@@ -67,7 +69,8 @@ impl DemoServer {
         let folder = TempDir::with_prefix("rouse-demo-").context("cannot make a folder")?;
         let path = |name| folder.path().join(name);
         fs::write(path(FILE_NAME), format!("{SETUP}\n{configuration}"))?;
-        fs::write(path("agent.sh"), include_str!("agent.sh"))?;
+        fs::create_dir(path(WORKDIR))?;
+        fs::write(path(WORKDIR).join("agent.sh"), include_str!("agent.sh"))?;
         let (webhook_secret, token) = (random_hex::<16>(), random_hex::<16>());
         let up = Command::new(env::current_exe()?)
             .args(["up", "--config", FILE_NAME])

@@ -12,6 +12,12 @@ pub(crate) fn row(label: &str, text: &str) -> anyhow::Result<()> {
     outln!("{label:<11}{}", safe(text))
 }
 
+/// The hosts that a sandbox has refused, and the line that would allow them.
+pub(crate) fn allowing(hosts: &[String]) -> String {
+    let names = hosts.join(", ");
+    format!("{names}; to allow that, give the agent sandbox.hosts = {hosts:?}")
+}
+
 fn because(text: String, reason: Option<&String>) -> String {
     match reason {
         Some(reason) => format!("{text}: {reason}"),
@@ -54,6 +60,9 @@ pub(crate) fn print_work(run: &RunDetail) -> anyhow::Result<()> {
             text += &format!(", for {}", dollars(cost));
         }
         row("Attempt", &because(text, attempt.error.as_ref()))?;
+        if !attempt.refused_hosts.is_empty() {
+            row("Refused", &allowing(&attempt.refused_hosts))?;
+        }
     }
     for call in &run.tool_calls {
         let (tool, arguments, state) = (&call.tool, &call.arguments, call.state.as_str());

@@ -66,6 +66,7 @@ pub(super) async fn show(name: &str, json: bool, app: &App) -> anyhow::Result<()
         ("Last caught up", entry.caught_up_at.map(time)),
         ("Last gap", entry.last_gap_at.map(time)),
         ("Events", Some(events)),
+        ("Agent", trigger.reach),
     ];
     for (label, text) in facts {
         text.map_or(Ok(()), |text| row(label, &text))?;

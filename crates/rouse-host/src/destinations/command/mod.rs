@@ -112,6 +112,10 @@ impl Kind for Command {
         Err(kind.because(cause))
     }
 
+    fn command(&self) -> Option<&[String]> {
+        Some(&self.command)
+    }
+
     fn check(&self, name: &str) -> Result<(), Problem> {
         check_program(["destinations", name], &self.command, &self.env)
     }

@@ -1,5 +1,7 @@
 //! `[agents.NAME]`: reading it, checking it and describing it.
 
+mod reach;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -13,9 +15,11 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::{
+    cost::{Price, Prices},
     model::{self, ModelSettings},
     presets::{LONGEST_TOOL_RESULT, Preset, preset_names},
     process::{Ability, ProgramSettings, find_program},
+    sandbox::SandboxKey,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -28,6 +32,7 @@ const DEFAULT_MAX_TURNS: u32 = 25;
 pub struct AgentSettings {
     pub(crate) kind: Kind,
     pub timeout: Duration,
+    pub(crate) prices: Prices,
 }
 
 /// Whether the agent is a program on this machine, or a model behind a URL.
@@ -84,6 +89,11 @@ struct Keys {
     /// A command that runs in that folder before the agent starts.
     #[schemars(length(min = 1))]
     prepare: Option<Vec<String>>,
+    /// What the program may reach besides the system, itself and its folder. With `false`, it runs
+    /// as you, and can do whatever you can.
+    sandbox: Option<SandboxKey>,
+    /// The prices of models that Rouse does not know, or has wrong. A name may end in `*`.
+    prices: Option<BTreeMap<String, Price>>,
     /// Set this if a second attempt at a run does no harm, whatever the first one did.
     #[schemars(extend("default" = false))]
     repeatable: Option<bool>,
@@ -97,6 +107,10 @@ impl TryFrom<Keys> for AgentSettings {
 
     fn try_from(mut keys: Keys) -> Result<Self, String> {
         let timeout = keys.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let prices = Prices(keys.prices.take().unwrap_or_default());
+        if !prices.0.values().all(Price::is_valid) {
+            return Err("a price in `prices` is in dollars, and at least 0".into());
+        }
         // So that `"${MODEL:-}"` can mean the agent's own choice.
         keys.model.take_if(|model| model.trim().is_empty());
         let (command, acp, url) = (keys.command.take(), keys.acp.take(), keys.url.take());
@@ -110,7 +124,11 @@ impl TryFrom<Keys> for AgentSettings {
             (None, None, None, Some(url)) => keys.model(&url),
             _ => Err("an agent needs one of `preset`, `command`, `acp` and `url`".into()),
         }?;
-        Ok(Self { kind, timeout })
+        Ok(Self {
+            kind,
+            timeout,
+            prices,
+        })
     }
 }
 
@@ -126,7 +144,7 @@ impl Keys {
         }
         if interface == Interface::Command && self.allow.is_some() {
             return Err(
-                "`allow` goes with `preset` or `acp`; Rouse cannot limit a `command`".into(),
+                "`allow` goes with `preset` or `acp`; limit a `command` with `sandbox`".into(),
             );
         }
         Ok(Kind::Program(
@@ -140,6 +158,7 @@ impl Keys {
                 workdir: self.workdir,
                 prepare: self.prepare,
                 repeatable: self.repeatable.unwrap_or_default(),
+                sandbox: (self.sandbox).map_or(Some(Default::default()), SandboxKey::settings),
             },
         ))
     }
@@ -151,6 +170,7 @@ impl Keys {
             ("env", self.env.is_some()),
             ("workdir", self.workdir.is_some()),
             ("prepare", self.prepare.is_some()),
+            ("sandbox", self.sandbox.is_some()),
             ("repeatable", self.repeatable.is_some()),
         ];
         if let Some((key, _)) = for_programs.iter().find(|(_, is_set)| *is_set) {
@@ -202,15 +222,27 @@ impl AgentSettings {
         if let Interface::Preset(preset) = interface {
             preset.check(name, program)?;
         }
+        if let Some(Err(fault)) = self.policy() {
+            return problem("env", &fault);
+        }
         check_program(["agents", name], &program.command, &program.env)
     }
 
     /// Checks that the agent can start, without starting it. For a model, returns the endpoint's
     /// origin, which holds no secret, for the caller to try.
     pub fn health(&self, name: &str, base_dir: &Path) -> Result<Option<Url>, String> {
-        let (interface, settings) = match &self.kind {
-            Kind::Program(interface, settings) => (interface, settings),
-            Kind::Model(model) => return Ok(model.url.origin().ascii_serialization().parse().ok()),
+        if let Kind::Model(model) = &self.kind {
+            return Ok(model.url.origin().ascii_serialization().parse().ok());
+        }
+        self.find_files(name, base_dir)?;
+        self.confinement().map_err(|cause| cause.to_string())?;
+        Ok(None)
+    }
+
+    /// Checks that the folders and programs that the settings name are there.
+    pub(crate) fn find_files(&self, name: &str, base_dir: &Path) -> Result<(), String> {
+        let Kind::Program(interface, settings) = &self.kind else {
+            return Ok(());
         };
         let at = |key| move |reason: String| format!("`agents.{name}.{key}`: {reason}");
         if let Some(workdir) = settings.workdir(base_dir).filter(|path| !path.is_dir()) {
@@ -222,7 +254,11 @@ impl AgentSettings {
         if let Some(prepare) = &settings.prepare {
             find_program(&settings.program(prepare, base_dir)).map_err(at("prepare"))?;
         }
-        Ok(None)
+        let named = (settings.sandbox.iter()).flat_map(|it| it.read.iter().chain(&it.write));
+        match named.map(|it| it.resolve(base_dir)).find(|it| !it.exists()) {
+            Some(path) => Err(at("sandbox")(format!("there is no {}", path.display()))),
+            None => Ok(()),
+        }
     }
 
     /// Whether the agent is a program on this machine, and not a model behind a URL.
@@ -276,7 +312,7 @@ impl AgentSettings {
         if program.workdir.is_some() || *interface == Interface::Acp {
             program.allow.remove(&Ability::Write);
         }
-        if !matches!(interface, Interface::Preset(preset) if preset.confines_shell()) {
+        if !matches!(interface, Interface::Preset(preset) if preset.confines_shell(program)) {
             program.allow.remove(&Ability::Shell);
         }
         let caution = match interface {
@@ -296,6 +332,13 @@ impl AgentSettings {
     /// Describes the agent and its abilities, for an owner who is asked to approve. Leaves out the
     /// arguments and most of a URL, which may hold a key.
     pub fn describe(&self) -> String {
+        [vec![self.describe_kind()], self.describe_reach()]
+            .concat()
+            .join(". ")
+    }
+
+    /// The start of that description, without the agent's reach.
+    pub fn describe_kind(&self) -> String {
         let what = match &self.kind {
             Kind::Program(interface, program) => interface.describe(program),
             Kind::Model(ModelSettings { url, model, .. }) => {
@@ -324,7 +367,7 @@ impl Interface {
             false => format!("allowed to {}", allowed.join(" and ")),
         };
         let mut text = match self {
-            Self::Command => format!("the command {program}, which can do whatever you can"),
+            Self::Command => format!("the command {program}"),
             Self::Preset(preset) => format!("{}, {allowed}", preset.info().product),
             Self::Acp => {
                 format!("the ACP agent {program}, {allowed} as far as it asks for permission")
@@ -332,9 +375,6 @@ impl Interface {
         };
         if matches!(self, Self::Preset(_)) && settings.args_may_add_tools() {
             text += ", and with any tools that its `args` add";
-        }
-        if settings.workdir.is_some() {
-            text += ", in its `workdir`";
         }
         if let Some(prepare) = settings.prepare.iter().flatten().next() {
             text += &format!(", after the command {prepare}");
@@ -376,7 +416,17 @@ mod tests {
                 "preset = 'codex'\nallow = ['read']",
                 r#"a.allow: Codex reads files only through"#,
             ),
-            ("command = ['a']\nallow = []", "cannot limit a `command`"),
+            ("command = ['a']\nallow = []", "limit a `command` with"),
+            ("acp = ['a']\nsandbox = 'no'", "false, or a table"),
+            ("acp = ['a']\nsandbox.host = []", "unknown field `host`"),
+            (
+                "acp = ['a']\nsandbox.hosts = ['http://a']",
+                "no scheme or path",
+            ),
+            (
+                "acp = ['a']\nprices.m = { input = -1, output = 1 }",
+                "at least 0",
+            ),
             ("acp = []", "a.acp: name a program"),
             ("acp = ['a']\nprepare = ['']", "a.prepare: name a program"),
             ("url = 'localhost:11434'\nmodel = 'm'", "a whole address"),
@@ -394,7 +444,7 @@ mod tests {
 
     #[test]
     fn an_agent_says_what_it_can_do_by_itself() {
-        let describe = |keys| load(keys).unwrap().describe();
+        let describe = |keys| load(keys).unwrap().describe_kind();
         assert_eq!(
             describe("preset = 'claude'"),
             "Claude Code, with none of its own tools, for up to 15m"

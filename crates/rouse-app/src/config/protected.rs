@@ -1,0 +1,22 @@
+//! What a configuration keeps from every run.
+
+use rouse_agents::Protected;
+
+use super::Config;
+
+pub(super) fn of(config: &Config) -> Protected {
+    let (storage, connections) = (&config.storage, &config.connections);
+    let base_dir = &storage.base_dir;
+    let mut private = vec![base_dir.join(".env"), storage.file()];
+    private.extend(storage.configuration.clone());
+    private.extend(config.tls.as_ref().map(|tls| tls.key.clone()));
+    // The catalog holds commands that an install would run as the owner.
+    let named = connections.key_file.iter().chain(&connections.catalog);
+    private.extend(named.map(|path| path.resolve(base_dir)));
+    Protected {
+        data_dir: storage.data_dir.clone(),
+        private,
+        commands: Vec::new(),
+        console_port: Some(config.console.port()),
+    }
+}
