@@ -89,11 +89,13 @@ const routes = {
 function page(all, url, headers) {
   const query = url.searchParams;
   const size = Math.min(Number(query.get("per_page") ?? 30), pageSize);
-  const number = Number(query.get("page") ?? 1);
+  // The activity has cursors in place of page numbers.
+  const key = url.pathname.endsWith("/activity") ? "after" : "page";
+  const number = Number(query.get(key) ?? 1);
   const reachable = query.has("created") ? all.slice(0, SEARCH_LIMIT) : all;
   if (number * size < reachable.length) {
     const next = new URL(url);
-    next.searchParams.set("page", String(number + 1));
+    next.searchParams.set(key, String(number + 1));
     headers.set("link", `<${next.href.replace(origin, ownName || origin)}>; rel="next"`);
   }
   const items = reachable.slice((number - 1) * size, number * size);

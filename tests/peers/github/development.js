@@ -15,7 +15,7 @@ const templates = {
   status: example("combined-commit-status"),
   checkRun: example("check-run-paginated").check_runs[0],
   comparison: example("commit-comparison"),
-  commit: example("commit"),
+  commit: { ...example("commit"), files: [] },
 };
 
 /** @type {Json[]} */ const jobs = [];
