@@ -28,6 +28,7 @@ pub struct Error {
     reply: Option<Box<rouse_protocol::Error>>,
     retry_after: Option<Duration>,
     is_timeout: bool,
+    status: Option<u16>,
 }
 
 /// The kinds of [`Error`].
@@ -116,6 +117,7 @@ impl Error {
             reply: None,
             retry_after: None,
             is_timeout: false,
+            status: None,
         }
     }
 
@@ -141,14 +143,14 @@ impl Error {
         )
     }
 
-    fn too_large(limit: usize) -> Self {
+    pub(crate) fn too_large(limit: usize) -> Self {
         let message = format!(
             "the server sent a message over the limit of {limit} bytes, or with more JSON values than that allows"
         );
         Self::new(ErrorKind::TooLarge, message)
     }
 
-    fn http_status(status: u16) -> Self {
+    pub(crate) fn http_status(status: u16) -> Self {
         let (kind, meaning) = match status {
             401 => (ErrorKind::Unauthorized, "the token is missing or wrong"),
             403 => (
@@ -165,10 +167,16 @@ impl Error {
             500.. => (ErrorKind::Server, "it is failing or unavailable"),
             _ => (ErrorKind::Unreachable, "it refused the request"),
         };
-        Self::new(
-            kind,
-            format!("the server answered HTTP {status}: {meaning}"),
-        )
+        let message = format!("the server answered HTTP {status}: {meaning}");
+        Self {
+            status: Some(status),
+            ..Self::new(kind, message)
+        }
+    }
+
+    /// Whether a server on the older HTTP+SSE transport would answer a POST in this way.
+    pub(crate) fn suggests_sse(&self) -> bool {
+        matches!(self.status, Some(400 | 404 | 405))
     }
 
     pub(crate) fn retry_in(self, wait: Duration) -> Self {

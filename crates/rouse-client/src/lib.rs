@@ -35,6 +35,8 @@
 //!
 //! Events, descriptions and error messages are the server's own text: treat them as untrusted.
 #![warn(missing_docs)]
+// Some of the code is reached only through `internal`.
+#![cfg_attr(not(feature = "internal"), allow(dead_code))]
 
 mod connection;
 mod counters;
@@ -45,6 +47,8 @@ mod subscription;
 mod update;
 
 pub use connection::{Child, Connection, Http, TokenFuture, TokenRejection, TokenSource};
+#[cfg(feature = "internal")]
+pub use connection::{Forwarded, ServerDescription};
 pub use error::{Error, ErrorKind};
 #[cfg(feature = "internal")]
 pub use receiver::SignedPost;

@@ -23,6 +23,7 @@ use crate::{
     },
     oauth::{self, SignIns},
     pool::{Pool, ToolSettings},
+    registry::{self, Listing, Registry},
     secrets::Secrets,
     stored::{ConnectionSummary, Origin, access, listing, records},
 };
@@ -162,6 +163,36 @@ impl Connections {
         prepared.values.merge(values);
         let (operations, owner) = (&self.operations, Requester::Owner);
         operations.start(&self.context, owner, Action::Install, vec![prepared])
+    }
+
+    pub fn registry(&self) -> Registry {
+        Registry::new(self.context.settings.registry.clone())
+    }
+
+    /// Opens an operation in which the owner installs a server of the MCP Registry. `name` is what
+    /// to call it here, and `via` picks one of the ways to reach it.
+    pub async fn begin_listed(
+        &self,
+        listing: &Listing,
+        name: Option<&str>,
+        via: Option<registry::Way>,
+    ) -> Result<Operation> {
+        let chosen = name.map_or_else(|| listing.short_name(), str::to_lowercase);
+        let entry = listing.to_entry(&chosen, via).map_err(invalid)?;
+        // Anyone may publish under any short name, and triggers and grants go by that name.
+        let wanted = chosen.clone();
+        let stored = self.context.store.read(move |tx| records::get(tx, &wanted));
+        let catalog = Catalog::load(self.catalog_dir()).map_err(invalid)?;
+        let is_taken = match stored.await? {
+            Some(stored) => !listing.is_source_of(&stored.entry),
+            None => catalog.get(&chosen).is_some(),
+        };
+        if is_taken && name.is_none() {
+            return Err(invalid(format!(
+                "{chosen:?} is the name of another server; give this one a name with --as NAME"
+            )));
+        }
+        self.begin_custom(entry, Values::default()).await
     }
 
     pub fn operation(&self, id: &str) -> Option<Operation> {

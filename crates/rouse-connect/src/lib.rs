@@ -11,6 +11,7 @@
 //! | `oauth` | Signs in to a server, and refreshes its tokens |
 //! | `pool` | Reads `[servers]`, connects to each server, and calls its tools |
 //! | `catalog` | Describes the servers that can be installed, and fills in their values |
+//! | `registry` | Finds servers in the MCP Registry, and makes catalog entries of them |
 //! | `stored` | Keeps the installed servers, and which agents may use them |
 //! | `install` | Asks the owner, tries a server, and saves it |
 //! | `import` | Reads the servers out of another client's configuration |
@@ -35,6 +36,7 @@ pub mod import;
 mod install;
 pub mod oauth;
 mod pool;
+pub mod registry;
 mod secrets;
 mod stored;
 

@@ -58,9 +58,9 @@ async fn other_clients_spellings_are_read_and_a_list_of_tools_still_limits_them(
         "plugin/.mcp.json",
         json!({ "mcpServers": servers }).to_string(),
     );
-    let said = by_name(&site, "import plugin/.mcp.json").await;
-    assert!(said["cline"]["reason"].to_string().contains("HTTP+SSE"));
+    by_name(&site, "import plugin/.mcp.json").await;
     let listed = by_name(&site, "list").await;
+    assert_eq!(listed["cline"]["url"], "http://127.0.0.1:1/events");
     assert_eq!(listed["copilot"]["tools"]["include"], json!(["get_issue"]));
     let program = listed["plugin"]["command"][0].as_str().unwrap();
     assert!(program.ends_with("/plugin/server"), "{program}");

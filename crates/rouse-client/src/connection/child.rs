@@ -11,6 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::time::Instant;
 
 use super::MAX_MESSAGE_BYTES;
+use super::tap::Taps;
 use crate::Error;
 
 const MAX_STDERR_LINE: u64 = 8 << 10;
@@ -70,14 +71,14 @@ impl Child {
         self
     }
 
-    pub(super) fn spawn(&self) -> Result<TokioChildProcess, Error> {
+    pub(super) fn spawn(&self, taps: Taps) -> Result<TokioChildProcess, Error> {
         let command = (self.command)();
         let program = command.get_program().to_owned();
         let mut command = tokio::process::Command::from(command);
         // rmcp ends a dropped child from a task, which a runtime that is shutting down never runs.
         command.kill_on_drop(true);
         #[cfg(unix)]
-        let command = super::dense_lines::refused_in(command, self.max_message_bytes);
+        let command = super::dense_lines::refused_in(command, self.max_message_bytes, taps);
         let (process, stderr) = TokioChildProcess::builder(command)
             .max_line_length(self.max_message_bytes)
             .stderr(match self.on_stderr {

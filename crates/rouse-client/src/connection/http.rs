@@ -24,7 +24,7 @@ use rouse_protocol::json_limit;
 
 use super::endpoint::{Endpoint, Headers};
 use super::link::client_info;
-use super::tokens::authorized;
+use super::tokens::{authorized, method_of};
 use super::{Frame, Frames, plain};
 use crate::error::{Error, HttpError};
 
@@ -32,8 +32,8 @@ use crate::error::{Error, HttpError};
 /// session id of a server that predates revision 2026-07-28.
 #[derive(Clone)]
 pub(super) struct Session {
-    endpoint: Arc<Endpoint>,
-    id: Arc<Mutex<Option<Arc<str>>>>,
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) id: Arc<Mutex<Option<Arc<str>>>>,
     next_request: Arc<AtomicI64>,
 }
 
@@ -57,12 +57,13 @@ impl Session {
         StreamableHttpClientTransport::with_client(self.clone(), config)
     }
 
-    pub(super) async fn send(
+    /// Gives a request its id, its `_meta` and its headers.
+    pub(super) fn prepare(
         &self,
         version: &ProtocolVersion,
-        mut request: ClientRequest,
+        request: &mut ClientRequest,
         mirrored: &[(String, String)],
-    ) -> Result<Frames, Error> {
+    ) -> (RequestId, Headers, Option<Cancel>) {
         let id = RequestId::Number(self.next_request.fetch_add(1, Ordering::Relaxed));
         let mut headers = self.endpoint.headers.clone();
         set(&mut headers, "mcp-protocol-version", version.as_str());
@@ -87,7 +88,16 @@ impl Session {
         for (name, value) in mirrored {
             set(&mut headers, name, value);
         }
+        (id, headers, cancel)
+    }
 
+    pub(super) async fn send(
+        &self,
+        version: &ProtocolVersion,
+        mut request: ClientRequest,
+        mirrored: &[(String, String)],
+    ) -> Result<Frames, Error> {
+        let (id, headers, mut cancel) = self.prepare(version, &mut request, mirrored);
         let messages = match self
             .post(JsonRpcMessage::request(request, id), headers)
             .await?
@@ -103,7 +113,7 @@ impl Session {
             if let (Some(cancel), JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_)) =
                 (&mut cancel, &message)
             {
-                cancel.id = None;
+                cancel.disarm();
             }
             future::ready(frame(message))
         });
@@ -122,7 +132,7 @@ impl Session {
     }
 }
 
-fn set(headers: &mut Headers, name: &str, value: &str) {
+pub(super) fn set(headers: &mut Headers, name: &str, value: &str) {
     if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
         headers.insert(name, value);
     }
@@ -148,10 +158,16 @@ fn frame(message: ServerJsonRpcMessage) -> Result<Option<Frame>, Error> {
 
 /// Cancels an unanswered request when dropped. Before revision 2026-07-28, closing its stream
 /// does not.
-struct Cancel {
+pub(super) struct Cancel {
     session: Session,
     headers: Headers,
     id: Option<RequestId>,
+}
+
+impl Cancel {
+    pub(super) fn disarm(&mut self) {
+        self.id = None;
+    }
 }
 
 impl Drop for Cancel {
@@ -216,7 +232,10 @@ impl StreamableHttpClient for Session {
             client.post_message_with_response_limits(url, message, session, token, headers, *limits)
         };
         let response = match &self.endpoint.tokens {
-            Some(source) => Box::pin(authorized(&**source, message, send)).await,
+            Some(source) => {
+                let send = |token| send(message.clone(), token);
+                Box::pin(authorized(&**source, method_of(&message), send)).await
+            }
             None => send(message, token).await,
         };
         let mut response = response.map_err(without_url)?;

@@ -19,6 +19,8 @@ use tokio::time::Instant;
 
 use super::endpoint::Endpoint;
 use super::pipe::{self, StreamRouter};
+use super::sse::SseTransport;
+use super::tap::Taps;
 use super::{Child, Frames, http};
 use crate::{Error, ErrorKind};
 
@@ -37,8 +39,8 @@ type Service = RunningService<RoleClient, ClientConfig>;
 /// A connection after its handshake, also called a link. It is replaced when it breaks.
 pub(super) struct OpenConnection {
     service: Mutex<Service>,
-    peer: Peer<RoleClient>,
-    http: Option<http::Session>,
+    pub(super) peer: Peer<RoleClient>,
+    pub(super) http: Option<http::Session>,
     /// Whether the server answered `server/discover` on a pipe, even if too late.
     discovered: Arc<AtomicBool>,
     /// Each tool call in progress holds a clone.
@@ -60,8 +62,21 @@ pub(super) fn client_info() -> ClientConfig {
 }
 
 impl OpenConnection {
-    /// Prefers the current revision, as a server may offer events on no other.
+    /// Falls back to HTTP+SSE if an address refuses Streamable HTTP, as MCP advises.
     pub(super) async fn open(server: &Server) -> Result<Self, Error> {
+        let (refusal, endpoint) = match (Self::negotiate(server).await, server) {
+            (Err(error), Server::Http(endpoint)) if error.suggests_sse() => (error, endpoint),
+            (link, _) => return link,
+        };
+        let (discovered, taps) = (Arc::default(), Taps::default());
+        let transport = Box::pin(SseTransport::open(endpoint, taps.clone())).await?;
+        let pipe = StreamRouter::new(transport.ok_or(refusal)?, Arc::clone(&discovered), taps);
+        let service = serve(pipe, ClientLifecycleMode::Initialize).await?;
+        Ok(Self::new(service, None, discovered))
+    }
+
+    /// Prefers the current revision, as a server may offer events on no other.
+    async fn negotiate(server: &Server) -> Result<Self, Error> {
         let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
         let any_revision = ClientLifecycleMode::Auto {
             preferred_versions: preferred_versions.clone(),
@@ -96,30 +111,35 @@ impl OpenConnection {
     }
 
     async fn handshake(server: &Server, lifecycle: ClientLifecycleMode) -> Result<Self, Error> {
-        let discovered = Arc::default();
+        let (discovered, taps) = (Arc::default(), Taps::default());
         let (service, http) = match server {
             Server::Http(endpoint) => {
                 let session = http::Session::new(Arc::clone(endpoint));
                 (serve(session.transport(), lifecycle).await?, Some(session))
             }
             Server::Child(child) => {
-                let pipe = StreamRouter::new(child.spawn()?, Arc::clone(&discovered));
+                let process = child.spawn(taps.clone())?;
+                let pipe = StreamRouter::new(process, Arc::clone(&discovered), taps);
                 (serve(pipe, lifecycle).await?, None)
             }
             Server::InProcess(start) => {
                 let (read, write) = tokio::io::split(start());
-                let pipe =
-                    StreamRouter::new(AsyncRwTransport::new(read, write), Arc::clone(&discovered));
+                let duplex = AsyncRwTransport::new(read, write);
+                let pipe = StreamRouter::new(duplex, Arc::clone(&discovered), taps);
                 (serve(pipe, lifecycle).await?, None)
             }
         };
-        Ok(Self {
+        Ok(Self::new(service, http, discovered))
+    }
+
+    fn new(service: Service, http: Option<http::Session>, discovered: Arc<AtomicBool>) -> Self {
+        Self {
             peer: service.peer().clone(),
             service: Mutex::new(service),
             http,
             discovered,
             calls: Arc::default(),
-        })
+        }
     }
 
     /// Whether this could be a current server that was taken for an old one, for being slow.

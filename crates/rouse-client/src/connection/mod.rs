@@ -4,10 +4,15 @@ mod child;
 #[cfg(unix)]
 mod dense_lines;
 mod endpoint;
+#[cfg(feature = "internal")]
+mod forward;
 mod http;
 mod link;
 mod mirror;
 mod pipe;
+mod raw_http;
+mod sse;
+mod tap;
 mod tokens;
 mod tools;
 
@@ -31,6 +36,8 @@ use url::Url;
 pub use self::child::Child;
 use self::child::Restarts;
 pub use self::endpoint::Http;
+#[cfg(feature = "internal")]
+pub use self::forward::{Forwarded, ServerDescription};
 use self::link::{OpenConnection, Server};
 use self::mirror::Marks;
 pub use self::tokens::{TokenFuture, TokenRejection, TokenSource};
@@ -51,10 +58,21 @@ pub struct Connection {
 }
 
 struct Shared {
-    server: Server,
+    server: Arc<Server>,
     current: Mutex<Current>,
     marks: Marks,
     closed: CancellationToken,
+}
+
+impl Shared {
+    fn new(server: Arc<Server>, closed: CancellationToken) -> Self {
+        Self {
+            server,
+            current: Mutex::default(),
+            marks: Marks::default(),
+            closed,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -106,7 +124,8 @@ pub(crate) fn parse<T: DeserializeOwned>(what: &str, json: Value) -> Result<T, E
 }
 
 impl Connection {
-    /// A server on Streamable HTTP. Fails if the URL's scheme or a header cannot be used.
+    /// A server on Streamable HTTP, or on the older HTTP+SSE transport if it refuses that. Fails if
+    /// the URL's scheme or a header cannot be used.
     pub fn http(server: Http) -> Result<Self, Error> {
         Ok(Self::new(Server::Http(Arc::new(server.try_into()?))))
     }
@@ -130,14 +149,8 @@ impl Connection {
     }
 
     fn new(server: Server) -> Self {
-        let shared = Shared {
-            server,
-            current: Mutex::default(),
-            marks: Marks::default(),
-            closed: CancellationToken::new(),
-        };
         Self {
-            shared: Arc::new(shared),
+            shared: Arc::new(Shared::new(server.into(), CancellationToken::new())),
             timeout: Duration::from_secs(60),
         }
     }
@@ -170,7 +183,7 @@ impl Connection {
             events.extend(page.events);
             params.cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
             if params.cursor.is_none() {
-                if matches!(self.shared.server, Server::Http(_)) {
+                if matches!(*self.shared.server, Server::Http(_)) {
                     self.shared.marks.learn(&mut events);
                 }
                 return Ok(events);
@@ -288,7 +301,7 @@ impl Connection {
     }
 
     async fn link(&self) -> Result<Arc<OpenConnection>, Error> {
-        let server = &self.shared.server;
+        let server = &*self.shared.server;
         let mut current = self.shared.current.lock().await;
         let link = match (current.link.take().filter(|link| !link.is_closed()), server) {
             (Some(link), _) => link,
@@ -333,7 +346,7 @@ fn needs_reconnect(error: &Error, method: &str, link: &OpenConnection) -> bool {
 
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let over = match self.shared.server {
+        let over = match *self.shared.server {
             Server::Http(_) => "http",
             Server::Child(_) => "child",
             Server::InProcess(_) => "in process",

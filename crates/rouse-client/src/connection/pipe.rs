@@ -1,11 +1,12 @@
-//! A server at the far end of a byte pipe: a child's stdio, or a duplex in this process.
+//! A server at the far end of a byte pipe: a child's stdio, a duplex in this process, or the
+//! stream of HTTP+SSE.
 //!
 //! rmcp hands each notification to a task of its own, which loses their order. So a [`StreamRouter`]
 //! takes a stream's notifications out of the transport before rmcp sees them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -16,9 +17,10 @@ use rmcp::model::{
 use rmcp::service::{PeerRequestOptions, RequestHandle};
 use rmcp::transport::Transport;
 use rmcp::{Peer, RoleClient};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::mpsc::{self, error::TrySendError};
 
+use super::tap::{Tap, Taps};
 use super::{Frame, Frames, plain};
 use crate::Error;
 
@@ -41,15 +43,17 @@ pub(super) struct StreamRouter<T> {
     held: Option<(Route, CustomNotification)>,
     /// Set when the result of `server/discover` passes.
     discovered: Arc<AtomicBool>,
+    taps: Taps,
 }
 
 impl<T> StreamRouter<T> {
-    pub(super) fn new(inner: T, discovered: Arc<AtomicBool>) -> Self {
+    pub(super) fn new(inner: T, discovered: Arc<AtomicBool>, taps: Taps) -> Self {
         Self {
             inner,
             routes: HashMap::new(),
             held: None,
             discovered,
+            taps,
         }
     }
 
@@ -96,6 +100,12 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for StreamRouter<T> {
             && let Some(route) = route.lock().take()
         {
             self.routes.insert(request.id.to_string(), route);
+        }
+        if let JsonRpcMessage::Request(request) = &message
+            && let Some(tap) = request.request.extensions().get::<Weak<Tap>>()
+        {
+            let token = request.request.get_meta().get_progress_token();
+            self.taps.add(json!(request.id), json!(token), tap.clone());
         }
         self.inner.send(message)
     }
@@ -153,8 +163,16 @@ impl Pending {
         peer: &Peer<RoleClient>,
         request: ClientRequest,
     ) -> Result<Self, Error> {
+        Self::send_with(peer, request, PeerRequestOptions::no_options()).await
+    }
+
+    pub(super) async fn send_with(
+        peer: &Peer<RoleClient>,
+        request: ClientRequest,
+        options: PeerRequestOptions,
+    ) -> Result<Self, Error> {
         let handle = peer
-            .send_cancellable_request(request, PeerRequestOptions::no_options())
+            .send_cancellable_request(request, options)
             .await
             .map_err(Error::from_service)?;
         Ok(Self(Some(handle)))

@@ -38,20 +38,24 @@ pub struct TokenRejection {
     pub is_repeat: bool,
 }
 
-/// Sends `message` with a token, and once more if `source` has a better one after a refusal.
-pub(super) async fn authorized<T, F: Future<Output = Result<T, HttpError>>>(
-    source: &dyn TokenSource,
-    message: ClientJsonRpcMessage,
-    send: impl Fn(ClientJsonRpcMessage, Option<String>) -> F,
-) -> Result<T, HttpError> {
-    let method = match &message {
+/// The method of a request. It is empty for any other message.
+pub(super) fn method_of(message: &ClientJsonRpcMessage) -> &str {
+    match message {
         JsonRpcMessage::Request(request) => request.request.method(),
         _ => "",
-    };
+    }
+}
+
+/// Calls `send` with a token, and once more if `source` has a better one after a refusal.
+pub(super) async fn authorized<T, F: Future<Output = Result<T, HttpError>>>(
+    source: &dyn TokenSource,
+    method: &str,
+    send: impl Fn(Option<String>) -> F,
+) -> Result<T, HttpError> {
     let mut token = source.token().await.map_err(carry)?;
     let mut is_repeat = false;
     loop {
-        let error = match send(message.clone(), token.clone()).await {
+        let error = match send(token.clone()).await {
             Ok(response) => {
                 source.accepted(method);
                 return Ok(response);

@@ -17,9 +17,6 @@ use crate::{
 const SECOND: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
 
-const OLD_TRANSPORT: &str = "it uses HTTP+SSE, an older transport that Rouse does not speak; \
-                             install the server's Streamable HTTP address, which often ends in /mcp";
-
 pub(super) const SWITCHED_OFF: &str = "it is switched off in this file";
 
 struct Conversion<'a> {
@@ -92,7 +89,6 @@ impl Conversion<'_> {
     fn transport(&mut self) -> Result<EntryTransport, String> {
         let kind = self.fields.text(&["type", "transport", "transportType"])?;
         let kind = kind.map(|kind| kind.to_lowercase().replace(['-', '_'], ""));
-        let is_streamable = self.fields.peek("httpUrl").is_some();
         let url = self.fields.text(&["httpUrl", "url", "serverUrl"])?;
         let command = match self.fields.peek("command") {
             Some(Value::Array(_)) => self.fields.list(&["command"])?,
@@ -100,33 +96,16 @@ impl Conversion<'_> {
         };
         match (kind.as_deref(), url, command) {
             (_, None, None) => Err("it has no `command` and no `url`".into()),
-            (Some("sse"), ..) => Err(OLD_TRANSPORT.into()),
             (None, Some(_), Some(_)) => Err("it has both a `command` and a `url`".into()),
             (None | Some("stdio" | "local"), _, Some(command)) => self.stdio(command),
-            (None | Some("http" | "streamablehttp" | "remote"), Some(url), _) => {
-                if kind.is_none() && !is_streamable {
-                    self.check_untyped_url(&url)?;
-                }
+            // A connection finds out by itself which of the two HTTP transports a server has.
+            (None | Some("http" | "streamablehttp" | "remote" | "sse"), Some(url), _) => {
                 self.http(&url)
             }
-            _ => Err("its `type` must be stdio with a `command`, or http with a `url`".into()),
+            _ => {
+                Err("its `type` must be stdio with a `command`, or http or sse with a `url`".into())
+            }
         }
-    }
-
-    /// Most clients try both transports on an address of no stated type.
-    fn check_untyped_url(&mut self, url: &str) -> Result<(), String> {
-        let path = url.split('?').next().unwrap_or_default();
-        let looks_old = path.trim_end_matches('/').ends_with("/sse");
-        match (looks_old, self.scope.client == ClientKind::Gemini) {
-            (true, true) => return Err(OLD_TRANSPORT.into()),
-            (false, false) => {}
-            _ => self.notes.push(
-                "this may be an address for HTTP+SSE; it works only if it also serves Streamable \
-                 HTTP"
-                    .into(),
-            ),
-        }
-        Ok(())
     }
 
     fn stdio(&mut self, mut words: Vec<String>) -> Result<EntryTransport, String> {

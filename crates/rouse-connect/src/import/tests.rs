@@ -174,7 +174,7 @@ fn vs_code_inputs_become_variables_and_unsupported_settings_are_reported() {
         );
         assert_says(&all["a"]["notes"], "no such setting: `dev`");
         assert_says(&all["boxed"]["notes"], "sandbox");
-        assert_says(&all["old"], "HTTP+SSE");
+        assert_fits(&all["old"], json!({ "url": "https://a.example/sse" }));
         assert_says(&all["socket"], "a socket");
         assert_says(&all["setting"], "${config:…}");
         assert_says(&all["lost"], "/top/shop/gone.env, is missing");
@@ -202,7 +202,7 @@ fn geminis_three_variable_syntaxes_and_its_url_keys_are_converted() {
     let expected = json!({ "url": "https://a.example/%E2%80%A6/mcp", "enabled": false });
     assert_fits(&all["b"], expected);
     assert_eq!(all["b"]["tools"]["exclude"], json!(["*"]));
-    assert_says(&all["c"], "HTTP+SSE");
+    assert_fits(&all["c"], json!({ "url": "https://a.example/sse" }));
 }
 
 #[test]

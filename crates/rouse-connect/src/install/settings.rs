@@ -2,6 +2,7 @@ use std::{num::NonZeroUsize, path::Path};
 
 use rouse_config::{ConfigPath, Duration, Secret};
 use serde::Deserialize;
+use url::Url;
 
 use crate::secrets::Secrets;
 
@@ -14,6 +15,10 @@ pub struct ConnectionSettings {
     /// The folder of your own catalog entries.
     #[schemars(extend("default" = crate::catalog::FOLDER))]
     pub catalog: Option<ConfigPath>,
+    /// The MCP Registry that `rouse connect search` and `install` ask.
+    #[schemars(with = "Option<rouse_config::schema::Url>")]
+    #[schemars(extend("default" = crate::registry::OFFICIAL))]
+    pub registry: Option<Url>,
     /// The file with the key that encrypts stored secrets. The default is `secret.key` in
     /// `data_dir`.
     pub key_file: Option<ConfigPath>,
@@ -37,6 +42,7 @@ impl Default for ConnectionSettings {
     fn default() -> Self {
         Self {
             catalog: None,
+            registry: None,
             key_file: None,
             deadline: Duration::from_secs(5 * 60),
             max_cards: const { NonZeroUsize::new(32).expect("32 is not zero") },

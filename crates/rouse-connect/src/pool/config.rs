@@ -61,7 +61,8 @@ pub enum Transport {
 #[schemars(extend("oneOf" = [{"required": ["url"]}, {"required": ["command"]}]))]
 struct Keys {
     // A `Secret` until it has parsed, because `Url`'s own error repeats the text.
-    /// The address of a server on Streamable HTTP. A server needs either this or `command`.
+    /// The address of a server on Streamable HTTP or on the older HTTP+SSE. A server needs either
+    /// this or `command`.
     #[schemars(with = "Option<rouse_config::schema::Url>")]
     url: Option<Secret>,
     /// Rouse sends these headers with each request to `url`.

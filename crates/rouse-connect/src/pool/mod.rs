@@ -204,6 +204,14 @@ impl Pool {
         }
     }
 
+    /// The connection on which to pass other clients' requests on to a server, with its settings.
+    pub fn for_forwarding(&self, name: &str) -> Result<(Connection, ServerConfig)> {
+        let server = self.server(name)?;
+        let config = server.config.clone();
+        let config = config.ok_or_else(|| PoolError::UnknownServer(name.into()))?;
+        Ok((server.connection.clone(), config))
+    }
+
     /// Formats an error from the connection of [`events`](Self::events) for the owner: without the
     /// server's secrets, and with the setting behind any limit.
     pub fn explain(&self, name: &str, error: &rouse_client::Error) -> String {

@@ -31,8 +31,8 @@ pub(super) async fn run(args: Args, connections: &Connections) -> anyhow::Result
     };
     let folder = safe(&connections.catalog_dir().to_string_lossy());
     let empty = format!(
-        "Nothing in the catalog fits. `rouse connect install NAME --url URL` installs any server, \
-         and a file in {folder} adds an entry."
+        "Nothing in the catalog fits. `rouse connect search` looks in the MCP Registry, `rouse \
+         connect install NAME --url URL` installs any server, and a file in {folder} adds an entry."
     );
     if args.json && !found.is_empty() {
         return found.into_iter().try_for_each(|entry| {

@@ -15,6 +15,7 @@ use crate::exit::usage;
 pub(super) const EXAMPLES: &str = "\
 Examples:
   rouse connect install linear github
+  rouse connect install com.example/weather@1.2.0 --as weather
   rouse connect install shop --url https://shop.example.com/mcp
   rouse connect install shop --url https://shop.example.com/mcp --header 'X-Key: ${SHOP_KEY}'
   rouse connect install notes --env NOTES_KEY -- npx -y notes-server
@@ -25,7 +26,7 @@ Each ${NAME} is a secret that you are asked for, so it stays out of your shell's
 #[command(next_help_heading = "A server that is in no catalog")]
 #[command(group = clap::ArgGroup::new("place").args(["url", "command"]))]
 pub(super) struct Args {
-    /// The address of a server on Streamable HTTP
+    /// The address of a server on Streamable HTTP or HTTP+SSE
     #[arg(long)]
     url: Option<String>,
     /// A header to send. May be repeated

@@ -6,6 +6,7 @@ mod custom;
 mod import;
 mod keyboard;
 mod list;
+mod registry;
 mod tools;
 
 use rouse_app::{App, signals::Stop};
@@ -29,11 +30,15 @@ pub(crate) struct Args {
 enum Command {
     /// List or search the servers that can be installed by name
     Catalog(catalog::Args),
-    /// Install servers from the catalog, or one by its URL or its command
+    /// Search the MCP Registry, where anyone can list a server
+    Search(registry::Search),
+    /// Install servers from the catalog, or one from the MCP Registry or by its URL or its command
     #[command(after_help = custom::EXAMPLES)]
     Install {
         #[command(flatten)]
         request: Request,
+        #[command(flatten)]
+        listed: registry::Install,
         #[command(flatten)]
         custom: Box<custom::Args>,
     },
@@ -83,6 +88,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     super::refuse_in_a_run("manage connections")?;
     let config = match args.command {
         Command::Catalog(_)
+        | Command::Search(_)
         | Command::List { .. }
         | Command::Disable { .. }
         | Command::Remove { .. } => args.config.load()?,
@@ -104,10 +110,19 @@ async fn dispatch(command: Command, app: &App) -> anyhow::Result<()> {
     match command {
         Command::Catalog(args) => catalog::run(args, connections).await,
         Command::Import(args) => import::run(args, connections).await,
-        Command::Install { request, custom } if custom.is_given() => {
+        Command::Search(args) => registry::search(args, connections).await,
+        Command::Install {
+            request, custom, ..
+        } if custom.is_given() => {
             let (entry, values) = custom.into_entry(&request.names, &storage.base_dir)?;
             let begun = connections.begin_custom(entry, values);
             card::show(&opened(begun.await)?, &request, storage).await
+        }
+        Command::Install {
+            request, listed, ..
+        } if listed.is_meant(&request.names) => {
+            let operation = listed.begin(&request.names, connections).await?;
+            card::show(&operation, &request, storage).await
         }
         Command::Install { request, .. } => operate(Action::Install, request).await,
         Command::Authorize(request) => operate(Action::Authorize, request).await,
