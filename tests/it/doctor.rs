@@ -166,3 +166,41 @@ async fn a_public_url_that_leads_elsewhere_is_explained() {
         assert_found(&examine(&rouse).await.1, "fail public_url", words);
     }
 }
+
+#[tokio::test]
+async fn a_proxy_that_holds_streams_back_or_hides_the_sign_in_is_found() {
+    let site = Site::empty();
+    let behind = format!("http://{}", site.listen.address());
+    // It reads each reply to its end, and passes on none of its challenge.
+    let buffering = serve(
+        Router::new().fallback(move |request: axum::extract::Request| {
+            let passed = http().request(
+                request.method().clone(),
+                format!("{behind}{}", request.uri()),
+            );
+            async move {
+                let mut reply = Reply::of(passed).await;
+                reply.headers.remove("www-authenticate");
+                reply.headers.remove("transfer-encoding");
+                (
+                    StatusCode::from_u16(reply.status).unwrap(),
+                    reply.headers,
+                    reply.body,
+                )
+            }
+        }),
+    )
+    .await;
+    let config =
+        |url: &str| format!("public_url = '{url}'\n{PUBLISHER}\n[oauth]\nissuer = 'builtin'");
+    site.configure(&config("http://${LISTEN}"));
+    let rouse = site.up().await;
+    let (_, findings) = examine(&rouse).await;
+    assert_found(&findings, "ok streams", "pass at once");
+
+    rouse.configure(&config(&buffering));
+    let (code, findings) = examine(&rouse).await;
+    assert_found(&findings, "warn streams", "Turn its buffering off");
+    assert_found(&findings, "fail discovery", "WWW-Authenticate");
+    assert_eq!(code, 1);
+}

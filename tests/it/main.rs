@@ -18,6 +18,7 @@ mod doctor;
 mod edge;
 mod evolution;
 mod examples;
+mod front_door;
 mod fronts;
 mod gateway_tools;
 mod github;

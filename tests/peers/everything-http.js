@@ -1,4 +1,6 @@
-// `server-everything` on Streamable HTTP at $PORT, kept to loopback: it has no setting for its address.
+// `server-everything` at $PORT, kept to loopback: it has no setting for its address.
+//
+//   everything-http.js [streamableHttp|sse]
 
 import { Server } from "node:net";
 
@@ -14,4 +16,5 @@ Object.assign(Server.prototype, {
   },
 });
 
-await import(import.meta.resolve("@modelcontextprotocol/server-everything/dist/transports/streamableHttp.js"));
+const transport = process.argv[2] ?? "streamableHttp";
+await import(import.meta.resolve(`@modelcontextprotocol/server-everything/dist/transports/${transport}.js`));

@@ -54,6 +54,12 @@ const NEEDS: &[Need] = &[
         brew: &["postgresql"],
     },
     Need {
+        name: "Pebble",
+        is_there: || !IS_LINUX || has("pebble"),
+        apt: &["pebble"],
+        brew: &[],
+    },
+    Need {
         name: "systemd-analyze",
         is_there: || !IS_LINUX || has("systemd-analyze"),
         apt: &["systemd"],

@@ -47,6 +47,9 @@ struct NewToken {
     arguments: Map<String, Value>,
     dialect: Option<Dialect>,
     url: bool,
+    tools: OneOrMany<String>,
+    resources: bool,
+    prompts: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,7 +68,10 @@ async fn create(State(ops): State<AdminOps>, request: Request) -> Answer {
         arguments: wanted.arguments,
         dialect: wanted.dialect,
         url: wanted.url,
-        admin: false,
+        tools: wanted.tools.as_slice().to_vec(),
+        resources: wanted.resources,
+        prompts: wanted.prompts,
+        ..Rights::default()
     };
     let token = admin.create_token(wanted.name, rights).await?;
     let mut reply =

@@ -10,8 +10,9 @@ use serde::Deserialize;
 
 use crate::event_types::{Catalog, Declarations};
 use crate::ingest::Source;
+use crate::mcp::FrontConfig;
 
-/// `[sources]`, `[events]`, `[tokens]` and `[oauth]`.
+/// `[sources]`, `[events]`, `[tokens]`, `[oauth]` and `[front]`.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -19,6 +20,7 @@ pub struct Config {
     pub events: Declarations,
     pub tokens: BTreeMap<String, TokenConfig>,
     pub oauth: Option<oauth::Config>,
+    pub front: Option<FrontConfig>,
 }
 
 impl Config {

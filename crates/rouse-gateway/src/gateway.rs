@@ -12,6 +12,7 @@ use rouse_auth::tokens::check_tokens;
 use rouse_config::Problem;
 use rouse_connect::Pool;
 use rouse_server::internal::SubscriptionAlert;
+use rouse_server::internal::stateless::StandaloneSender;
 use rouse_server::{EventType, Events, Log, Principal, Settings};
 use rouse_store::Store;
 use tokio::sync::mpsc;
@@ -22,7 +23,7 @@ use crate::config::Config;
 use crate::diagnostics::{DiagnosticKey, ISSUER_CAUSE, Outcome, Recorder};
 use crate::ingest::{Pipeline, Snapshot};
 use crate::limits::Limits;
-use crate::mcp::{McpServer, OpenStreams};
+use crate::mcp::{Front, McpServer, OpenStreams};
 use crate::polling::Tasks;
 use crate::requests::BodyBuffers;
 use crate::rollout::Rollout;
@@ -44,6 +45,9 @@ pub struct Gateway {
     pipeline: Arc<Pipeline>,
     pub auth: Arc<Authenticator>,
     streams: Arc<OpenStreams>,
+    front: Arc<Front>,
+    /// Fetches the metadata documents of OAuth clients.
+    fetcher: Arc<StandaloneSender>,
     tasks: Tasks,
     token_follower: AbortOnDropHandle<()>,
     recorder: AbortOnDropHandle<()>,
@@ -62,6 +66,8 @@ impl Gateway {
         let auth = Arc::new(authenticator(config, &store, &limits, public_url).await?);
         let (access, following) = (Arc::clone(&auth), Arc::clone(&auth));
         let (max_nesting, max_event_bytes) = (settings.max_nesting, settings.max_event_bytes);
+        let front = Arc::new(Front::new(config.front.clone(), store.clone(), public_url));
+        let fetcher = Arc::new(StandaloneSender::new(&settings));
         let diagnostics = Recorder::new(store.clone());
         let events = Events::builder()
             .event_types(types)
@@ -91,15 +97,26 @@ impl Gateway {
             max_nesting,
             max_event_bytes,
         });
-        let recorder = tokio::spawn(keep_records(Arc::clone(&pipeline), Arc::clone(&auth)));
+        let recorder = tokio::spawn(keep_records(
+            Arc::clone(&pipeline),
+            Arc::clone(&auth),
+            Arc::clone(&front),
+        ));
         Ok(Self {
             pipeline,
             auth,
             streams: Arc::default(),
+            front,
+            fetcher,
             tasks: Tasks::default(),
             token_follower,
             recorder: AbortOnDropHandle::new(recorder),
         })
+    }
+
+    /// Gives the gateway the servers that `[front]` may name. Call it once, before the router is served.
+    pub fn set_servers(&self, pool: Pool) {
+        let _ = self.front.pool.set(pool);
     }
 
     /// Starts the sources that work in the background. Call it once, when the router is served.
@@ -132,7 +149,7 @@ impl Gateway {
         Ok(rouse_server::internal::admin::would_end(store, types, settings, status).await?)
     }
 
-    /// Applies new sources, event types, tokens and `[oauth]`. An error changes nothing.
+    /// Applies new sources, event types, tokens, `[oauth]` and `[front]`. An error changes nothing.
     pub fn reload(&self, config: &Config) -> Result<(), Problem> {
         let (mut snapshot, types) = prepare(config)?;
         let public_url = self.pipeline.public_url.as_ref();
@@ -148,14 +165,23 @@ impl Gateway {
         self.pipeline.snapshot.store(Arc::new(snapshot));
         self.tasks.follow_reload();
         self.auth.configure(&config.tokens, oauth);
+        self.front
+            .settings
+            .store(config.front.clone().map(Arc::new));
         self.pipeline.events.recheck_access();
         Ok(())
     }
 
-    /// `/mcp` with its OAuth metadata, `/publish` and `/ingest/{source}`. Failed
+    /// `/mcp` with its OAuth routes, `/publish` and `/ingest/{source}`. Failed
     /// authentication is counted by the `ConnectInfo<SocketAddr>` of each request.
     pub fn router(&self) -> Router {
-        router::router(&self.pipeline, &self.auth, &self.streams)
+        router::router(
+            &self.pipeline,
+            &self.auth,
+            &self.streams,
+            &self.front,
+            &self.fetcher,
+        )
     }
 
     /// The memory for request bodies, which all routes on `listen` share.
@@ -192,6 +218,7 @@ impl Gateway {
         self.recorder.abort();
         self.pipeline.diagnostics.flush().await;
         self.pipeline.events.shutdown().await;
+        self.front.shutdown().await;
     }
 }
 
@@ -233,13 +260,15 @@ fn resource(
     config.oauth.as_ref().map(resource).transpose()
 }
 
-/// Keeps the diagnostics, the issuer's health and the digests of the event types in the store.
-async fn keep_records(pipeline: Arc<Pipeline>, auth: Arc<Authenticator>) {
+/// Keeps the diagnostics, the issuer's health and the digests of the event types in the store, and
+/// closes idle sessions.
+async fn keep_records(pipeline: Arc<Pipeline>, auth: Arc<Authenticator>, front: Arc<Front>) {
     let issuer = || DiagnosticKey::new(Outcome::Failing, "", ISSUER_CAUSE);
     let digests = || pipeline.snapshot.load().catalog.digests().clone();
     tokio::join!(
         pipeline.diagnostics.keep_writing(),
         pipeline.rollout.announce(digests),
+        front.close_idle_sessions(),
         auth.watch_issuer(|error| match error {
             Some(error) => pipeline.diagnostics.record(issuer(), &error.to_string()),
             None => pipeline.diagnostics.resolve(issuer()),

@@ -34,6 +34,13 @@ rouse_config::limits! {
         failed_auth: Per<u64> as Per<u64> = per_minute(100),
         /// With this many tokens in the store, an admin token can create no more.
         tokens: u64 as NonZeroU64 = 100_000,
+        /// The most clients that the built-in issuer remembers. Anyone can register one.
+        oauth_clients: u64 as NonZeroU64 = 1000,
+        /// The most sign-ins that may be put before you in ten minutes.
+        sign_in_requests: u64 as NonZeroU64 = 100,
+        /// How often one address may register a client, ask for a sign-in, or have a client's
+        /// metadata document fetched.
+        sign_in_rate: Per<u64> as Per<u64> = Per { amount: 30, period: rouse_config::Duration::from_secs(10 * 60) },
     }
 }
 

@@ -1,11 +1,12 @@
 //! Chromium, driven by Playwright, on the real binary. The flows are in `tests/peers/console/`.
 
-use std::{env, path::PathBuf};
+use std::{env, path::PathBuf, process::Command};
 
+use serde_json::json;
 use tokio::sync::Mutex;
 
 use crate::{
-    harness::{Process, Receiver, Site, peers, skip},
+    harness::{Process, Receiver, Site, peers, python_peer, skip},
     sign_in::Provider,
 };
 
@@ -19,7 +20,7 @@ fn chromium() -> Option<PathBuf> {
     paths.find(|path| path.is_file())
 }
 
-/// `config` follows `site.toml`. `server` is the address of a server that the flow needs, if any.
+/// `config` adds to `site.toml`. `server` is the address of a server that the flow needs, if any.
 async fn browse(flow: &str, config: &str, server: &str) {
     let Some(peers) = peers() else { return };
     let Some(chromium) = chromium() else {
@@ -27,7 +28,9 @@ async fn browse(flow: &str, config: &str, server: &str) {
     };
     let _turn = ONE_AT_A_TIME.lock().await;
     let mut script = peers.node("console/main.js");
-    let site = Site::new(&format!("{}{config}", include_str!("site.toml")))
+    let config = format!("\n{config}");
+    let (keys, tables) = config.split_at(config.find("\n[").unwrap_or(0));
+    let site = Site::new(&format!("{keys}\n{}{tables}", include_str!("site.toml")))
         .env("SERVER", server)
         .env("NODE", script.get_program().to_str().unwrap())
         .env("PEERS", peers.path("").to_str().unwrap());
@@ -77,4 +80,27 @@ async fn what_is_dropped_waits_or_is_broken_is_shown_as_such() {
 #[tokio::test]
 async fn forms_submit_the_values_that_they_show() {
     browse("forms", include_str!("forms.toml"), "").await;
+}
+
+/// The client knows only the URL of `/mcp`. Its tokens are short, so that it has to refresh them.
+async fn sign_in(client: Command) {
+    let words = [client.get_program()].into_iter().chain(client.get_args());
+    let words = Vec::from_iter(words.map(|word| word.to_str().unwrap()));
+    let oauth =
+        "public_url = 'http://${LISTEN}'\n[oauth]\nissuer = 'builtin'\ntoken_lifetime = '3s'";
+    browse("signInOfAClient", oauth, &json!(words).to_string()).await;
+}
+
+#[tokio::test]
+async fn the_typescript_sdk_signs_in_and_gets_events_until_it_is_revoked() {
+    if let Some(peers) = peers() {
+        sign_in(peers.node("signing-in-client.js")).await;
+    }
+}
+
+#[tokio::test]
+async fn the_python_sdk_signs_in_and_gets_events_until_it_is_revoked() {
+    if let Some(client) = python_peer("client.py") {
+        sign_in(client).await;
+    }
 }

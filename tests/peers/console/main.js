@@ -1,6 +1,6 @@
 // Drives Rouse's console in Chromium.
 //
-//   main.js access|events|connections|troubles|forms
+//   main.js access|events|connections|troubles|forms|signInOfAClient
 //
 // It runs in the folder of a running Rouse, and prints the name of each step, then `done`.
 // With ROUSE_SCREENSHOTS set to a folder, it saves there a picture of each page that it inspects.
@@ -10,10 +10,12 @@ import { withBrowser } from "./browser.js";
 import { connections } from "./connections.js";
 import { events } from "./events.js";
 import { forms } from "./forms.js";
+import { signInOfAClient } from "./sign-in.js";
 import { troubles } from "./troubles.js";
 
 /** @type {Record<string, (browser: import("playwright-core").BrowserContext) => Promise<void>>} */
-const flows = { access, connections, events, forms, troubles };
+const flows = { access, connections, events, forms, signInOfAClient, troubles };
 
 await withBrowser(flows[process.argv[2]]);
-console.log("done");
+// A flow may have left a server listening.
+process.stdout.write("done\n", () => process.exit(0));

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use super::{
     address::{ConsoleUrl, ListenAddress, Network, PublicUrl, check_public_url},
     limits::Limits,
-    tls::TlsFiles,
+    tls::{Tls, TlsKeys},
 };
 
 const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7411);
@@ -75,7 +75,7 @@ top_level_keys! {
     #[schemars(extend("default" = LOCAL_PROXIES))]
     trusted_proxies: Option<Vec<Network>> => Restart, NoStore;
     /// With this table, Rouse serves HTTPS on `listen`.
-    tls: Option<Tls> => Restart, NoStore;
+    tls: Option<TlsKeys> => Restart, NoStore;
     /// With this table, Rouse pushes its metrics to an OpenTelemetry collector.
     pub(super) otlp: Option<super::Otlp> => Restart, NoStore;
     /// The URL of a PostgreSQL database, which several replicas can share. Without it, Rouse uses
@@ -106,8 +106,11 @@ top_level_keys! {
     pub(super) limits: Limits => Restart, NoStore;
     /// Each entry is a bearer token. `rouse token create` makes more, outside the file.
     pub(super) tokens: BTreeMap<String, rouse_auth::tokens::TokenConfig> => Reload, Store;
-    /// With this table, Rouse accepts access tokens from your own login. It needs `public_url`.
+    /// With this table, clients sign in with OAuth, at Rouse itself or at your own login. It needs
+    /// `public_url`.
     pub(super) oauth: Option<rouse_auth::oauth::Config> => Reload, Store;
+    /// With this table, another server's tools, resources and prompts appear on `/mcp`.
+    pub(super) front: Option<rouse_gateway::mcp::FrontConfig> => Reload, Store;
     /// With this table, Rouse stands in for Appwrite's own MCP Events server, and needs no store
     /// for that. It needs `public_url`.
     pub(super) appwrite: Option<rouse_appwrite::stateless::Config> => Reload, NoStore;
@@ -125,15 +128,6 @@ top_level_keys! {
     pub(super) destinations: BTreeMap<String, rouse_host::Destination> => Reload, Store;
     /// Each entry is a trigger, which gives matching events to an agent and delivers its answers.
     pub(super) triggers: BTreeMap<String, rouse_host::Trigger> => Reload, Store;
-}
-
-#[derive(Deserialize, schemars::JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Tls {
-    /// The PEM file with the certificate chain.
-    certificate: ConfigPath,
-    /// The PEM file with the certificate's private key.
-    key: ConfigPath,
 }
 
 #[derive(Default, Deserialize, schemars::JsonSchema)]
@@ -167,6 +161,12 @@ impl File {
         if let Some(oauth) = &self.oauth {
             oauth.check(public_url)?;
         }
+        if self.front.is_some() && self.appwrite.is_some() {
+            return Err(Problem::new(
+                ["front"],
+                "cannot share /mcp with [appwrite]; remove one of them",
+            ));
+        }
         self.limits.check()
     }
 
@@ -176,7 +176,12 @@ impl File {
     }
 
     pub(super) fn listen(&self) -> SocketAddr {
-        self.listen.map_or(LISTEN, |address| address.0)
+        // A certificate authority connects from outside, and only to this port.
+        let default = match self.tls.as_ref().is_some_and(|it| it.acme.is_some()) {
+            true => SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), 443),
+            false => LISTEN,
+        };
+        self.listen.map_or(default, |address| address.0)
     }
 
     pub(super) fn console(&self) -> SocketAddr {
@@ -191,11 +196,9 @@ impl File {
         }
     }
 
-    pub(super) fn tls(&self, base_dir: &Path) -> Option<TlsFiles> {
-        self.tls.as_ref().map(|tls| TlsFiles {
-            certificate: tls.certificate.resolve(base_dir),
-            key: tls.key.resolve(base_dir),
-        })
+    pub(super) fn tls(&self, base_dir: &Path) -> Result<Option<Tls>, Problem> {
+        let public_url = self.public_url.as_ref().map(|url| &url.0);
+        (self.tls.as_ref().map(|it| it.check(base_dir, public_url))).transpose()
     }
 
     /// Returns `defaults`, overridden by the server settings in the file.

@@ -49,6 +49,16 @@ impl LiveConfig {
     /// Checks the triggers without contacting any server. `first` is the configuration that the
     /// process started with, which has the keys that no reload changes.
     pub(crate) fn check(&self, stored: Arc<StoredServers>, first: &Config) -> Result<(), Problem> {
+        if let Some(server) = self.gateway.front.as_ref().map(|it| &it.server)
+            && !self.host.servers.contains_key(server)
+            && stored.get(server).is_none()
+        {
+            let fix = "add it to [servers], or with `rouse connect install`";
+            return Err(Problem::new(
+                ["front", "server"],
+                format!("there is no server {server:?}; {fix}"),
+            ));
+        }
         self.host.with(stored).check()?;
         let mut triggers = self.host.triggers.iter();
         triggers.try_for_each(|(name, terms)| self.check_events(name, terms, first))

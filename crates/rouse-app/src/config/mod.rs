@@ -25,7 +25,11 @@ use url::Url;
 
 pub use self::load::ConfigFile;
 pub(crate) use self::{
-    address::reachable, limits::ListenerLimits, live::LiveConfig, otlp::Otlp, tls::TlsFiles,
+    address::reachable,
+    limits::ListenerLimits,
+    live::LiveConfig,
+    otlp::Otlp,
+    tls::{Acme, Tls, TlsFiles},
 };
 use self::{
     appwrite::Appwrite,
@@ -58,7 +62,7 @@ pub struct Config {
     pub(crate) console_url: Option<Url>,
     pub public_url: Option<Url>,
     pub(crate) trusted_proxies: Vec<IpNet>,
-    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) tls: Option<Tls>,
     pub(crate) otlp: Option<Otlp>,
     pub(crate) listener_limits: ListenerLimits,
     pub(crate) settings: rouse_server::Settings,
@@ -88,7 +92,7 @@ impl Config {
 
         let mut config = Self {
             path: path.map(Path::to_owned),
-            tls: file.tls(&storage.base_dir),
+            tls: (file.tls(&storage.base_dir)).map_err(|problem| document.locate(&problem))?,
             trusted_proxies: file.trusted_proxies(),
             storage,
             lease: file.limits.for_store().lease,
@@ -109,6 +113,7 @@ impl Config {
                 events: file.events,
                 tokens: file.tokens,
                 oauth: file.oauth,
+                front: file.front,
             },
             connections: file.connections,
             host: rouse_host::Config {

@@ -2,14 +2,16 @@
 
 use rouse_agents::Protected;
 
-use super::Config;
+use super::{Config, Tls};
 
 pub(super) fn of(config: &Config) -> Protected {
     let (storage, connections) = (&config.storage, &config.connections);
     let base_dir = &storage.base_dir;
     let mut private = vec![base_dir.join(".env"), storage.file()];
     private.extend(storage.configuration.clone());
-    private.extend(config.tls.as_ref().map(|tls| tls.key.clone()));
+    if let Some(Tls::Files(files)) = &config.tls {
+        private.push(files.key.clone());
+    }
     // The catalog holds commands that an install would run as the owner.
     let named = connections.key_file.iter().chain(&connections.catalog);
     private.extend(named.map(|path| path.resolve(base_dir)));

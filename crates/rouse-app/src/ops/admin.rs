@@ -28,6 +28,8 @@ pub struct AdminOps {
 pub struct Admin {
     ops: AdminOps,
     principal: Principal,
+    /// What it may use, and so give, of the server behind `[front]`.
+    front: Arc<Rights>,
 }
 
 /// What removing a customer has ended.
@@ -45,6 +47,7 @@ impl AdminOps {
         Ok(Admin {
             ops: self,
             principal: caller.principal,
+            front: caller.front.map(|it| it.rights).unwrap_or_default(),
         })
     }
 }
@@ -63,6 +66,7 @@ impl Admin {
     pub async fn create_token(&self, name: Option<String>, rights: Rights) -> Result<CreatedToken> {
         let name = name.unwrap_or_else(|| format!("minted-{}", rouse_ids::random_hex::<8>()));
         let (app, admin) = (&self.ops.app, &self.principal);
+        rights.check_front_mintable(&self.front)?;
         let token = app.create_token(&name, rights, Some(admin)).await?;
         tracing::info!(admin = admin.id(), token = name, "minted a token");
         Ok(token)

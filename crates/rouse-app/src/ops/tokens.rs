@@ -62,6 +62,10 @@ impl Serialize for TokenSummary {
             "dialect": self.rights.dialect,
             "admin": self.rights.admin,
             "url": self.rights.url,
+            "tools": self.rights.tools,
+            "resources": self.rights.may_read_resources(),
+            "prompts": self.rights.may_get_prompts(),
+            "grant": self.rights.grant,
         });
         shown.serialize(serializer)
     }
@@ -100,12 +104,23 @@ impl App {
         mut rights: Rights,
         admin: Option<&Principal>,
     ) -> Result<CreatedToken> {
-        for pattern in rights.publish.iter_mut().chain(&mut rights.subscribe) {
+        for pattern in rights
+            .publish
+            .iter_mut()
+            .chain(&mut rights.subscribe)
+            .chain(&mut rights.tools)
+        {
             *pattern = pattern.trim().to_owned();
         }
         admin.map_or(Ok(()), |admin| rights.check_mintable(admin))?;
         let (live, base) = (self.live(), self.gateway_url()?);
         let mut warnings = live.catalog.warnings(&rights);
+        if rights.reaches_front() && live.gateway.front.is_none() {
+            warnings.push(
+                "the configuration has no [front], so there is no server whose tools it could use"
+                    .into(),
+            );
+        }
         if rights.url && self.config.public_url.is_none() {
             // An admin's customers are never on this machine.
             if admin.is_some() {
@@ -121,7 +136,7 @@ impl App {
         Ok(CreatedToken {
             url: match rights.url {
                 true => secret_url(&base, &secret),
-                false if rights.subscribe.is_empty() => route_url(&base, "/publish"),
+                false if !rights.reaches_mcp() => route_url(&base, "/publish"),
                 false => route_url(&base, "/mcp"),
             },
             name: name.into(),

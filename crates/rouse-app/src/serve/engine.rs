@@ -40,6 +40,7 @@ impl Engine {
         let public_url = config.public_url.as_ref();
         let gateway = Gateway::start(&config.gateway, store.clone(), settings, limits, public_url);
         let gateway = gateway.await.context("cannot start the gateway")?;
+        gateway.set_servers(pool.clone());
         pool.set_local(Connection::in_process(gateway.local_server()));
         let context = rouse_host::Context {
             store: store.clone(),

@@ -1,21 +1,25 @@
 //! `/healthz` and `/readyz`. Anyone may ask, so the answers give nothing away.
 
 use std::{
+    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use axum::{
     Router,
+    body::Body,
     extract::State,
     http::{HeaderMap, StatusCode, Uri, header::HOST},
-    routing::get,
+    response::IntoResponse,
+    routing::{get, post},
 };
+use futures_util::{StreamExt, stream};
 use rouse_host::Host;
 use rouse_store::Store;
 use tokio::{sync::Mutex, time::timeout};
 
-use crate::ops::health::{HOST_SEEN, INSTANCE, NO_STORE, test_write};
+use crate::ops::health::{HOST_SEEN, INSTANCE, NO_STORE, STREAM_PATH, STREAM_PAUSE, test_write};
 
 /// How long a test write's result is reused, so that a flood of probes causes few writes.
 const PROBE_LIFE: Duration = Duration::from_secs(1);
@@ -50,7 +54,23 @@ fn alive<S: Clone + Send + Sync + 'static>(instance: String) -> Router<S> {
         let host = host.or(uri.host()).unwrap_or_default().to_owned();
         ([(INSTANCE, instance), (HOST_SEEN, host)], "ok\n")
     };
-    Router::new().route("/healthz", get(answer))
+    Router::new()
+        .route("/healthz", get(answer))
+        .route(STREAM_PATH, post(two_events))
+}
+
+/// A short stream with the headers of a push stream, which shows whether a proxy holds those back.
+async fn two_events() -> impl IntoResponse {
+    let events = stream::iter([Duration::ZERO, STREAM_PAUSE]).then(async |pause| {
+        tokio::time::sleep(pause).await;
+        Ok::<_, Infallible>("data: ok\n\n")
+    });
+    let headers = [
+        ("content-type", "text/event-stream"),
+        ("cache-control", "no-cache"),
+        ("x-accel-buffering", "no"),
+    ];
+    (headers, Body::from_stream(events))
 }
 
 async fn ready(State(readiness): State<Arc<Readiness>>) -> (StatusCode, &'static str) {

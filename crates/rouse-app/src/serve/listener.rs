@@ -74,7 +74,11 @@ impl Listener {
             let cause = match error.kind() {
                 io::ErrorKind::AddrInUse => "another program is using that port".to_owned(),
                 io::ErrorKind::AddrNotAvailable => "this machine has no such address".to_owned(),
-                io::ErrorKind::PermissionDenied => "you may not use that port".to_owned(),
+                io::ErrorKind::PermissionDenied => {
+                    "you may not use that port (on Linux, `sudo sysctl \
+                    net.ipv4.ip_unprivileged_port_start=443` frees the ports from 443 up)"
+                        .to_owned()
+                }
                 _ => error.to_string(),
             };
             anyhow!("cannot listen on {address}: {cause}; set `{key}` to another address")

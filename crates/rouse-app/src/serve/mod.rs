@@ -30,6 +30,7 @@ use self::{
     engine::Engine,
     listener::{Listener, Serving},
     metrics::Metrics,
+    tls::Certificates,
 };
 use crate::{
     App,
@@ -95,7 +96,8 @@ async fn serve(
     greeting: Greeting,
     mut stop: Stop,
 ) -> anyhow::Result<()> {
-    let (listen, console) = bind(&config)?;
+    let certificates = Arc::<Certificates>::default();
+    let (listen, console) = bind(&config, store, &certificates).await?;
     (config.listen, config.console) = (listen.address, console.address);
     config.host.protected.console_port = Some(config.console.port());
     let config = Arc::new(config);
@@ -147,6 +149,7 @@ async fn serve(
     let listen = listen.serve(public, config.listener_limits);
     let console = console.serve(private, config.listener_limits);
     engine.iter().for_each(Engine::run_sources);
+    certificates.start_renewals(config.tls.as_ref(), store);
     (greeting.on_start)(&config, &started);
 
     let (engine, appwrite) = (engine.as_ref(), appwrite.as_ref());
@@ -199,12 +202,19 @@ async fn shut_down(
     }
 }
 
-fn bind(config: &Config) -> anyhow::Result<(Listener, Listener)> {
+async fn bind(
+    config: &Config,
+    store: Option<&Store>,
+    certificates: &Arc<Certificates>,
+) -> anyhow::Result<(Listener, Listener)> {
     let mut listen = Listener::bind("listen", config.listen, &config.trusted_proxies)?;
-    if let Some(files) = config.tls.clone() {
-        let (acceptor, renewals) = files.serve().map_err(|problem| config.locate(&problem))?;
-        listen.tls = Some(acceptor);
-        tokio::spawn(renewals);
+    if let Some(tls) = &config.tls {
+        let loaded = Arc::clone(certificates).load(tls, store).await;
+        loaded.map_err(|error| match error.downcast_ref() {
+            Some(problem) => config.locate(problem).into(),
+            None => error,
+        })?;
+        listen.tls = Some(Arc::clone(certificates).acceptor()?);
     }
     Ok((listen, Listener::bind("console", config.console, &[])?))
 }

@@ -21,6 +21,7 @@ const COMPONENTS: &[&[Component]] = &[
             include_str!("../ops/sessions/schema.sql"),
         ),
         Component::new("console_filters", include_str!("../ops/events/schema.sql")),
+        Component::new("certificate", include_str!("../ops/certificate/schema.sql")),
         Component::new("undone_access", include_str!("../ops/backup/schema.sql")),
     ],
 ];

@@ -14,6 +14,11 @@ use crate::urls::{route_url, secure_url};
 
 const SCOPE_CLAIMS: [&str; 2] = ["$.scope", "$.scp"];
 
+const BUILTIN: &str = "builtin";
+/// The only scope of the built-in issuer, unless the configuration has others.
+const DEFAULT_SCOPE: &str = "events";
+const TOKEN_LIFETIME: Duration = Duration::from_secs(60 * 60);
+
 const NO_PINS: &str = "has no pins, so every user of the login would read every customer's events: \
     add, say, `arguments = { shop = \"$.org_id\" }`, or `unpinned = true` if all may see all";
 
@@ -21,21 +26,26 @@ const NO_PINS: &str = "has no pins, so every user of the login would read every 
 #[derive(Debug, Clone, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    /// Your login's URL, exactly as in the `iss` claim of its tokens, with any final slash.
-    #[schemars(with = "rouse_config::schema::Url")]
+    /// `"builtin"` for Rouse's own sign-in, in which you approve each client. Or your login's URL,
+    /// exactly as in the `iss` claim of its tokens, with any final slash.
     issuer: String,
     /// A token's `aud` claim must name one of these. The default is `public_url` plus `/mcp`.
     audience: Option<OneOrMany<String>>,
-    /// What each scope allows. A token has the rights of all its scopes.
-    scopes: BTreeMap<String, Scope>,
+    /// What each scope allows. A token has the rights of all its scopes. The built-in issuer has
+    /// the scope `events` by default, which may subscribe to everything.
+    scopes: Option<BTreeMap<String, Scope>>,
+    /// How long an access token of the built-in issuer lasts. You can revoke it sooner.
+    #[schemars(extend("default" = TOKEN_LIFETIME))]
+    token_lifetime: Option<Duration>,
     /// The claims that hold a token's scopes. Name a claim of roles to map those instead.
     #[schemars(with = "Option<OneOrMany<rouse_config::schema::JsonPath>>")]
     #[schemars(extend("default" = SCOPE_CLAIMS))]
     scope_claims: Option<OneOrMany<String>>,
-    /// The scopes that clients are told to ask for. The default is each scope that may subscribe.
+    /// The scopes that clients are told to ask for. The default is each scope that may subscribe,
+    /// or use the server behind `[front]`.
     request_scopes: Option<OneOrMany<String>>,
     /// Pins, which hold each user to their own events. Each maps a filter to the claim that has its
-    /// value. You need at least one, unless you set `unpinned`.
+    /// value. With your own login you need at least one, unless you set `unpinned`.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, rouse_config::schema::JsonPath>")]
     arguments: BTreeMap<String, String>,
@@ -62,6 +72,13 @@ struct Scope {
     publish: OneOrMany<String>,
     /// The event types that the scope may list and subscribe to. `*` stands for any text.
     subscribe: OneOrMany<String>,
+    /// The tools of the server behind `[front]` that the scope may list and call. `*` stands for
+    /// any text, and by itself also gives the server's resources and prompts.
+    tools: OneOrMany<String>,
+    /// Whether the scope may read all resources of the server behind `[front]`.
+    resources: bool,
+    /// Whether the scope may get all prompts of the server behind `[front]`.
+    prompts: bool,
 }
 
 /// How a token's claims map to rights and pins.
@@ -76,8 +93,20 @@ pub(super) struct ClaimMapping {
 }
 
 impl Config {
-    pub fn trust(&self, public_url: Option<&Url>) -> Result<Trust, Problem> {
+    pub fn is_builtin(&self) -> bool {
+        self.issuer == BUILTIN
+    }
+
+    /// Whose tokens to accept. The built-in issuer has no [`Trust`].
+    pub fn trust(&self, public_url: Option<&Url>) -> Result<Option<Trust>, Problem> {
         let resource = route_url(required(public_url)?, "/mcp");
+        if self.is_builtin() {
+            return self.check_builtin().map(|()| None);
+        }
+        if self.token_lifetime.is_some() {
+            let reason = "goes with `issuer = \"builtin\"`; set the lifetime at your own login";
+            return Err(problem(&["token_lifetime"], reason));
+        }
         secure_url(&self.issuer).map_err(|reason| problem(&["issuer"], reason))?;
         if let Some(url) = self.introspection.as_ref().and_then(|it| it.url.as_ref()) {
             secure_url(url.as_str())
@@ -90,13 +119,45 @@ impl Config {
             return Err(problem(&["audience"], reason));
         }
         let default = Trust::new(&self.issuer, audiences);
-        Ok(Trust {
+        Ok(Some(Trust {
             introspection: self.introspection.clone(),
             key_cache: self.key_cache.map_or(default.key_cache, Duration::get),
             recheck: self.recheck.map_or(default.recheck, Duration::get),
             timeout: self.timeout.map_or(default.timeout, Duration::get),
             ..default
-        })
+        }))
+    }
+
+    fn check_builtin(&self) -> Result<(), Problem> {
+        let for_outside = [
+            ("arguments", !self.arguments.is_empty()),
+            ("audience", self.audience.is_some()),
+            ("introspection", self.introspection.is_some()),
+            ("key_cache", self.key_cache.is_some()),
+            ("recheck", self.recheck.is_some()),
+            ("scope_claims", self.scope_claims.is_some()),
+            ("timeout", self.timeout.is_some()),
+        ];
+        match for_outside.into_iter().find(|(_, is_set)| *is_set) {
+            None if (1..=366 * 24 * 60 * 60).contains(&self.token_lifetime().as_secs()) => Ok(()),
+            None => Err(problem(
+                &["token_lifetime"],
+                r#"must be from "1s" to "366d""#,
+            )),
+            Some((key, _)) => Err(problem(
+                &[key],
+                match key {
+                    "arguments" => {
+                        "the built-in issuer has no claims; pin a client when you approve it"
+                    }
+                    _ => "is for your own login, and the built-in issuer has no use for it",
+                },
+            )),
+        }
+    }
+
+    pub(super) fn token_lifetime(&self) -> std::time::Duration {
+        self.token_lifetime.unwrap_or(TOKEN_LIFETIME).get()
     }
 
     /// Finds the first error that parsing alone does not show.
@@ -106,17 +167,31 @@ impl Config {
     }
 
     /// The rights of each scope. Their pins hold the paths of claims in place of values.
-    pub fn rights(&self) -> impl Iterator<Item = (&String, Rights)> {
-        self.scopes.iter().map(|(name, scope)| {
+    pub fn rights(&self) -> impl Iterator<Item = (&str, Rights)> {
+        let default = (self.is_builtin() && self.scopes.is_none()).then(|| {
+            let subscribe = vec!["*".into()];
+            (
+                DEFAULT_SCOPE,
+                Rights {
+                    subscribe,
+                    ..Rights::default()
+                },
+            )
+        });
+        let configured = self.scopes.iter().flatten().map(|(name, scope)| {
             let pin = |(name, path): (&String, &String)| (name.clone(), path.clone().into());
             let rights = Rights {
                 publish: scope.publish.as_slice().to_vec(),
                 subscribe: scope.subscribe.as_slice().to_vec(),
                 arguments: self.arguments.iter().map(pin).collect(),
+                tools: scope.tools.as_slice().to_vec(),
+                resources: scope.resources,
+                prompts: scope.prompts,
                 ..Rights::default()
             };
-            (name, rights)
-        })
+            (name.as_str(), rights)
+        });
+        configured.chain(default)
     }
 
     pub(super) fn mapping(&self) -> Result<ClaimMapping, Problem> {
@@ -125,22 +200,22 @@ impl Config {
             check_scope(name).map_err(|reason| problem(&["scopes", name], reason))?;
             let checked = rights.check();
             checked.map_err(|(key, reason)| problem(&["scopes", name, key], reason))?;
-            scopes.insert(name.clone(), rights);
+            scopes.insert(name.to_owned(), rights);
         }
-        if scopes.values().all(|rights| rights.subscribe.is_empty()) {
+        if !scopes.values().any(Rights::reaches_mcp) {
             let reason =
                 r#"no scope may subscribe; write, say, { "events:read" = { subscribe = ["*"] } }"#;
             return Err(problem(&["scopes"], reason));
         }
         match (self.arguments.is_empty(), self.unpinned) {
-            (true, false) => return Err(problem(&[], NO_PINS)),
+            (true, false) if !self.is_builtin() => return Err(problem(&[], NO_PINS)),
             (false, true) => {
                 let reason = "`arguments` has pins: remove one of the two";
                 return Err(problem(&["unpinned"], reason));
             }
             _ => {}
         }
-        let readers = scopes.iter().filter(|(_, it)| !it.subscribe.is_empty());
+        let readers = scopes.iter().filter(|(_, it)| it.reaches_mcp());
         let requested = given_or(&self.request_scopes, readers.map(|(name, _)| name));
         for scope in &requested {
             check_scope(scope).map_err(|reason| problem(&["request_scopes"], reason))?;

@@ -1,4 +1,4 @@
-//! Access tokens from an external OAuth issuer.
+//! `[oauth]`, and access tokens from an external OAuth issuer.
 //!
 //! A [`Verifier`] checks a token and returns its [`Claims`]. It needs no store and no log.
 //! [`Config`] maps those claims to rights and pins.

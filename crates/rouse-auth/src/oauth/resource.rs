@@ -1,6 +1,8 @@
 //! The gateway as an OAuth protected resource: its metadata, and the principal of each token.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rouse_config::Problem;
@@ -15,14 +17,17 @@ use super::claims::Claims;
 use super::config::{ClaimMapping, Config, problem, required};
 use super::verifier::Verifier;
 use crate::error::AuthError;
-use crate::tokens::{Rights, values_of};
+use crate::front::FrontCaller;
+use crate::tokens::{Grant, Rights, values_of};
 use crate::urls::route_url;
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
 /// A checked `[oauth]`: this server as a protected resource of one issuer.
 pub struct Resource {
-    pub(crate) verifier: Arc<Verifier>,
+    /// `None` with the built-in issuer.
+    pub(crate) verifier: Option<Arc<Verifier>>,
+    token_lifetime: Duration,
     public_url: Url,
     mapping: ClaimMapping,
     /// The suffix of each principal's id. With another issuer or other pins, nobody keeps their id.
@@ -37,14 +42,14 @@ impl Resource {
         earlier: Option<&Self>,
     ) -> Result<Self, Problem> {
         let (trust, mapping) = (config.trust(public_url)?, config.mapping()?);
-        let verifier = match earlier.filter(|earlier| *earlier.verifier.trust() == trust) {
-            Some(earlier) => Arc::clone(&earlier.verifier),
-            None => Verifier::new(trust)
-                .map_err(|reason| problem(&["issuer"], reason.to_string()))?
-                .into(),
+        let verifier = |trust| match earlier.and_then(|it| it.verifier.as_ref()) {
+            Some(earlier) if *earlier.trust() == trust => Ok(Arc::clone(earlier)),
+            _ => (Verifier::new(trust).map(Arc::new))
+                .map_err(|reason| problem(&["issuer"], reason.to_string())),
         };
         Ok(Self {
-            verifier,
+            verifier: trust.map(verifier).transpose()?,
+            token_lifetime: config.token_lifetime(),
             public_url: required(public_url)?.clone(),
             fingerprint: format!(":{}", &sha256_hex(&mapping.basis)[..16]),
             mapping,
@@ -55,11 +60,60 @@ impl Resource {
         &self.mapping.requested
     }
 
+    pub(crate) fn url(&self, path: &str) -> String {
+        route_url(&self.public_url, path)
+    }
+
+    pub(crate) fn token_lifetime_ms(&self) -> i64 {
+        self.token_lifetime
+            .as_millis()
+            .try_into()
+            .unwrap_or(i64::MAX)
+    }
+
+    pub(crate) fn scopes(&self) -> &BTreeMap<String, Rights> {
+        &self.mapping.scopes
+    }
+
+    /// All that these scopes allow, without any pins.
+    pub(crate) fn rights_of(&self, scopes: &[String]) -> Rights {
+        let mut all = Rights::default();
+        for (_, rights) in self.scopes().iter().filter(|it| scopes.contains(it.0)) {
+            all.publish.extend_from_slice(&rights.publish);
+            all.subscribe.extend_from_slice(&rights.subscribe);
+            all.tools.extend_from_slice(&rights.tools);
+            all.resources |= rights.resources;
+            all.prompts |= rights.prompts;
+        }
+        all
+    }
+
+    /// What is left of a grant's rights under the current scopes.
+    pub(crate) fn limit(&self, granted: &Rights) -> Rights {
+        let scopes = granted.grant.as_ref().map_or(&[][..], |it| &it.scopes);
+        granted.within(&self.rights_of(scopes))
+    }
+
+    /// What the holder of a valid token from an outside issuer may use behind `[front]`.
+    pub(crate) fn front_caller(&self, claims: &Claims, holder: &Principal) -> Option<FrontCaller> {
+        let scopes = &holder.proof()?.scopes;
+        let rights = Rights {
+            arguments: holder.pins().clone(),
+            grant: Some(Grant {
+                client: claims.client.clone().unwrap_or_default(),
+                scopes: scopes.clone(),
+            }),
+            ..Some(self.rights_of(scopes)).filter(Rights::reaches_front)?
+        };
+        FrontCaller::new(format!("user:{}", claims.subject), rights.into())
+    }
+
     /// The protected resource metadata of RFC 9728.
     pub fn metadata(&self) -> Value {
+        let outside = self.verifier.as_ref().map(|it| it.trust().issuer.clone());
         json!({
-            "resource": route_url(&self.public_url, "/mcp"),
-            "authorization_servers": [self.verifier.trust().issuer],
+            "resource": self.url("/mcp"),
+            "authorization_servers": [outside.unwrap_or_else(|| self.url(""))],
             "scopes_supported": self.mapping.requested,
             "bearer_methods_supported": ["header"],
         })
@@ -72,11 +126,11 @@ impl Resource {
         format!(r#"resource_metadata="{metadata}/mcp", scope="{scopes}""#)
     }
 
-    /// Maps a valid token to its principal. `right` picks the patterns that the route needs.
+    /// Maps a valid token to its principal. `is_enough` tells which rights the route needs.
     pub(crate) fn principal(
         &self,
         claims: &Claims,
-        right: impl Fn(&Rights) -> &[String],
+        is_enough: impl Fn(&Rights) -> bool,
     ) -> Result<Principal, AuthError> {
         let found = self.mapping.scope_claims.iter();
         let found = found.flat_map(|path| values(path, &claims.all));
@@ -85,7 +139,7 @@ impl Resource {
             .flat_map(str::split_whitespace);
         let scopes: Vec<_> = scopes.map(str::to_owned).collect();
         let enough = self.mapping.scopes.iter();
-        let enough = enough.filter(|(_, rights)| !right(rights).is_empty());
+        let enough = enough.filter(|(_, rights)| is_enough(rights));
         let enough: Vec<_> = enough.map(|(scope, _)| scope.as_str()).collect();
         if enough.is_empty() {
             return Err(AuthError::Forbidden(
@@ -188,7 +242,7 @@ mod tests {
             all,
         };
         resource(config)
-            .principal(&claims, |rights| &rights.subscribe)
+            .principal(&claims, Rights::reaches_mcp)
             .ok()
     }
 
@@ -239,7 +293,7 @@ mod tests {
             expires: None,
             all: json!({ "scope": "orders", "org": "acme" }),
         };
-        let ann = resource(CONFIG).principal(&claims, |rights| &rights.subscribe);
+        let ann = resource(CONFIG).principal(&claims, Rights::reaches_mcp);
         assert_eq!(ann.unwrap().proof().unwrap().since_ms, 0);
     }
 

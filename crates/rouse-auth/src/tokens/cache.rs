@@ -43,6 +43,8 @@ pub(crate) struct KnownToken {
     pub admin: bool,
     pub in_url: bool,
     pub guessable: bool,
+    /// Only for a grant, or a token that reaches `[front]`. Others need no more than `principal`.
+    pub rights: Option<Arc<Rights>>,
     /// True for a pinned token in the configuration, which removing a customer cannot delete.
     outlasts_removal: bool,
 }
@@ -50,6 +52,10 @@ pub(crate) struct KnownToken {
 impl KnownToken {
     pub(crate) fn id(&self) -> &str {
         self.principal.id()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.id().split(':').nth(1).unwrap_or_default()
     }
 
     /// The principal for a request that is made now.
@@ -128,6 +134,8 @@ impl TokenCache {
             admin: rights.admin,
             in_url: rights.url,
             guessable: false,
+            rights: (rights.grant.is_some() || rights.reaches_front())
+                .then(|| rights.clone().into()),
             outlasts_removal: false,
         }
     }
@@ -152,13 +160,24 @@ impl TokenCache {
         if !secret.starts_with(PREFIX) {
             return Ok(None);
         }
-        let find = || self.stored.read().by_hash.get(&hash).cloned();
+        self.find_stored(&hash).await
+    }
+
+    pub(crate) async fn find_stored(&self, hash: &str) -> Result<Option<Arc<KnownToken>>, Error> {
+        let find = || self.stored.read().by_hash.get(hash).cloned();
         match find() {
             Some(_) => self.renew_lease().await?,
             // It may have been made a moment ago.
             None => self.refresh(Instant::now()).await?,
         }
         Ok(find())
+    }
+
+    /// The rights that the owner approved, if the principal is a grant.
+    pub(crate) fn granted(&self, principal: &Principal) -> Option<Arc<Rights>> {
+        let name = principal.id().strip_prefix(STORED)?.split(':').nth(1)?;
+        let rights = self.stored.read().by_name.get(name)?.rights.clone();
+        rights.filter(|rights| rights.grant.is_some())
     }
 
     /// Whether the owner of a stream or subscription still has its token.

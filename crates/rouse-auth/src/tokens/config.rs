@@ -21,6 +21,16 @@ pub struct TokenConfig {
     /// The event types that the token may list and subscribe to. `*` stands for any text.
     #[serde(default)]
     subscribe: OneOrMany<String>,
+    /// The tools of the server behind `[front]` that the token may list and call. `*` stands for
+    /// any text, and by itself also gives the server's resources and prompts.
+    #[serde(default)]
+    tools: OneOrMany<String>,
+    /// Whether the token may read all resources of the server behind `[front]`.
+    #[serde(default)]
+    resources: bool,
+    /// Whether the token may get all prompts of the server behind `[front]`.
+    #[serde(default)]
+    prompts: bool,
     /// Pins, which hold a filter to a value or a list. The token sees and publishes no other
     /// events.
     #[serde(default)]
@@ -41,7 +51,10 @@ impl TokenConfig {
             arguments: self.arguments.clone(),
             dialect: self.dialect,
             admin: self.admin,
-            url: false,
+            tools: self.tools.as_slice().to_vec(),
+            resources: self.resources,
+            prompts: self.prompts,
+            ..Rights::default()
         }
     }
 }

@@ -17,13 +17,13 @@ pub(crate) use self::cache::KnownToken;
 pub use self::cache::TokenCache;
 pub use self::config::{TokenConfig, check_name, check_tokens};
 pub use self::removals::Customer;
-pub use self::rights::Rights;
-pub(crate) use self::rights::values_of;
-pub(crate) use self::store::create_state;
+pub use self::rights::{Grant, Rights};
+pub(crate) use self::rights::{covers, values_of};
 pub use self::store::{StoredToken, TokenError, TokenStore};
+pub(crate) use self::store::{create_state, insert_token, withdraw};
 
 /// Starts each secret that Rouse makes, so that people and secret scanners can tell what it is.
 pub(crate) const PREFIX: &str = "rouse_";
 
 /// How long a server relies on its copy of the stored tokens before it asks the store again.
-const LEASE: Duration = Duration::from_millis(100);
+pub(crate) const LEASE: Duration = Duration::from_millis(100);

@@ -1,4 +1,4 @@
--- Tokens made by `rouse token create` or by an admin token. Revoking one deletes its row.
+-- Tokens made by `rouse token create`, by an admin token or by a sign-in. Revoking one deletes its row.
 CREATE TABLE tokens (
     name       TEXT PRIMARY KEY,
     hash       TEXT NOT NULL UNIQUE, -- SHA-256 of the secret, in hex

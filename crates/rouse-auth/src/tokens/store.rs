@@ -80,7 +80,7 @@ impl TokenStore {
         is_configured: bool,
         most: Option<u64>,
     ) -> Result<String, TokenError> {
-        if rights.publish.is_empty() && rights.subscribe.is_empty() {
+        if rights.is_empty() {
             return Err(TokenError::NoRights);
         }
         rights
@@ -89,7 +89,6 @@ impl TokenStore {
         let secret = format!("{PREFIX}{}", random_hex::<32>());
         let (key, hash) = (name.to_owned(), sha256_hex(&secret));
         let rights = serde_json::to_string(rights).map_err(Error::corrupt)?;
-        let now = rouse_store::now_millis();
         let create = self.0.write(move |tx| {
             if let Err(taken) = check_new_name(tx, &key, is_configured)? {
                 return Ok(Err(taken));
@@ -101,11 +100,7 @@ impl TokenStore {
             {
                 return Ok(Err(TokenError::TooMany(most)));
             }
-            let insert = "INSERT INTO tokens (name, hash, rights, created_ms, version) \
-                          VALUES (?1, ?2, ?3, ?4, (SELECT version + 1 FROM token_state))";
-            tx.execute(insert, params![key, hash, rights, now])?;
-            tx.execute("UPDATE token_state SET version = version + 1", &[])?;
-            tx.announce_change().map(Ok)
+            insert_token(tx, &key, &hash, &rights).map(Ok)
         });
         create.await?.map(|()| secret)
     }
@@ -209,7 +204,19 @@ fn is_large(rights: &str) -> bool {
     (rights.len() + 32 * rights.matches(',').count()) as u64 > MEMORY_OF_ONE
 }
 
-fn withdraw(tx: &Tx<'_>, names: &[String]) -> Result<(), Error> {
+/// Adds a token. `rights` is JSON.
+pub(crate) fn insert_token(tx: &Tx<'_>, name: &str, hash: &str, rights: &str) -> Result<(), Error> {
+    let insert = "INSERT INTO tokens (name, hash, rights, created_ms, version) \
+                  VALUES (?1, ?2, ?3, ?4, (SELECT version + 1 FROM token_state))";
+    tx.execute(
+        insert,
+        params![name, hash, rights, rouse_store::now_millis()],
+    )?;
+    tx.execute("UPDATE token_state SET version = version + 1", &[])?;
+    tx.announce_change()
+}
+
+pub(crate) fn withdraw(tx: &Tx<'_>, names: &[String]) -> Result<(), Error> {
     for name in names {
         tx.execute("DELETE FROM tokens WHERE name = ?1", params![name])?;
     }

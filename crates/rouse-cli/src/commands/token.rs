@@ -13,12 +13,13 @@ use crate::{
     output::{errln, outln, print_json, print_list, safe},
 };
 
-const HEADER: [&str; 6] = [
+const HEADER: [&str; 7] = [
     "NAME",
     "PUBLISH",
     "SUBSCRIBE",
     "PINNED",
     "SERVERS",
+    "TOOLS",
     "CREATED",
 ];
 
@@ -34,7 +35,7 @@ pub(crate) struct Args {
 enum Action {
     /// Create a token and print its secret, which is shown only this once
     Create(Create),
-    /// List all tokens and their rights, but not their secrets
+    /// List all tokens and the grants of OAuth clients, with their rights, but not their secrets
     List {
         /// Print a JSON object for each token
         #[arg(long)]
@@ -48,7 +49,7 @@ enum Action {
         #[arg(required = true, value_name = "SERVER", value_delimiter = ',')]
         servers: Vec<String>,
     },
-    /// Delete a token, and end its streams and subscriptions
+    /// Delete a token or a grant, and end its streams and subscriptions
     Revoke {
         /// The token's name, as in `rouse token list`
         name: String,
@@ -68,7 +69,7 @@ struct Create {
     )]
     name: String,
     /// Create the token for an agent that subscribes itself at /agent. It works nowhere else
-    #[arg(long, conflicts_with_all = ["publish", "subscribe", "arguments", "dialect", "url", "admin"])]
+    #[arg(long, conflicts_with_all = ["publish", "subscribe", "tools", "resources", "prompts", "arguments", "dialect", "url", "admin"])]
     agent: bool,
     /// A server that the agent may see, beside `local`. Repeat it, or use commas
     #[arg(
@@ -84,6 +85,16 @@ struct Create {
     /// Event types that it may subscribe to, such as 'github.*'. Repeat it, or use commas
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     subscribe: Vec<String>,
+    /// Tools of the server behind [front] that it may call, such as 'get_*'. '*' also gives the
+    /// resources and prompts
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    tools: Vec<String>,
+    /// Let it read the resources of the server behind [front]
+    #[arg(long)]
+    resources: bool,
+    /// Let it get the prompts of the server behind [front]
+    #[arg(long)]
+    prompts: bool,
     /// Pin arguments, as in '{"shop": "acme"}': it sees and publishes no other events
     #[arg(long = "args", value_name = "JSON", value_parser = object)]
     arguments: Option<Map<String, Value>>,
@@ -140,6 +151,10 @@ async fn create(args: Create, app: &App) -> anyhow::Result<()> {
         dialect: args.dialect,
         admin: args.admin,
         url: args.url,
+        tools: args.tools,
+        resources: args.resources,
+        prompts: args.prompts,
+        grant: None,
     };
     let created = match args.agent {
         true => app.create_agent_token(&args.name, &args.servers).await,
@@ -172,7 +187,7 @@ async fn create(args: Create, app: &App) -> anyhow::Result<()> {
     }
 }
 
-fn row(token: TokenSummary) -> [String; 6] {
+fn row(token: TokenSummary) -> [String; 7] {
     let cell = |parts: Vec<String>| match parts.is_empty() {
         true => "-".into(),
         false => parts.join(","),
@@ -181,6 +196,7 @@ fn row(token: TokenSummary) -> [String; 6] {
     let pins = (rights.arguments.iter()).map(|(name, value)| format!("{name}={value}"));
     let kind = match (rights.admin, rights.url) {
         _ if token.agent => " (agent)",
+        _ if rights.grant.is_some() => " (sign-in)",
         (true, _) => " (admin)",
         (_, true) => " (url)",
         _ => "",
@@ -191,6 +207,7 @@ fn row(token: TokenSummary) -> [String; 6] {
         cell(rights.subscribe),
         cell(pins.collect()),
         cell(token.servers),
+        cell(rights.tools),
         (token.created).map_or("in the configuration".into(), |time| format!("{time:.0}")),
     ]
 }

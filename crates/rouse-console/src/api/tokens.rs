@@ -32,6 +32,8 @@ struct NewToken {
     publish: Vec<String>,
     #[serde(default)]
     subscribe: Vec<String>,
+    #[serde(default)]
+    tools: Vec<String>,
     /// The pins, as JSON text.
     arguments: Option<String>,
 }
@@ -51,6 +53,7 @@ async fn create(State(app): State<App>, Body(new): Body<NewToken>) -> Reply<Crea
     let rights = Rights {
         publish: new.publish,
         subscribe: new.subscribe,
+        tools: new.tools,
         arguments: object("The pins", new.arguments.as_deref().unwrap_or("{}"))?,
         url: new.kind == Kind::Url,
         ..Rights::default()

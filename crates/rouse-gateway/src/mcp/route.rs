@@ -12,12 +12,14 @@ use rouse_auth::{Authenticator, Purpose};
 use rouse_protocol::{Error, ErrorKind};
 use rouse_server::internal::{RawReply, listen};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::endpoint::{Endpoint, refuse_foreign};
+use super::front::{Forwarding, Front, Rerouted, reroute};
 use super::messages::{is_stream, keep_with};
 use super::server::McpServer;
 use super::streams::OpenStreams;
+use super::tools;
 use crate::requests::{Rejection, Upload, require};
 use crate::rollout::{Rollout, outdated};
 
@@ -27,6 +29,7 @@ pub(crate) struct McpRoute {
     pub auth: Arc<Authenticator>,
     pub rollout: Rollout,
     pub streams: Arc<OpenStreams>,
+    pub front: Arc<Front>,
 }
 
 pub(crate) async fn handle(State(route): State<Arc<McpRoute>>, request: Request) -> Response {
@@ -67,10 +70,33 @@ async fn serve(
     let (mut body, admission) = endpoint.messages.read(upload).await?;
 
     // A client with a secret URL must not be sent to sign in.
-    let oauth = (auth.oauth()).filter(|_| url_secret.is_none() && lists_tools(&body));
+    let mut oauth = (auth.oauth()).filter(|_| url_secret.is_none() && lists_tools(&body));
     request.extensions.insert(caller.principal.clone());
     if let Some(token) = caller.access_token.clone() {
         request.extensions.insert(token);
+    }
+    let (mut handshake, mut is_forwarded) = (None, false);
+    if let Some((front_caller, settings)) = caller
+        .front
+        .and_then(|it| Some((it, route.front.settings.load_full()?)))
+    {
+        let rerouted = async { reroute(&mut request, &mut body, &front_caller.rights) };
+        match admission.run(rerouted).await {
+            Rerouted::No => {}
+            Rerouted::Handshake => handshake = Some((front_caller, settings)),
+            Rerouted::Cancellation(id) => route.front.cancel(&caller.principal, &id),
+            Rerouted::Forward(method) => {
+                is_forwarded = true;
+                request.extensions.insert(Forwarding {
+                    front: Arc::clone(&route.front),
+                    settings,
+                    method,
+                    caller: front_caller,
+                    principal: caller.principal.clone(),
+                    scopes: oauth.take().map(|it| it.requested_scopes().to_vec()),
+                });
+            }
+        }
     }
     let raw_reply = RawReply::offer(&mut request);
     let answer = admission.run(async {
@@ -97,7 +123,8 @@ async fn serve(
     let (mut head, reply) = response.into_parts();
     let reply = reply.collect().await.map_err(Rejection::unavailable)?;
     let mut reply = reply.to_bytes();
-    match error_in(&reply) {
+    // Both statuses below ask the client to try again, which could repeat a call that took effect.
+    match error_in(&reply).filter(|_| !is_forwarded) {
         Some(ErrorKind::Internal) => {
             head.status = StatusCode::SERVICE_UNAVAILABLE;
             (head.headers).insert(RETRY_AFTER, HeaderValue::from_static("5"));
@@ -113,6 +140,13 @@ async fn serve(
     if let Some(declared) = oauth.and_then(|it| declare_scopes(&reply, it.requested_scopes())) {
         head.headers.remove(CONTENT_LENGTH);
         reply = declared;
+    }
+    if let Some((caller, settings)) = handshake
+        && let Some(merged) =
+            Box::pin(route.front.advertise(&settings.server, &caller, &reply)).await
+    {
+        head.headers.remove(CONTENT_LENGTH);
+        reply = merged.into();
     }
     let reply = endpoint.messages.reply(admission, reply)?;
     Ok(Response::from_parts(head, reply))
@@ -138,15 +172,11 @@ fn lists_tools(body: &[u8]) -> bool {
     serde_json::from_slice(body).is_ok_and(|message: Message| message.method == "tools/list")
 }
 
-/// ChatGPT asks only for scopes that a tool names in `securitySchemes`, a field that rmcp lacks.
-/// Some clients read only its copy in `_meta`.
 fn declare_scopes(reply: &[u8], scopes: &[String]) -> Option<Bytes> {
     let mut reply: Value = serde_json::from_slice(reply).ok()?;
-    let schemes = json!([{ "type": "oauth2", "scopes": scopes }]);
-    let tools = reply.pointer_mut("/result/tools");
-    for tool in tools.and_then(Value::as_array_mut).into_iter().flatten() {
-        tool["securitySchemes"] = schemes.clone();
-        tool["_meta"]["securitySchemes"] = schemes.clone();
+    let listed = reply.pointer_mut("/result/tools");
+    for tool in listed.and_then(Value::as_array_mut).into_iter().flatten() {
+        tools::declare_scopes(tool, scopes);
     }
     Some(reply.to_string().into())
 }

@@ -11,6 +11,7 @@ use rouse_auth::AccessToken;
 use rouse_server::Events;
 use rouse_server::internal::listen;
 
+use super::front::Forwarding;
 use super::tools;
 
 /// The gateway as an MCP server.
@@ -62,6 +63,11 @@ impl ServerHandler for McpServer {
         mut context: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
         let http = context.extensions.get::<Parts>();
+        if let Some(forwarding) = http.and_then(|http| http.extensions.get::<Forwarding>()) {
+            let answer =
+                (forwarding.front).answer(forwarding, request.params, &self.events, &context);
+            return Box::pin(answer).await.map(CustomResult);
+        }
         let Some(token) = http.and_then(|http| http.extensions.get::<AccessToken>().cloned())
         else {
             return self.events.handle(request, context).await;

@@ -25,6 +25,18 @@ const MAX_NAMES: usize = 100;
 /// More than any event type's name. Each pattern is tried on every type.
 const MAX_NAME_BYTES: usize = 256;
 
+pub(super) fn is_own(name: &str) -> bool {
+    [RECENT_EVENTS, GET_EVENT].contains(&name)
+}
+
+/// ChatGPT asks only for scopes that a tool names in `securitySchemes`, a field that rmcp lacks.
+/// Some clients read only its copy in `_meta`.
+pub(super) fn declare_scopes(tool: &mut Value, scopes: &[String]) {
+    let schemes = json!([{ "type": "oauth2", "scopes": scopes }]);
+    tool["securitySchemes"] = schemes.clone();
+    tool["_meta"]["securitySchemes"] = schemes;
+}
+
 pub(super) fn list() -> Vec<Tool> {
     let time = |which: &str| {
         let description = format!(

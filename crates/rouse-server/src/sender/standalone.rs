@@ -88,6 +88,35 @@ impl StandaloneSender {
         }
     }
 
+    /// Gets a document of up to 16 KiB from a stranger's URL, and follows no redirect. The error
+    /// does not tell a forbidden address from one that is down, which would map our own network.
+    pub async fn get(&self, url: &str) -> Result<Bytes, String> {
+        let rule = "it must be at a public https address (see [egress]) that answers in time";
+        let url = CallbackUrl::parse(url).ok();
+        let url = url
+            .filter(|it| self.sender.guard.check(it).is_ok())
+            .ok_or(rule)?;
+        let path = url.uri().path_and_query().map_or("/", |it| it.as_str());
+        let request = http::Request::get(path)
+            .header(http::header::HOST, url.host())
+            .header(http::header::ACCEPT, "application/json")
+            .header(
+                http::header::USER_AGENT,
+                concat!("rouse/", env!("CARGO_PKG_VERSION")),
+            )
+            .body(Default::default());
+        let deadline = Instant::now() + self.sender.timeout;
+        let reply = self
+            .sender
+            .pool
+            .request(&url, request.map_err(|_| rule)?, deadline);
+        match reply.await.map_err(|_| rule)? {
+            (head, _) if head.status != 200 => Err(format!("its server answered {}", head.status)),
+            (_, body) if body.is_empty() => Err("it is empty, or over 16 KiB".into()),
+            (_, body) => Ok(body),
+        }
+    }
+
     /// Sends a challenge, even if one passed recently. Failures are limited by `caller` and host.
     pub async fn verify(
         &self,

@@ -1,4 +1,4 @@
-//! The signing secrets of webhooks, which a backup holds encrypted.
+//! The signing secrets of webhooks and Rouse's own keys, which a backup holds encrypted.
 //!
 //! The store itself has them in the clear, since every replica signs with them and replicas need
 //! not share a key.
@@ -28,6 +28,12 @@ const TRIGGERS: Column = Column {
     keys: ["trigger_name", "history"],
 };
 
+const OWN_KEYS: Column = Column {
+    table: "server_keys",
+    name: "secret",
+    keys: ["kind", "name"],
+};
+
 impl Column {
     /// Replaces each value whose state matches `is_sealed`. `change` returns `None` to keep one.
     fn rewrite(
@@ -55,13 +61,15 @@ impl Column {
 }
 
 pub(super) fn seal(tx: &Tx<'_>, key: &Secrets) -> Result<()> {
-    [SUBSCRIBERS, TRIGGERS].iter().try_for_each(|column| {
-        column.rewrite(tx, false, |context, plain| {
-            let sealed = key.seal(context, plain.as_bytes());
-            let sealed = sealed.map_err(|error| Error::Database(error.to_string()))?;
-            Ok(Some(format!("{SEALED}{}", hex::encode(sealed))))
+    [SUBSCRIBERS, TRIGGERS, OWN_KEYS]
+        .iter()
+        .try_for_each(|column| {
+            column.rewrite(tx, false, |context, plain| {
+                let sealed = key.seal(context, plain.as_bytes());
+                let sealed = sealed.map_err(|error| Error::Database(error.to_string()))?;
+                Ok(Some(format!("{SEALED}{}", hex::encode(sealed))))
+            })
         })
-    })
 }
 
 /// Decrypts what it can, and returns the error if a subscriber's secret stays encrypted.
@@ -76,6 +84,12 @@ pub(super) fn open(tx: &Tx<'_>, key: &Secrets) -> Result<Option<SecretError>> {
         let secret = open(context, stored).unwrap_or_else(|_| SigningSecret::generate().expose());
         Ok(Some(secret))
     })?;
+    // Rouse makes new keys, and gets a new certificate, in place of any that it cannot decrypt.
+    OWN_KEYS.rewrite(tx, true, |context, stored| Ok(open(context, stored).ok()))?;
+    tx.execute(
+        &format!("DELETE FROM server_keys WHERE secret LIKE '{SEALED}%'"),
+        &[],
+    )?;
     let mut fault = None;
     SUBSCRIBERS.rewrite(tx, true, |context, stored| {
         Ok(open(context, stored).map_err(|it| fault = Some(it)).ok())

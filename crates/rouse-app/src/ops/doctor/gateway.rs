@@ -45,8 +45,9 @@ pub(super) async fn check(
     let mut faults = diagnostics::recent(store).await?;
     faults.retain(|fault| ![POLL_FAILED, POLL_INCOMPLETE].contains(&&*fault.cause));
     findings.extend(faults.iter().filter_map(|fault| check_fault(config, fault)));
-    if let Some(oauth) = &config.gateway.oauth {
-        let trust = oauth.trust(config.public_url.as_ref())?;
+    if let Some(oauth) = &config.gateway.oauth
+        && let Some(trust) = oauth.trust(config.public_url.as_ref())?
+    {
         let checked = check_issuer(trust.issuer.parse().ok(), trust, prober).await;
         let seen = checked.map(|()| "the issuer answers, and its tokens can be checked".into());
         let seen = seen.map_err(|fault| format!("{fault}; check [oauth]"));

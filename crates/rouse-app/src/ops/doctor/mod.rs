@@ -5,6 +5,7 @@ mod clock;
 mod connections;
 mod gateway;
 mod host;
+mod public;
 mod reach;
 mod store;
 

@@ -10,10 +10,13 @@ use rouse_store::Store;
 use tokio::{net::TcpStream, time::timeout};
 use url::Url;
 
-use super::{Finding, Severity, clock::Skew};
+use super::{Finding, Severity, clock::Skew, public};
 use crate::{
-    config::{Config, reachable},
-    ops::health,
+    config::{Acme, Config, Tls, reachable},
+    ops::{
+        certificate::{self, Failure},
+        health,
+    },
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -61,21 +64,58 @@ pub(super) async fn check(config: &Config, store: Option<&Store>, prober: &Probe
             format!("nothing listens on {listen}; start `rouse up`"),
         ),
     }];
-    findings.extend(config.tls.as_ref().map(|files| match files.load() {
-        Ok(_) => Severity::Ok.on("tls", "the certificate and its key belong together"),
-        Err(problem) => Severity::Fail.on("tls", problem.to_string()),
-    }));
-    findings.extend(match &config.public_url {
+    match (&config.tls, store) {
+        (Some(Tls::Files(files)), _) => findings.push(match files.load() {
+            Ok(_) => Severity::Ok.on("tls", "the certificate and its key belong together"),
+            Err(problem) => Severity::Fail.on("tls", problem.to_string()),
+        }),
+        (Some(Tls::Acme(acme)), Some(store)) => findings.push(check_acme(acme, store).await),
+        _ => {}
+    }
+    match &config.public_url {
         Some(_) if !up => {
-            Some(Severity::Warn.on("public_url", "not tried; start `rouse up`, and ask again"))
+            findings.push(
+                Severity::Warn.on("public_url", "not tried; start `rouse up`, and ask again"),
+            );
         }
         Some(url) if store.is_some() || config.storage.is_stateless => {
+            findings.extend(public::check_name(url).await);
             let reached = leads_here(url, listen, store, prober).await;
-            Some(Severity::of("public_url", reached))
+            let is_reached = reached.is_ok();
+            findings.push(Severity::of("public_url", reached));
+            if is_reached {
+                findings.extend(public::check(config, url).await);
+            }
         }
-        _ => None,
-    });
+        _ => {}
+    }
     findings
+}
+
+async fn check_acme(acme: &Acme, store: &Store) -> Finding {
+    let (current, failure) = (
+        certificate::current(store, acme).await,
+        store.read(Failure::get).await,
+    );
+    let (verdict, detail) = match (current, failure) {
+        (Err(error), _) | (_, Err(error)) => (Severity::Fail, error.to_string()),
+        (Ok(Some(it)), Ok(Some(failure))) if it.expires > Timestamp::now() => {
+            (Severity::Warn, failure.text)
+        }
+        (_, Ok(Some(failure))) => (Severity::Fail, failure.text),
+        (Ok(Some(it)), _) => {
+            let (authority, renewal) = (acme.authority(), it.renewal());
+            (
+                Severity::Ok,
+                format!("the certificate is from {authority}, and is renewed at {renewal:.0}"),
+            )
+        }
+        (Ok(None), _) => (
+            Severity::Warn,
+            "there is no certificate yet; `rouse up` gets one".into(),
+        ),
+    };
+    verdict.on("tls", detail)
 }
 
 fn header<'a>(reply: &'a Response, name: &str) -> Option<&'a str> {
@@ -92,7 +132,13 @@ async fn leads_here(
     let url = Url::parse(&format!("{base}/healthz")).map_err(|error| error.to_string())?;
     let fix =
         format!("check its DNS and certificate, and that your proxy or tunnel leads to {listen}");
-    let reply = (prober.get(&url).await).map_err(|fault| format!("{fault}; {fix}"))?;
+    let reply = prober.get(&url).await.map_err(|fault| match fault.contains("certificate") {
+        true => format!(
+            "{fault}; clients refuse that certificate too. Serve a current one for this name, with \
+             its whole chain and from a public authority, as `acme` under [tls] does"
+        ),
+        false => format!("{fault}; {fix}"),
+    })?;
     let ours = match store {
         Some(store) => health::instance(store).await.map_err(|it| it.to_string())?,
         None => health::NO_STORE.to_owned(),

@@ -9,6 +9,10 @@ pub(crate) const HOST_SEEN: &str = "rouse-host-seen";
 /// The [`INSTANCE`] of every replica that has no store.
 pub(crate) const NO_STORE: &str = "stateless";
 
+/// A POST to this route gets two events, with this pause between them.
+pub(crate) const STREAM_PATH: &str = "/healthz/stream";
+pub(crate) const STREAM_PAUSE: std::time::Duration = std::time::Duration::from_secs(8);
+
 /// The store's random name, which it gets at the first call.
 pub(crate) async fn instance(store: &Store) -> Result<String> {
     let fresh = rouse_ids::random_hex::<8>();

@@ -14,8 +14,12 @@ use serde::Serialize;
 
 use super::Status;
 use crate::{
+    config::Tls,
     error::Result,
-    ops::{App, approvals, connections::triggers_needing, counted, subscriptions, triggers},
+    ops::{
+        App, approvals, certificate::Failure, connections::triggers_needing, counted,
+        subscriptions, triggers,
+    },
 };
 
 /// How many held runs, subscriptions and recent refusals are listed individually.
@@ -78,6 +82,11 @@ impl App {
             && replicas.older_configuration == replicas.running
         {
             all.push(Topic::Replicas.about("", ONLY_OLDER.into(), "up"));
+        }
+        if let Some(Tls::Acme(_)) = self.config.tls
+            && let Some(failure) = self.store.read(Failure::get).await?
+        {
+            all.push(Topic::Configuration.about("tls", failure.text, "doctor"));
         }
         if let Some(text) = self.unapplied_edit().await? {
             all.push(Topic::Configuration.about("", text, "doctor"));
