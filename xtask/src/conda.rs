@@ -4,7 +4,7 @@ use std::{fs, io, path::Path, process::Command};
 
 use crate::run;
 
-const PACKAGES: &[&str] = &["gitea=1.25"];
+const PACKAGES: &[&str] = &["gitea=1.25", "ntfy=2.21"];
 
 pub(crate) fn install(root: &Path) -> io::Result<()> {
     let (folder, wanted) = (root.join("target/conda"), PACKAGES.join("\n"));
