@@ -27,6 +27,13 @@ pub struct Conversation {
     pub(crate) messages: Vec<Value>,
 }
 
+impl Conversation {
+    /// Whether a program keeps it. If not, it holds the messages for an endpoint.
+    pub fn is_programs(&self) -> bool {
+        self.id.is_some()
+    }
+}
+
 impl JobCase {
     pub fn workdir(&self) -> PathBuf {
         self.folder.join("work")

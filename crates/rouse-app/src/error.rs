@@ -3,7 +3,7 @@
 use rouse_auth::tokens::TokenError;
 use rouse_config::Problem;
 use rouse_connect::ConnectionError;
-use rouse_host::{RunError, approvals::DecideError, triggers::registry};
+use rouse_host::{RunError, approvals::DecideError, cases::CaseError, triggers::registry};
 
 /// The result of an operation.
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -26,6 +26,8 @@ pub enum Error {
     Run(#[from] RunError),
     #[error(transparent)]
     Approval(#[from] DecideError),
+    #[error(transparent)]
+    Case(#[from] CaseError),
     #[error(transparent)]
     Connection(#[from] ConnectionError),
     #[error(transparent)]
@@ -59,11 +61,13 @@ impl Error {
         match self {
             Self::Other(kind, _) => *kind,
             Self::Terms(_)
+            | Self::Case(CaseError::ReplyLength)
             | Self::Token(TokenError::Invalid(_) | TokenError::NoRights)
             | Self::Connection(ConnectionError::Invalid(_)) => ErrorKind::Invalid,
             Self::Trigger(registry::TriggerError::Unknown(_))
             | Self::Token(TokenError::Unknown(_))
             | Self::Run(RunError::Unknown(_))
+            | Self::Case(CaseError::Unknown(_))
             | Self::Approval(DecideError::Unknown(_))
             | Self::Connection(ConnectionError::Unknown(_)) => ErrorKind::NotFound,
             Self::Store(_)

@@ -3,7 +3,6 @@
 use std::{path::PathBuf, sync::Arc};
 
 use axum::Router;
-use rouse_agents::RunFolders;
 use rouse_client::Receiver;
 use rouse_connect::Pool;
 use rouse_protocol::Cursor;
@@ -70,9 +69,6 @@ impl Host {
         let (changes, peers) = (store.changes(), store.peers());
         let rank = peers.rank_and_configuration();
         let db = HostStore::open(store.clone(), wall).await?;
-        let folders = RunFolders::new(&context.data_dir);
-        folders.protect(config.protected(&base_dir));
-        recover(&db, folders.clone()).await?;
 
         let destinations = DestinationContext {
             base_dir: base_dir.clone(),
@@ -80,7 +76,15 @@ impl Host {
             limits: limits.clone(),
             client: Default::default(),
         };
-        let runs = RunContext::new(db.clone(), pool, limits.clone(), base_dir, folders);
+        let runs = RunContext::new(
+            db.clone(),
+            pool,
+            limits.clone(),
+            base_dir,
+            &context.data_dir,
+        );
+        runs.folders.protect(config.protected(&runs.base_dir));
+        recover(&runs).await?;
         let runs = Arc::new(runs);
         let channel_map = TriggerChannelMap::default();
         let supervisor = Supervisor::new(Services {
@@ -102,10 +106,17 @@ impl Host {
         }));
         let inner = Arc::clone(&host.0);
         let background = async move {
-            let retention = retention::run(db, channel_map, limits);
+            let folders = inner.supervisor.services.runs.case_folders.free_closed(&db);
+            let retention = retention::run(db.clone(), channel_map, limits);
             let sign_ins = inner.supervisor.follow_sign_ins(store);
             let ranks = inner.supervisor.follow_rank(peers, rank);
-            tokio::join!(inner.supervisor.follow(changes), sign_ins, ranks, retention);
+            tokio::join!(
+                inner.supervisor.follow(changes),
+                sign_ins,
+                ranks,
+                retention,
+                folders
+            );
         };
         let stop = runs.stop.clone();
         (runs.tasks).spawn(stop.run_until_cancelled_owned(background));
@@ -170,8 +181,10 @@ impl Host {
 }
 
 /// Ends what a crash left running before any of those runs can start again.
-async fn recover(db: &HostStore, folders: RunFolders) -> Result<(), StartError> {
+async fn recover(runs: &RunContext) -> Result<(), StartError> {
+    let (db, folders) = (&runs.db, runs.folders.clone());
     let _ = tokio::task::spawn_blocking(move || folders.clear_leftovers()).await;
+    (runs.case_folders.clear_leftovers(db, runs.limits.case_idle)).await?;
     // On a shared store the runs may be another replica's, so taking a lease recovers them.
     if !db.store.is_shared() {
         report_interrupted(db.recover(None).await?);

@@ -11,11 +11,13 @@
 //! - The `inbox` stores events with their cursor, and only then are they acknowledged.
 //! - The `gate` decides which events get a run, and when.
 //! - [`runs`] starts the agent and records its result. The agent calls tools through `run_tools`.
+//! - Runs about one subject share one of the [`cases`], with its folder and its conversation.
 //! - The `outbox` keeps each result until one of the `destinations` has taken it.
 //!
 //! An agent may ask for a trigger, and only the owner's answer in [`approvals`] creates it.
 
 pub mod approvals;
+pub mod cases;
 mod clock;
 mod db;
 mod destinations;
@@ -26,6 +28,7 @@ mod inbox;
 mod limits;
 mod messages;
 mod outbox;
+mod requests;
 mod retention;
 mod retry;
 pub mod run_tools;

@@ -48,7 +48,19 @@ rouse_config::limits! {
         key_retention: Duration as rouse_config::Duration = 7 * DAY,
         /// How long an agent's request for a trigger waits for your decision.
         approval_timeout: Duration as rouse_config::Duration = Duration::from_secs(60 * 60),
-        /// The most requests for triggers that may wait for your decision at once.
+        /// The most requests for triggers that may wait for your decision at once, and the most
+        /// calls of one trigger.
         pending_approvals: u64 as NonZeroU64 = 100,
+        /// How long a run waits for your verdict on a call in `ask`. A later verdict starts a new
+        /// run. Most agents give up on a call after a minute.
+        ask_wait: Duration as rouse_config::Duration = Duration::from_secs(30),
+        /// How long a call in `ask` waits for your verdict before it lapses.
+        ask_timeout: Duration as rouse_config::Duration = 7 * DAY,
+        /// The largest arguments of a call in `ask`, all of which you are shown.
+        ask_size: u64 as SizeLimit = 64 << 10,
+        /// Rouse closes a case in which nothing has happened for this long.
+        case_idle: Duration as rouse_config::Duration = 30 * DAY,
+        /// The most runs that may follow one another in a chain, not counting the first.
+        chain_depth: u32 as NonZeroU32 = 5,
     }
 }

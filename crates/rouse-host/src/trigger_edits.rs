@@ -6,6 +6,7 @@ use rouse_protocol::Cursor;
 use rouse_store::{Result, Tx};
 
 use crate::{
+    cases,
     clock::Millis,
     runs::cancel_waiting,
     triggers::{Agreement, Origin, Trigger, TriggerError, registry},
@@ -49,5 +50,6 @@ pub fn remove(tx: &Tx<'_>, name: &str) -> Result<Result<(), TriggerError>> {
 /// Leaves nothing that a later trigger of the same name would take for its own.
 fn erase(tx: &Tx<'_>, now: Millis, name: &str) -> Result<()> {
     cancel_waiting(tx, now, name, "its trigger was removed")?;
+    cases::close_all(tx, now, name, "its trigger was removed")?;
     registry::erase(tx, now, name)
 }

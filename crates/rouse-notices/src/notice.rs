@@ -17,6 +17,12 @@ pub struct Notice {
     pub fallback: Audience,
     /// A destination to skip, because the notice says that it does not work.
     pub except: Option<String>,
+    /// The case that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub case: Option<String>,
+    /// The request that waits for the owner's answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
 }
 
 impl Notice {
@@ -30,6 +36,8 @@ impl Notice {
             trigger: None,
             fallback: Audience::default(),
             except: None,
+            case: None,
+            request: None,
         }
     }
 

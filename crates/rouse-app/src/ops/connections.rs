@@ -53,7 +53,7 @@ pub(super) fn servers_of<'a>(
     terms: &'a Trigger,
     host: &'a rouse_host::Config,
 ) -> BTreeSet<&'a str> {
-    let of_tools = terms.tools.iter().map(|pattern| pattern.server());
+    let of_tools = terms.all_tools().map(|pattern| pattern.server());
     let of_results =
         (terms.deliver.iter()).filter_map(|name| host.destinations.get(name)?.server());
     let all = of_tools.chain(of_results).chain([terms.server.as_str()]);

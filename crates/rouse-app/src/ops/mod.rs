@@ -10,6 +10,7 @@ pub mod admin;
 pub mod agents;
 pub mod approvals;
 pub mod backup;
+pub mod cases;
 pub(crate) mod certificate;
 pub mod connections;
 pub mod deliveries;

@@ -1,9 +1,9 @@
-//! `rouse approve`: the owner's answer to an agent that asks for a trigger.
+//! `rouse approve`: the owner's answer to a request for a trigger or for a call.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::Context;
-use rouse_app::ops::approvals::{self, ApprovalRequest, ApprovalState, CheckAgainst};
+use rouse_app::ops::approvals::{self, ApprovalState, CheckAgainst, Request, Verdict};
 use serde_json::json;
 
 use crate::{
@@ -19,6 +19,9 @@ pub(crate) struct Args {
     /// Refuse the request
     #[arg(long, requires = "id")]
     deny: bool,
+    /// Why you refuse it. The agent is told
+    #[arg(long, value_name = "TEXT", requires = "deny")]
+    reason: Option<String>,
     /// Approve the request without a prompt. Without a terminal, this is the only way to approve
     #[arg(long, short, requires = "id", conflicts_with = "deny")]
     yes: bool,
@@ -36,13 +39,26 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         return list(&approvals::pending(&store).await?, args.json);
     };
     let request = approvals::get_pending(&store, id).await?;
-    let approve = !args.deny && consider(&request, args.yes).await?;
-    let request = approvals::decide(&store, id, approve, CheckAgainst::File(&file)).await?;
+    let verdict = match !args.deny && consider(&request, args.yes).await? {
+        true => Verdict::Approve,
+        false => Verdict::Deny(args.reason),
+    };
+    let (by, against) = ("with `rouse approve`", CheckAgainst::File(&file));
+    let request = approvals::decide(&store, id, verdict, by, against).await?;
     if args.json {
         print(&request)?;
     }
-    match request.state {
-        ApprovalState::Approved => {
+    match (request.state(), &request) {
+        (ApprovalState::Approved, Request::Call(call)) => {
+            errln!(
+                "Approved. `rouse up` makes the call once, and `rouse case show {}` has its outcome.",
+                call.case_id
+            );
+        }
+        (ApprovalState::Denied, Request::Call(_)) => {
+            errln!("Denied. The call is not made, and the agent is told.");
+        }
+        (ApprovalState::Approved, Request::Trigger(request)) => {
             let trigger = &request.proposal.trigger;
             if let Some(cause) = &request.not_started {
                 anyhow::bail!(
@@ -53,13 +69,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             }
             errln!("Approved. The trigger {trigger} works for as long as `rouse up` runs.");
         }
-        ApprovalState::Denied => errln!("Denied. Nothing has changed."),
+        (ApprovalState::Denied, _) => errln!("Denied. Nothing has changed."),
         _ => anyhow::bail!("nothing has changed: {}", safe(&request.describe_state())),
     }
     Ok(())
 }
 
-fn list(requests: &[ApprovalRequest], json: bool) -> anyhow::Result<()> {
+fn list(requests: &[Request], json: bool) -> anyhow::Result<()> {
     if json {
         return requests.iter().try_for_each(print);
     }
@@ -73,13 +89,13 @@ fn list(requests: &[ApprovalRequest], json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn print(request: &ApprovalRequest) -> anyhow::Result<()> {
+fn print(request: &Request) -> anyhow::Result<()> {
     let mut shown = json!(request);
     shown["agreement"] = request.agreement().into();
     print_json(&shown)
 }
 
-async fn consider(request: &ApprovalRequest, yes: bool) -> anyhow::Result<bool> {
+async fn consider(request: &Request, yes: bool) -> anyhow::Result<bool> {
     errln!("{}\n", request.agreement());
     if yes {
         return Ok(true);

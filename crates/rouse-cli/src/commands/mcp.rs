@@ -6,7 +6,7 @@ use rouse_agent_api::{Owner, Relay};
 use rouse_app::{
     Error,
     config::ConfigFile,
-    ops::approvals::{self, ApprovalRequest, CheckAgainst},
+    ops::approvals::{self, ApprovalRequest, CheckAgainst, Verdict},
     store::Store,
 };
 
@@ -20,12 +20,17 @@ struct Answers {
 
 impl Owner for Answers {
     async fn request(&self, id: &str) -> Result<ApprovalRequest, Error> {
-        approvals::get(&self.store, id).await
+        approvals::get_trigger(&self.store, id).await
     }
 
     async fn decide(&self, id: &str, approve: bool) -> Result<ApprovalRequest, Error> {
         let file = self.file.reread();
-        approvals::decide(&self.store, id, approve, CheckAgainst::File(&file)).await
+        let verdict = match approve {
+            true => Verdict::Approve,
+            false => Verdict::Deny(None),
+        };
+        let (by, against) = ("in the agent's app", CheckAgainst::File(&file));
+        approvals::decide_trigger(&self.store, id, verdict, by, against).await
     }
 }
 

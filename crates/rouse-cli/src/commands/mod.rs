@@ -2,6 +2,7 @@
 
 mod approve;
 mod backup;
+mod case;
 mod check;
 mod connect;
 mod delivery;
@@ -75,9 +76,11 @@ enum Command {
     Run(run::Args),
     /// Show what an agent can reach, or run a command as it would
     Sandbox(sandbox::Args),
+    /// List and show cases, reply in them, and close them
+    Case(case::Args),
     /// Serve the tools with which an agent subscribes itself, on stdio
     Mcp(ConfigArg),
-    /// List the triggers that agents ask for, or decide one
+    /// List the triggers and calls that wait for your approval, or decide one
     Approve(approve::Args),
     /// Create, list and revoke tokens
     Token(token::Args),
@@ -124,6 +127,7 @@ impl Cli {
             Command::Delivery(args) => delivery::run(args).await,
             Command::Run(args) => run::run(args).await,
             Command::Sandbox(args) => sandbox::run(args).await,
+            Command::Case(args) => case::run(args).await,
             Command::Mcp(args) => mcp::run(args).await,
             Command::Approve(args) => approve::run(args).await,
             Command::Key(args) => key::run(args),

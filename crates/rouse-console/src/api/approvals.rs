@@ -7,7 +7,7 @@ use axum::{
 };
 use rouse_app::{
     App,
-    ops::approvals::{self, ApprovalRequest, CheckAgainst},
+    ops::approvals::{self, CheckAgainst, Request, Verdict},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,7 +25,7 @@ async fn waiting(State(app): State<App>) -> Reply<Value> {
     Ok(Json(json!({ "requests": requests, "cards": cards })))
 }
 
-async fn show(State(app): State<App>, Path(id): Path<String>) -> Reply<ApprovalRequest> {
+async fn show(State(app): State<App>, Path(id): Path<String>) -> Reply<Request> {
     Ok(Json(approvals::get(app.store(), &id).await?))
 }
 
@@ -33,14 +33,20 @@ async fn show(State(app): State<App>, Path(id): Path<String>) -> Reply<ApprovalR
 #[serde(deny_unknown_fields)]
 struct Decision {
     approve: bool,
+    /// Why it is denied.
+    reason: Option<String>,
 }
 
 async fn decide(
     State(app): State<App>,
     Path(id): Path<String>,
     Body(decision): Body<Decision>,
-) -> Reply<ApprovalRequest> {
+) -> Reply<Request> {
+    let verdict = match decision.approve {
+        true => Verdict::Approve,
+        false => Verdict::Deny(decision.reason),
+    };
     let against = CheckAgainst::Running(&app);
-    let decided = approvals::decide(app.store(), &id, decision.approve, against);
+    let decided = approvals::decide(app.store(), &id, verdict, "in the console", against);
     Ok(Json(decided.await?))
 }

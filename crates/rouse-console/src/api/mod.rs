@@ -1,6 +1,7 @@
 //! The JSON behind the pages, under `/api`.
 
 mod approvals;
+mod cases;
 mod connections;
 mod events;
 mod extract;
@@ -26,6 +27,7 @@ pub(crate) fn router(app: App) -> Router {
     let unknown = async || ApiError::missing("The console has no such route.");
     Router::new()
         .merge(approvals::routes())
+        .merge(cases::routes())
         .merge(connections::routes())
         .merge(events::routes())
         .merge(runs::routes())

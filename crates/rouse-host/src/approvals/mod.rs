@@ -13,16 +13,18 @@ use rouse_store::{Error, Rank, Store, now_millis};
 
 pub use self::{
     queries::{Asked, all, ask, decide, get, pending, trigger_owners, withdraw, withdraw_requests},
-    request::{ApprovalRequest, ApprovalState, Proposal},
+    request::{ApprovalRequest, Proposal},
     wording::changed_terms,
 };
+pub use crate::requests::{ApprovalState, Verdict};
 use crate::triggers::Config;
 
 /// The owner's answer to a request.
 #[derive(Debug, Clone)]
 pub enum Answer {
     Yes,
-    No,
+    /// The agent is told the reason, if there is one.
+    No(Option<String>),
     /// The request got no answer, or its approval could not be applied. The text says why.
     Failed(String),
 }
@@ -43,7 +45,7 @@ pub(crate) async fn fail_outdated(store: &Store, config: &Config) -> Result<(), 
             let (replica, answer) = (store.clone(), Answer::Failed(reason));
             let fail = store.write(move |tx| match replica.rank_in(tx)? {
                 Rank::Superseded => Ok(()),
-                _ => queries::decide(tx, now_millis(), &request.id, answer, None).map(drop),
+                _ => queries::decide(tx, now_millis(), &request.id, answer, None, None).map(drop),
             });
             fail.await?;
         }

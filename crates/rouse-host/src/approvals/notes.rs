@@ -27,17 +27,10 @@ pub(super) fn notes(terms: &Trigger, config: &Config) -> BTreeMap<String, String
         let place = destination(config.destinations.get(name)?, config);
         Some(format!("{name}: {place}"))
     });
-    let tools = BTreeSet::from_iter(terms.tools.iter().map(ToolPattern::server));
-    let tools = tools.into_iter().filter_map(|name| {
-        let offered = &config.server(name)?.ok()?.tools;
-        let mut text = format!("{name}: {}", server(name, config)?);
-        for (word, names) in [("only", &offered.include), ("without", &offered.exclude)] {
-            if !names.is_empty() {
-                text += &format!(", {word} {}", names.join(" and "));
-            }
-        }
-        Some(text)
-    });
+    let ask = (!terms.ask.is_empty()).then(|| "each call waits for you".to_owned());
+    let ask = ask.into_iter().chain(tool_servers(&terms.ask, config));
+    let case = "events with the same value share a conversation and a folder";
+    let case = terms.case.as_ref().map_or("", |_| case);
     let authors = terms.authors(config.agents.get(&terms.agent));
     let costs = config
         .agents
@@ -49,10 +42,27 @@ pub(super) fn notes(terms: &Trigger, config: &Config) -> BTreeMap<String, String
         ("agent", agent.unwrap_or_default()),
         ("from", authors.describe().into()),
         ("deliver", Vec::from_iter(deliver).join("; ")),
-        ("tools", Vec::from_iter(tools).join("; ")),
+        ("tools", tool_servers(&terms.tools, config).join("; ")),
+        ("ask", Vec::from_iter(ask).join("; ")),
+        ("case", case.into()),
     ];
     let notes = notes.into_iter().filter(|(_, note)| !note.is_empty());
     notes.map(|(key, note)| (key.into(), note)).collect()
+}
+
+fn tool_servers(patterns: &BTreeSet<ToolPattern>, config: &Config) -> Vec<String> {
+    let names = BTreeSet::from_iter(patterns.iter().map(ToolPattern::server));
+    let described = names.into_iter().filter_map(|name| {
+        let offered = &config.server(name)?.ok()?.tools;
+        let mut text = format!("{name}: {}", server(name, config)?);
+        for (word, names) in [("only", &offered.include), ("without", &offered.exclude)] {
+            if !names.is_empty() {
+                text += &format!(", {word} {}", names.join(" and "));
+            }
+        }
+        Some(text)
+    });
+    described.collect()
 }
 
 fn destination(destination: &Destination, config: &Config) -> String {
@@ -94,7 +104,7 @@ impl Definitions {
             table("agents", &terms.agent),
             table("servers", &terms.server),
         ];
-        tables.extend(terms.tools.iter().map(|it| table("servers", it.server())));
+        tables.extend(terms.all_tools().map(|it| table("servers", it.server())));
         for destination in terms.deliver.iter().map(|name| table("destinations", name)) {
             let server = destination.and_then(|it| table("servers", it.get("server")?.as_str()?));
             tables.extend([destination, server]);

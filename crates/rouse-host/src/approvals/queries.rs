@@ -9,6 +9,7 @@ use super::{Answer, ApprovalRequest, ApprovalState, DecideError, Proposal};
 use crate::{
     clock::{Millis, millis, timestamp},
     limits::Limits,
+    requests::new_request_id,
     trigger_edits,
     triggers::{Origin, State, cursors, registry},
 };
@@ -17,7 +18,7 @@ use crate::{
 const SETTLED_KEPT: u32 = 100;
 
 const REQUESTS: &str =
-    "SELECT id, state, reason, asked_at, lapses_at, proposal FROM approval_requests";
+    "SELECT id, state, reason, asked_at, lapses_at, proposal, decided_by FROM approval_requests";
 
 /// The outcome of [`ask`].
 pub enum Asked {
@@ -42,8 +43,7 @@ pub fn ask(tx: &Tx<'_>, now: Millis, proposal: Proposal, limits: &Limits) -> Res
     };
     withdraw(tx, now, &proposal.trigger, "an agent asked for other terms")?;
 
-    // The id is short, since the owner types it. It is no secret.
-    let id = format!("req_{}", rouse_ids::random_hex::<6>());
+    let id = new_request_id();
     let lapses_at = now.saturating_add(millis(limits.approval_timeout));
     let stored = json!(proposal).to_string();
     tx.execute(
@@ -59,6 +59,7 @@ pub fn ask(tx: &Tx<'_>, now: Millis, proposal: Proposal, limits: &Limits) -> Res
         id,
         state: ApprovalState::Pending,
         reason: None,
+        decided_by: None,
         not_started: None,
         asked_at: timestamp(now),
         lapses_at: timestamp(lapses_at),
@@ -78,7 +79,11 @@ pub fn withdraw_requests(tx: &Tx<'_>, reason: &str) -> Result<()> {
 pub fn withdraw(tx: &Tx<'_>, now: Millis, trigger: &str, reason: &str) -> Result<bool> {
     let sql = "UPDATE approval_requests SET state = 'withdrawn', reason = ?3
                WHERE state = 'pending' AND trigger_name = ?1 AND lapses_at > ?2";
-    Ok(tx.execute(sql, params![trigger, now, json!(reason).to_string()])? > 0)
+    let was_pending = tx.execute(sql, params![trigger, now, json!(reason).to_string()])? > 0;
+    if was_pending {
+        tx.announce_change()?;
+    }
+    Ok(was_pending)
 }
 
 /// Settles a pending request. It fails if its approval cannot be applied. A trigger on `local` gets
@@ -89,6 +94,7 @@ pub fn decide(
     id: &str,
     answer: Answer,
     start: Option<Cursor>,
+    by: Option<String>,
 ) -> Result<Result<ApprovalRequest, DecideError>> {
     expire_and_prune(tx, now)?;
     let mut request = match get(tx, now, id)? {
@@ -101,12 +107,14 @@ pub fn decide(
             Ok(()) => (ApprovalState::Approved, None),
             Err(reason) => (ApprovalState::Failed, Some(reason)),
         },
-        Answer::No => (ApprovalState::Denied, None),
+        Answer::No(reason) => (ApprovalState::Denied, reason),
         Answer::Failed(reason) => (ApprovalState::Failed, Some(reason)),
     };
-    let sql = "UPDATE approval_requests SET state = ?2, reason = ?3 WHERE id = ?1";
-    let reason = json!(request.reason).to_string();
-    tx.execute(sql, params![id, request.state.as_str(), reason])?;
+    let sql = "UPDATE approval_requests SET state = ?2, reason = ?3, decided_by = ?4 WHERE id = ?1";
+    request.decided_by = by;
+    let [reason, by] = [&request.reason, &request.decided_by].map(|it| json!(it).to_string());
+    tx.execute(sql, params![id, request.state.as_str(), reason, by])?;
+    tx.announce_change()?;
     Ok(Ok(request))
 }
 
@@ -185,6 +193,7 @@ fn request(row: &Row<'_>, now: Millis) -> Result<ApprovalRequest> {
             state => state,
         },
         reason: row.json(2)?,
+        decided_by: row.json(6)?,
         not_started: None,
         asked_at: timestamp(row.get(3)?),
         lapses_at: timestamp(lapses_at),

@@ -4,11 +4,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use strum::IntoStaticStr;
 
 use super::notes::{Definitions, notes};
 use crate::{
-    db::stored_as_word,
+    requests::ApprovalState,
     triggers::{Config, Trigger},
 };
 
@@ -21,8 +20,10 @@ const CHANGED: &str =
 pub struct ApprovalRequest {
     pub id: String,
     pub state: ApprovalState,
-    /// Why it was withdrawn, or failed.
+    /// Why it was denied or withdrawn, or failed.
     pub reason: Option<String>,
+    /// Where the owner decided it, such as "in the console".
+    pub decided_by: Option<String>,
     /// Why its trigger gets no events yet, although it was approved.
     pub not_started: Option<String>,
     pub asked_at: Timestamp,
@@ -46,21 +47,6 @@ pub struct Proposal {
     pub notes: BTreeMap<String, String>,
     pub(crate) definitions: Option<Definitions>,
 }
-
-/// The state of an [`ApprovalRequest`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, IntoStaticStr)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum ApprovalState {
-    Pending,
-    Approved,
-    Denied,
-    Lapsed,
-    /// An agent took it back, or asked for other terms instead.
-    Withdrawn,
-    Failed,
-}
-stored_as_word!(ApprovalState);
 
 impl Proposal {
     /// `file` is where `config` was read from.
@@ -104,17 +90,6 @@ impl Proposal {
 impl ApprovalRequest {
     /// Its state as a clause, such as "it was denied".
     pub fn describe_state(&self) -> String {
-        let clause = match self.state {
-            ApprovalState::Pending => "it waits for an answer",
-            ApprovalState::Approved => "it was approved",
-            ApprovalState::Denied => "it was denied",
-            ApprovalState::Lapsed => "it lapsed without an answer",
-            ApprovalState::Withdrawn => "it was withdrawn",
-            ApprovalState::Failed => "its approval failed",
-        };
-        match &self.reason {
-            Some(reason) => format!("{clause} ({reason})"),
-            None => clause.into(),
-        }
+        self.state.describe(self.reason.as_deref())
     }
 }

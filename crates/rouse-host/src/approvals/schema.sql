@@ -1,6 +1,6 @@
 -- Times are milliseconds since 1970.
 
--- What agents have asked for. Only `state` and `reason` ever change, and only once.
+-- What agents have asked for. Only `state`, `reason` and `decided_by` change, and only once.
 CREATE TABLE approval_requests (
     id           TEXT PRIMARY KEY,
     position     BIGINT NOT NULL UNIQUE,
@@ -9,7 +9,8 @@ CREATE TABLE approval_requests (
     asked_at     BIGINT NOT NULL,
     lapses_at    BIGINT NOT NULL,
     state        TEXT NOT NULL, -- pending, approved, denied, lapsed, withdrawn or failed
-    reason       TEXT           -- a JSON string
+    reason       TEXT,          -- a JSON string
+    decided_by   TEXT           -- a JSON string
 );
 
 -- The name of a trigger that a token asks for is made from the token's hash, which shows whose it

@@ -44,7 +44,7 @@ fn ask_at(tx: &Tx<'_>, now: i64, proposal: Proposal) -> ApprovalRequest {
 
 /// The state that an answer leaves, or as an error the state that it found.
 fn answer(tx: &Tx<'_>, now: i64, id: &str, answer: Answer) -> Result<ApprovalState, ApprovalState> {
-    match decide(tx, now, id, answer, None).unwrap() {
+    match decide(tx, now, id, answer, None, None).unwrap() {
         Ok(request) => Ok(request.state),
         Err(DecideError::Settled(request)) => Err(request.state),
         Err(error) => panic!("{error}"),
@@ -76,7 +76,7 @@ async fn a_request_expires_after_an_hour_and_a_clock_set_back_does_not_revive_it
 async fn a_denial_or_a_failure_is_final_and_creates_no_trigger() {
     in_store(|tx| {
         for (first, state) in [
-            (Answer::No, ApprovalState::Denied),
+            (Answer::No(None), ApprovalState::Denied),
             (Answer::Failed("gone".into()), ApprovalState::Failed),
         ] {
             let request = ask_at(tx, 0, proposal("t", json!({})));

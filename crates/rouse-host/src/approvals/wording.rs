@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::ApprovalRequest;
-use crate::triggers::Trigger;
+use crate::{
+    requests::{quoted, row, visible},
+    triggers::Trigger,
+};
 
 const INSTRUCTIONS: &str = "instructions";
 
@@ -77,16 +80,6 @@ fn keys(terms: &Value) -> impl Iterator<Item = &String> {
     terms.as_object().into_iter().flat_map(|terms| terms.keys())
 }
 
-fn row(label: &str, text: &str) -> String {
-    format!("  {label:<16} {text}")
-}
-
-/// Every line has a margin, so that none can pass for a row.
-fn quoted(label: &str, text: &str) -> impl Iterator<Item = String> {
-    let lines = text.split('\n').map(|line| format!("    | {line}"));
-    [format!("  {label}")].into_iter().chain(lines)
-}
-
 fn plain(value: &Value) -> String {
     match value {
         Value::Null => "none".into(),
@@ -95,22 +88,4 @@ fn plain(value: &Value) -> String {
         Value::Array(items) => Vec::from_iter(items.iter().map(plain)).join(", "),
         _ => value.to_string(),
     }
-}
-
-/// Escapes terminal control codes, and characters that a model would read but a person cannot see.
-fn visible(line: &str) -> String {
-    let mut shown = String::with_capacity(line.len());
-    for c in line.chars() {
-        // The space is there because a combining accent is printable only after another character.
-        let printable = String::from_iter([' ', c]).escape_debug().count() == 2;
-        let blank = matches!(c,
-            '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
-            | '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}'
-            | '\u{e0100}'..='\u{e01ef}');
-        match c.is_ascii_graphic() || (printable && !blank) {
-            true => shown.push(c),
-            false => shown.extend(c.escape_default()),
-        }
-    }
-    shown
 }

@@ -14,6 +14,7 @@ pub const COMPONENTS: &[Component] = &[
         ..Component::new("host", include_str!("schema.sql"))
     },
     Component::new("consent", include_str!("../approvals/schema.sql")),
+    Component::new("cases", include_str!("../cases/schema.sql")),
 ];
 
 /// Opens a file that only a host uses, for a trial or a test.
@@ -82,6 +83,12 @@ impl HostStore {
 /// Reads a column that holds a time, or NULL.
 pub(crate) fn optional_time(row: &Row<'_>, column: usize) -> Result<Option<Timestamp>> {
     Ok(row.get::<Option<Millis>>(column)?.map(timestamp))
+}
+
+/// Reads a column that holds millionths of a US dollar, or NULL.
+pub(crate) fn dollars(row: &Row<'_>, column: usize) -> Result<Option<f64>> {
+    let millionths: Option<u64> = row.get(column)?;
+    Ok(millionths.map(|millionths| millionths as f64 / 1e6))
 }
 
 /// Lets an enum be stored as one word. It must derive `Deserialize` and `IntoStaticStr`.

@@ -83,8 +83,11 @@ CREATE TABLE host_runs (
     prompt       TEXT,            -- a JSON string
     started_at   BIGINT NOT NULL,
     finished_at  BIGINT,
-    result       TEXT             -- JSON
+    result       TEXT,            -- JSON
+    case_id      TEXT,
+    from_record  BIGINT NOT NULL DEFAULT 0 -- 1 if the case's conversation was gone
 );
+CREATE INDEX host_runs_by_case ON host_runs (case_id, started_at) WHERE case_id IS NOT NULL;
 CREATE INDEX host_runs_by_state ON host_runs (trigger_name, state);
 CREATE INDEX host_runs_by_start ON host_runs (trigger_name, started_at);
 CREATE INDEX host_runs_by_finish ON host_runs (finished_at) WHERE finished_at IS NOT NULL;
@@ -115,7 +118,7 @@ CREATE TABLE host_tool_calls (
     tool        TEXT NOT NULL,   -- a JSON string: SERVER/TOOL, or the unknown name that was asked for
     arguments   TEXT NOT NULL,   -- JSON: an object, or the start of a long one as a string
     writes      BIGINT NOT NULL, -- 1 if it was let through to a tool that is not read-only
-    state       TEXT NOT NULL,   -- refused, started, succeeded, failed or cancelled
+    state       TEXT NOT NULL,   -- refused, waiting, started, succeeded, failed or cancelled
     error       TEXT,            -- a JSON string
     started_at  BIGINT NOT NULL,
     finished_at BIGINT,
@@ -145,8 +148,10 @@ CREATE TABLE host_events (
     settled_at      BIGINT,
     run_id          TEXT REFERENCES host_runs (id) ON DELETE CASCADE,
     event           TEXT NOT NULL, -- JSON
+    case_id         TEXT,          -- set if it was sent to a case, and came by no subscription
     PRIMARY KEY (trigger_name, position)
 );
+CREATE INDEX host_events_by_case ON host_events (case_id, fate) WHERE case_id IS NOT NULL;
 CREATE INDEX host_events_by_fate ON host_events (trigger_name, fate, position);
 CREATE INDEX host_events_by_id ON host_events (event_id_digest);
 CREATE INDEX host_events_by_run ON host_events (run_id) WHERE run_id IS NOT NULL;

@@ -113,11 +113,14 @@ impl Fixture {
 
     pub(crate) async fn begin(&self, trigger: &Arc<Agreement>, work: Work) -> Arc<Run> {
         let events = self.db.events_for(&trigger.name, &work).await.unwrap();
+        let run_id = match &work {
+            Work::New(_) => new_run_id(),
+            Work::Repeat(id) => id.clone(),
+        };
+        let turn = self.db.plan_turn(trigger, &run_id, &work, &events).await;
         let plan = Arc::new(AttemptPlan {
-            run_id: match &work {
-                Work::New(_) => new_run_id(),
-                Work::Repeat(id) => id.clone(),
-            },
+            run_id,
+            turn: turn.unwrap(),
             work,
             events: events.into_iter().map(|stored| stored.event).collect(),
             prompt: None,
@@ -140,7 +143,10 @@ impl Fixture {
 
     pub(crate) async fn end(&self, run: &Arc<Run>, end: AttemptEnd) -> Option<NextStep> {
         let ending = AttemptResult::new(end, "test", "text\0");
-        self.db.end_attempt(run, &ending, 3).await.unwrap()
+        self.db
+            .end_attempt(run, &ending, &Default::default())
+            .await
+            .unwrap()
     }
 
     pub(crate) async fn run(&self, trigger: &Arc<Agreement>) -> RunResult {

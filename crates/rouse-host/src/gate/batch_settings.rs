@@ -61,6 +61,18 @@ struct Keys {
     keep: Option<Keep>,
 }
 
+impl Batch {
+    /// The rule for a case when its trigger has none: events share a run only if they had to wait.
+    pub(super) const AT_ONCE: Self = Self {
+        key: None,
+        quiet: Duration::from_secs(0),
+        max_wait: Duration::from_secs(0),
+        max_events: MAX_EVENTS,
+        max_size: MAX_SIZE,
+        keep: Keep::All,
+    };
+}
+
 impl From<Keys> for Batch {
     fn from(keys: Keys) -> Self {
         let quiet = keys.quiet.unwrap_or(QUIET);

@@ -11,6 +11,8 @@ pub(crate) struct Passed {
     pub(crate) key: Option<Key>,
     pub(crate) bytes: u64,
     pub(crate) accepted_at: Millis,
+    /// The case that it was sent to, as a reply is. It waits for no batch, and nothing replaces it.
+    pub(crate) case_id: Option<String>,
 }
 
 /// The events that one run will get.
@@ -21,6 +23,10 @@ pub(crate) struct Group {
     pub(crate) events: Vec<u64>,
     /// The events that a later one replaced.
     pub(crate) superseded: Vec<u64>,
+    /// The case that some of the events were sent to.
+    pub(crate) case_id: Option<String>,
+    /// The event that a later one would replace.
+    latest: Option<u64>,
     bytes: u64,
     first_at: Millis,
     pub(super) due: Millis,
@@ -61,15 +67,14 @@ impl Batches {
             due: at,
             ..Group::default()
         };
-        let (Some(rule), Some(key)) = (&self.rule, &event.key) else {
+        let Some(key) = &event.key else {
             let events = vec![event.position];
             return self.full.push_back(Group { events, ..new() });
         };
+        let at_once = Batch::AT_ONCE;
+        let rule = self.rule.as_ref().unwrap_or(&at_once);
         let mut group = match self.open.remove(key) {
-            Some(mut group) if rule.keep == Keep::Latest => {
-                group.superseded.append(&mut group.events);
-                group
-            }
+            Some(group) if rule.keep == Keep::Latest => group,
             Some(group) if group.bytes + event.bytes <= rule.max_size.get() => group,
             Some(mut group) => {
                 group.due = group.due.min(at);
@@ -78,9 +83,20 @@ impl Batches {
             }
             None => new(),
         };
+        if event.case_id.is_some() {
+            group.case_id = event.case_id;
+        } else if rule.keep == Keep::Latest
+            && let Some(replaced) = group.latest.replace(event.position)
+        {
+            group.events.retain(|position| *position != replaced);
+            group.superseded.push(replaced);
+        }
         group.events.push(event.position);
         group.bytes += event.bytes;
-        let deadline = group.first_at + millis(rule.max_wait.get());
+        let deadline = match group.case_id {
+            Some(_) => group.first_at,
+            None => group.first_at + millis(rule.max_wait.get()),
+        };
         if rule.keep == Keep::All && group.events.len() >= rule.max_events.get() {
             group.due = deadline.min(at);
             self.full.push_back(group);

@@ -10,14 +10,15 @@ use super::{Authors, Batch, Expression};
 /// A longer key is replaced by its digest.
 const LONGEST_KEY: usize = 200;
 
-/// What the events of one batch have in common: the value of `batch.key`, as JSON.
+/// What the events of one batch or case have in common: the value of `batch.key` or `case`, as JSON.
 pub(crate) type Key = String;
 
-/// A trigger's `where`, `from` and `batch`.
+/// A trigger's `where`, `from`, `batch` and `case`.
 pub(crate) struct EventFilter {
     pub(crate) condition: Option<Expression>,
     pub(crate) authors: Authors,
     pub(crate) batch: Option<Batch>,
+    pub(crate) case: Option<Expression>,
 }
 
 /// Whether an event gets a run.
@@ -25,7 +26,7 @@ pub(crate) struct EventFilter {
 #[serde(tag = "verdict", rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum FilterOutcome {
-    /// It gets a run. There is a key if the trigger makes batches.
+    /// It gets a run. There is a key if the trigger has `batch` or `case`.
     Passed { key: Option<Key> },
     /// `where` is false of it, `from` leaves its author out, or it is a run's own result.
     Filtered { reason: String },
@@ -52,16 +53,30 @@ impl EventFilter {
         if let Err(reason) = self.authors.admit(event) {
             return FilterOutcome::Filtered { reason };
         }
-        let Some(batch) = &self.batch else {
-            return FilterOutcome::Passed { key: None };
+        let (setting, value) = match (&self.case, &self.batch) {
+            (Some(case), _) => ("case", case.value(event).and_then(names_a_subject)),
+            (None, Some(batch)) => {
+                let value = (batch.key.as_ref()).map_or(Ok(Value::Null), |key| key.value(event));
+                ("batch.key", value)
+            }
+            (None, None) => return FilterOutcome::Passed { key: None },
         };
-        let value = (batch.key.as_ref()).map_or(Ok(Value::Null), |key| key.value(event));
         match value.map(|value| value.to_string()) {
             Ok(key) if key.len() > LONGEST_KEY => FilterOutcome::Passed {
                 key: Some(short_hash(&key)),
             },
             Ok(key) => FilterOutcome::Passed { key: Some(key) },
-            Err(error) => undecided("batch.key", error),
+            Err(error) => undecided(setting, error),
         }
+    }
+}
+
+/// Otherwise all events that lack a subject would share one conversation, whoever sent them.
+fn names_a_subject(value: Value) -> Result<Value, String> {
+    let is_blank = |part: &Value| part.is_null() || *part == "";
+    let has_blank = |parts: &Vec<Value>| parts.is_empty() || parts.iter().any(is_blank);
+    match is_blank(&value) || value.as_array().is_some_and(has_blank) {
+        true => Err("its value, or a part of that, is null or empty".into()),
+        false => Ok(value),
     }
 }

@@ -29,7 +29,7 @@ mod loop_detector;
 mod rate;
 mod rate_limits;
 
-use std::{num::NonZeroUsize, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroUsize, time::Duration};
 
 use rouse_agents::Cost;
 use rouse_net::backoff;
@@ -77,6 +77,8 @@ pub(crate) struct Load {
     /// The id and key of each run that is under way.
     pub(crate) running: Vec<(String, Option<Key>)>,
     pub(crate) repeats: Vec<Repeat>,
+    /// The key of each case that has a run under way, or one that waits for another attempt.
+    pub(crate) busy_cases: BTreeSet<Key>,
     /// What attempts cost in the last day, oldest first.
     pub(crate) spent: Vec<(Millis, Cost)>,
 }
@@ -159,7 +161,9 @@ impl Gate {
             |key: &Option<Key>| key.is_none() || load.running.iter().all(|(_, busy)| busy != key);
         let repeat = (load.repeats.iter().filter(|repeat| is_free(&repeat.key)))
             .min_by_key(|repeat| repeat.not_before);
-        let group = self.batches.first(is_free);
+        let is_busy =
+            |key: &Option<Key>| key.as_ref().is_some_and(|it| load.busy_cases.contains(it));
+        let group = self.batches.first(|key| is_free(key) && !is_busy(key));
 
         let budget = budget_opens(self.max_daily_cost, &load.spent);
         let outage = self.outage.as_ref().map(|outage| outage.next_try);

@@ -46,6 +46,7 @@ impl Bench {
             key,
             bytes: 100,
             accepted_at: at,
+            case_id: None,
         });
     }
 

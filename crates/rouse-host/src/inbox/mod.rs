@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::{
     channels::{TriggerChannelMap, TriggerChannels},
-    waiting::{InboxEvent, events_of_run, make_run},
+    waiting::{InboxEvent, cancel_run, events_of_run, make_run},
     writer::InboxWriter,
 };
 use crate::{
@@ -81,46 +81,99 @@ pub(crate) fn accept(
     incoming: &IncomingBatch,
 ) -> Result<u64> {
     let Agreement { name, terms, .. } = agreement;
-    let (before, key_clock): (u64, u64) = tx.query_one(
-        "SELECT accepted, key_clock FROM host_triggers WHERE name = ?1",
-        params![name],
-        |row| Ok((row.get(0)?, row.get(1)?)),
-    )?;
-    let mut position = before;
+    let mut inbox = Inbox::of(tx, name)?;
+    let before = inbox.position;
     for (id, event) in &incoming.events {
-        let id_digest = short_hash(id);
         // The key includes the server and type: after an edit, the same id may be a new event.
-        let key = short_hash(json!([terms.server, terms.event, id_digest]).to_string());
-        let new_keys = tx.execute(
-            "INSERT INTO host_keys (trigger_name, event_key, seen_at)
-             VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
-            params![name, key, key_clock],
-        )?;
-        if new_keys == 0 {
-            tx.execute(
-                "UPDATE host_events SET repeats = repeats + 1
-                 WHERE event_id_digest = ?2 AND trigger_name = ?1",
-                params![name, id_digest],
-            )?;
-            continue;
-        }
-        position += 1;
-        tx.execute(
-            "INSERT INTO host_events
-                 (trigger_name, position, event_id, event_id_digest, accepted_at, fate, event)
-             VALUES (?1, ?2, ?3, ?4, ?5, 'waiting', ?6)",
-            params![name, position, json!(id).to_string(), id_digest, now, event],
-        )?;
+        inbox.insert(now, [&terms.server, &terms.event], id, event, None)?;
     }
-    let sql = "UPDATE host_triggers SET accepted = ?2 WHERE name = ?1";
-    tx.execute(sql, params![name, position])?;
+    inbox.save()?;
     if incoming.gap {
         note_gap(tx, now, agreement, "missed")?;
     }
     if let Some(cursor) = &incoming.cursor {
         cursors::save(tx, agreement, cursor)?;
     }
-    Ok(position - before)
+    Ok(inbox.position - before)
+}
+
+/// Stores an event that came by no subscription. Returns its position, unless it is a repeat.
+pub(crate) fn add(
+    tx: &Tx<'_>,
+    now: Millis,
+    trigger: &str,
+    case_id: Option<&str>,
+    event: &Value,
+) -> Result<Option<u64>> {
+    let [name, id] = ["name", "eventId"].map(|key| event[key].as_str().unwrap_or_default());
+    let (mut inbox, scope) = (Inbox::of(tx, trigger)?, [case_id.unwrap_or_default(), name]);
+    let is_new = inbox.insert(now, scope, id, &event.to_string(), case_id)?;
+    inbox.save()?;
+    tx.announce_change()?;
+    Ok(is_new.then_some(inbox.position))
+}
+
+/// One trigger's inbox, while a transaction adds to it.
+struct Inbox<'a> {
+    tx: &'a Tx<'a>,
+    trigger: &'a str,
+    position: u64,
+    key_clock: u64,
+}
+
+impl<'a> Inbox<'a> {
+    fn of(tx: &'a Tx<'a>, trigger: &'a str) -> Result<Self> {
+        let sql = "SELECT accepted, key_clock FROM host_triggers WHERE name = ?1";
+        tx.query_one(sql, params![trigger], |row| {
+            Ok(Self {
+                tx,
+                trigger,
+                position: row.get(0)?,
+                key_clock: row.get(1)?,
+            })
+        })
+    }
+
+    /// Returns false if an event with this id has come before, in the same `scope`.
+    fn insert(
+        &mut self,
+        now: Millis,
+        scope: [&str; 2],
+        id: &str,
+        event: &str,
+        case_id: Option<&str>,
+    ) -> Result<bool> {
+        let (tx, trigger, id_digest) = (self.tx, self.trigger, short_hash(id));
+        let key = short_hash(json!([scope[0], scope[1], id_digest]).to_string());
+        let new_keys = tx.execute(
+            "INSERT INTO host_keys (trigger_name, event_key, seen_at)
+             VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
+            params![trigger, key, self.key_clock],
+        )?;
+        if new_keys == 0 {
+            tx.execute(
+                "UPDATE host_events SET repeats = repeats + 1
+                 WHERE event_id_digest = ?2 AND trigger_name = ?1",
+                params![trigger, id_digest],
+            )?;
+            return Ok(false);
+        }
+        self.position += 1;
+        let id = json!(id).to_string();
+        tx.execute(
+            "INSERT INTO host_events (trigger_name, position, event_id, event_id_digest,
+                                      accepted_at, fate, event, case_id)
+             VALUES (?1, ?2, ?3, ?4, ?5, 'waiting', ?6, ?7)",
+            params![trigger, self.position, id, id_digest, now, event, case_id],
+        )?;
+        Ok(true)
+    }
+
+    fn save(&self) -> Result<()> {
+        let sql = "UPDATE host_triggers SET accepted = ?2 WHERE name = ?1";
+        let saved = self.tx.execute(sql, params![self.trigger, self.position]);
+        saved.map(drop)
+    }
 }
 
 /// Counts `events` as finished, which frees room in the inbox. A negative number puts them back.

@@ -31,7 +31,11 @@ pub(crate) fn record_answer(
 }
 
 pub(crate) fn record_call(tx: &Tx<'_>, now: Millis, run_id: &str, arguments: &Value) -> Result<()> {
-    let events = Vec::from_iter(events_of_run(tx, run_id)?.into_iter().map(|it| it.event));
+    let mut events = Vec::from_iter(events_of_run(tx, run_id)?.into_iter().map(|it| it.event));
+    // What a run writes after a reply comes back as an event about the case's subject.
+    let sql = "SELECT subject FROM host_cases JOIN host_runs ON case_id = host_cases.id
+               WHERE host_runs.id = ?1";
+    events.extend(tx.query_opt(sql, params![run_id], |row| row.json::<Value>(0))?);
     record(tx, now, run_id, arguments, &events)
 }
 

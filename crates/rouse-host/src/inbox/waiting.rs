@@ -26,12 +26,19 @@ pub(crate) struct InboxEvent {
     pub(crate) accepted_at: Millis,
     pub(crate) bytes: u64,
     pub(crate) event: Value,
+    /// The id and the key of the case that it was sent to, if it came by no subscription.
+    pub(crate) case: Option<(String, String)>,
     /// The run whose result this event is. Only [`HostStore::waiting`] looks it up.
     producer: Option<Producer>,
 }
 
 impl InboxEvent {
     pub(crate) fn outcome(&self, agreement: &Agreement, filter: &EventFilter) -> FilterOutcome {
+        // Whoever sent it to the case has checked its author.
+        if let Some((_, key)) = &self.case {
+            let key = Some(key.clone());
+            return FilterOutcome::Passed { key };
+        }
         match &self.producer {
             // A trigger without an agent only forwards, so it gets other triggers' results too.
             Some(Producer { trigger, run_id })
@@ -45,7 +52,9 @@ impl InboxEvent {
     }
 }
 
-const EVENTS: &str = "SELECT position, accepted_at, event FROM host_events";
+const EVENTS: &str = "SELECT position, accepted_at, event, case_id,
+                             (SELECT case_key FROM host_cases WHERE id = case_id)
+                      FROM host_events";
 
 fn stored(row: &Row<'_>) -> Result<InboxEvent> {
     let event: String = row.get(2)?;
@@ -55,6 +64,7 @@ fn stored(row: &Row<'_>) -> Result<InboxEvent> {
         bytes: event.len() as u64,
         // As plain text, an event that no longer parses cannot block those behind it.
         event: serde_json::from_str(&event).unwrap_or(Value::String(event)),
+        case: row.get::<Option<_>>(3)?.zip(row.get::<Option<_>>(4)?),
         producer: None,
     })
 }
@@ -177,7 +187,7 @@ impl HostStore {
     }
 }
 
-/// Creates the run `id` for `group` and takes its events from the inbox, unless they are gone.
+/// Creates the run `id` for `group` and takes its events from the inbox, unless one is gone.
 pub(crate) fn make_run(
     tx: &Tx<'_>,
     now: Millis,
@@ -186,6 +196,16 @@ pub(crate) fn make_run(
     group: &Group,
 ) -> Result<()> {
     let (name, events) = (&agreement.name, group.events.len());
+    if group.case_id.is_some() {
+        // Closing a case cancels what was sent to it, and leaves the group's other events.
+        let sql = "SELECT 1 FROM host_events
+                   WHERE trigger_name = ?1 AND position = ?2 AND fate = 'waiting'";
+        for position in &group.events {
+            if (tx.query_opt(sql, params![name, position], |_| Ok(()))?).is_none() {
+                return Ok(());
+            }
+        }
+    }
     let last = group.events.last().copied();
     let made = tx.execute(
         "INSERT INTO host_runs
@@ -217,4 +237,17 @@ pub(crate) fn make_run(
         }
     }
     count_finished(tx, name, group.superseded.len() as i64)
+}
+
+/// Cancels a run, which must not have finished.
+pub(crate) fn cancel_run(tx: &Tx<'_>, now: Millis, id: &str, reason: &str) -> Result<()> {
+    let (trigger, events): (String, _) = tx.query_one(
+        "UPDATE host_runs SET state = 'cancelled', reason = ?2, finished_at = ?3
+         WHERE id = ?1 RETURNING trigger_name, events",
+        params![id, json!(reason).to_string(), now],
+        |row| Ok((row.get(0)?, row.get(1)?)),
+    )?;
+    count_finished(tx, &trigger, events)?;
+    alerts::end_idle_outage(tx, &trigger)?;
+    tx.announce_change()
 }

@@ -70,15 +70,23 @@ impl Content {
     pub(crate) fn record(&self) -> Value {
         match self {
             Self::Result { report, .. } => serde_json::json!(report),
-            Self::Notice(notice) => serde_json::json!({
-                "trigger": notice.trigger,
-                "eventId": null,
-                "status": "notice",
-                "output": null,
-                "reason": notice.reason,
-                "notice": notice.text,
-                "at": notice.at,
-            }),
+            Self::Notice(notice) => {
+                let mut record = serde_json::json!({
+                    "trigger": notice.trigger,
+                    "eventId": null,
+                    "status": "notice",
+                    "output": null,
+                    "reason": notice.reason,
+                    "notice": notice.text,
+                    "at": notice.at,
+                });
+                for (key, id) in [("caseId", &notice.case), ("requestId", &notice.request)] {
+                    if let Some(id) = id {
+                        record[key] = id.as_str().into();
+                    }
+                }
+                record
+            }
         }
     }
 }

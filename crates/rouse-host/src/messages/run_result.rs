@@ -19,6 +19,8 @@ pub(crate) struct RunResult {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) event_ids: Vec<String>,
     pub(crate) run_id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) case_id: Option<String>,
     pub(crate) status: ResultStatus,
     pub(crate) started_at: Timestamp,
     pub(crate) finished_at: Timestamp,

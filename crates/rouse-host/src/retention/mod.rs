@@ -31,6 +31,7 @@ pub(crate) async fn run(db: HostStore, triggers: TriggerChannelMap, limits: Limi
         let round = async {
             db.age(INTERVAL, triggers.caught_up()).await?;
             db.prune_keys(limits.key_retention).await?;
+            db.close_idle_cases(limits.case_idle).await?;
             db.prune_refused(limits.run_retention).await?;
             db.prune_runs(limits.run_retention, limits.filtered_retention)
                 .await
@@ -64,13 +65,16 @@ impl HostStore {
     }
 
     /// Removes old runs with their events, and old events that had no run. A run stays while a
-    /// destination has yet to take its result, or while its cost counts against a limit.
+    /// destination has yet to take its result, while one of its calls waits, or while its cost counts
+    /// against a limit. A closed case goes after its last run.
     pub(crate) async fn prune_runs(&self, retention: Duration, filtered: Duration) -> Result<()> {
         let runs = format!(
             "DELETE FROM host_runs WHERE id IN (
                  SELECT id FROM host_runs CROSS JOIN host_clock
                  WHERE finished_at < (SELECT aged_to FROM host_clock) - ?1
                    AND NOT EXISTS (SELECT 1 FROM host_deliveries WHERE run_id = host_runs.id)
+                   AND NOT EXISTS (SELECT 1 FROM host_call_requests
+                                   WHERE run_id = host_runs.id AND stage <> 'told')
                    AND NOT EXISTS (
                        SELECT 1 FROM host_attempts attempt WHERE run_id = host_runs.id AND (
                            attempt.finished_at IS NULL
@@ -78,6 +82,12 @@ impl HostStore {
                  LIMIT ?2)"
         );
         self.prune(&runs, retention, RUN_CHUNK).await?;
+        let cases = "DELETE FROM host_cases WHERE id IN (
+                         SELECT id FROM host_cases
+                         WHERE closed_at < (SELECT aged_to FROM host_clock) - ?1
+                           AND NOT EXISTS (SELECT 1 FROM host_runs WHERE case_id = host_cases.id)
+                         LIMIT ?2)";
+        self.prune(cases, retention, CHUNK).await?;
         for (fates, retention) in [
             ("'filtered'", filtered),
             ("'undecided', 'cancelled'", retention),

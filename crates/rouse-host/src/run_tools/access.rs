@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use metrics::counter;
@@ -26,12 +26,14 @@ pub(super) struct RunToolAccess {
     pub(super) offers: OfferedTools,
     pub(super) longest_result: Option<usize>,
     pub(super) ended: CancellationToken,
-    run_id: String,
+    pub(super) run_id: String,
     token_digest: String,
     redactor: Redactor,
     /// Each server's fingerprint when its tools were listed.
-    fingerprints: BTreeMap<String, String>,
+    pub(super) fingerprints: BTreeMap<String, String>,
     calls: AtomicU64,
+    /// Whether the owner has let a call wait in vain. Later calls then do not wait at all.
+    pub(super) is_unattended: AtomicBool,
 }
 
 impl RunToolAccess {
@@ -54,6 +56,7 @@ impl RunToolAccess {
             token_digest: rouse_ids::short_hash(token),
             redactor,
             calls: AtomicU64::new(0),
+            is_unattended: AtomicBool::new(false),
         }
     }
 
@@ -64,7 +67,7 @@ impl RunToolAccess {
 
     /// Whether calls to this tool are only logged.
     pub(super) fn withholds(&self, offer: &OfferedTool) -> bool {
-        !self.tools.makes_writes && !is_read_only(&offer.tool)
+        !self.tools.makes_writes && (!is_read_only(&offer.tool) || self.asking(offer).is_some())
     }
 
     /// Checks, logs and makes one call. The error is for the agent to read.
@@ -114,10 +117,18 @@ impl RunToolAccess {
             }
         };
         if self.withholds(offer) {
-            let refusal = "not made, as this is a test".into();
-            self.log(entry(true, Some(refusal))).await?;
+            let refusal = match self.asking(offer) {
+                Some(_) => "not made, as this is a test; it would wait for your approval",
+                None => "not made, as this is a test",
+            };
+            let writes = !is_read_only(&offer.tool);
+            self.log(entry(writes, Some(refusal.into()))).await?;
             let text = "This run is a test, so the call was noted and not made. Go on as if it had worked.";
             return Ok(CallToolResult::success(vec![ContentBlock::text(text)]));
+        }
+        if let Some(asking) = self.asking(offer) {
+            let entry = entry(false, None);
+            return self.ask(asking, offer, entry, arguments, given_up).await;
         }
         let position = self.log(entry(!is_read_only(&offer.tool), None)).await?;
 

@@ -19,6 +19,8 @@ use crate::{
 pub enum CallState {
     /// Never sent to a server.
     Refused,
+    /// It waits for the owner's verdict.
+    Waiting,
     /// In progress, unless Rouse ended before the answer came.
     Started,
     Succeeded,
@@ -57,39 +59,7 @@ impl HostStore {
     /// Logs a call, and returns its position in its run.
     pub(crate) async fn start_call(&self, run_id: &str, call: NewCall) -> Result<i64> {
         let run_id = run_id.to_owned();
-        self.write(move |tx, now| {
-            let sql =
-                "SELECT COALESCE(MAX(position), 0) + 1 FROM host_tool_calls WHERE run_id = ?1";
-            let position: i64 = tx.query_one(sql, params![run_id], |row| row.get(0))?;
-            let (state, finished_at) = match call.refusal {
-                Some(_) => (CallState::Refused, Some(now)),
-                None => (CallState::Started, None),
-            };
-            let tool = json!(call.tool).to_string();
-            let error = call.refusal.map(|text| json!(text).to_string());
-            let (arguments, state) = (call.arguments.to_string(), state.as_str());
-            tx.execute(
-                "INSERT INTO host_tool_calls (run_id, position, tool, arguments, writes, state,
-                                              error, started_at, finished_at)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
-                params![
-                    run_id,
-                    position,
-                    tool,
-                    arguments,
-                    call.written.is_some(),
-                    state,
-                    error,
-                    now,
-                    finished_at
-                ],
-            )?;
-            if let Some(arguments) = &call.written {
-                own_results::record_call(tx, now, &run_id, arguments)?;
-            }
-            Ok(position)
-        })
-        .await
+        (self.write(move |tx, now| start(tx, now, &run_id, call, CallState::Started))).await
     }
 
     pub(crate) async fn finish_call(
@@ -107,6 +77,45 @@ impl HostStore {
             move |tx: &Tx<'_>, now| tx.execute(sql, params![run_id, position, state, error, now]);
         self.write(write).await.map(drop)
     }
+}
+
+/// Logs a call in `state`, unless it is refused. Returns its position in its run.
+pub(super) fn start(
+    tx: &Tx<'_>,
+    now: Millis,
+    run_id: &str,
+    call: NewCall,
+    state: CallState,
+) -> Result<i64> {
+    let sql = "SELECT COALESCE(MAX(position), 0) + 1 FROM host_tool_calls WHERE run_id = ?1";
+    let position: i64 = tx.query_one(sql, params![run_id], |row| row.get(0))?;
+    let (state, finished_at) = match call.refusal {
+        Some(_) => (CallState::Refused, Some(now)),
+        None => (state, None),
+    };
+    let tool = json!(call.tool).to_string();
+    let error = call.refusal.map(|text| json!(text).to_string());
+    let (arguments, state) = (call.arguments.to_string(), state.as_str());
+    tx.execute(
+        "INSERT INTO host_tool_calls (run_id, position, tool, arguments, writes, state,
+                                              error, started_at, finished_at)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+        params![
+            run_id,
+            position,
+            tool,
+            arguments,
+            call.written.is_some(),
+            state,
+            error,
+            now,
+            finished_at
+        ],
+    )?;
+    if let Some(arguments) = &call.written {
+        own_results::record_call(tx, now, run_id, arguments)?;
+    }
+    Ok(position)
 }
 
 /// Whether the run may have changed anything through its tools, at `since` or later. The answer is

@@ -34,6 +34,9 @@ pub(super) const PATH: &str = "/mcp";
 /// file that a run may not read, unless the tool raises that limit. This is the most that it takes.
 const WHOLE_RESULTS: (&str, u32) = ("anthropic/maxResultSizeChars", 500_000);
 
+const ASKS: &str =
+    "Each call waits for the owner, who sees its arguments and approves or denies it.";
+
 /// Requests of up to this many bytes are served concurrently.
 const SMALL: u64 = 128 * 1024;
 
@@ -118,6 +121,10 @@ impl ServerHandler for Handler {
             // A client would refuse a result that is only text.
             if self.0.longest_result.is_some() || self.0.withholds(offer) {
                 tool.output_schema = None;
+            }
+            if self.0.asking(offer).is_some() {
+                let own = tool.description.as_deref().unwrap_or_default();
+                tool.description = Some(format!("{ASKS} {own}").trim_end().to_owned().into());
             }
             tool
         });

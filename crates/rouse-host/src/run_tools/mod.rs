@@ -4,6 +4,8 @@
 //! every call goes through Rouse, so the agent never holds a server's credentials.
 
 mod access;
+mod approved;
+mod asking;
 pub(crate) mod call_log;
 mod endpoint;
 mod selection;
@@ -17,7 +19,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::DropGuard;
 
 use self::access::RunToolAccess;
-pub(crate) use self::{call_log::NewCall, shorten::without_middle};
+pub(crate) use self::{asking::Asking, call_log::NewCall, shorten::without_middle};
 pub use self::{
     call_log::{CallState, ToolCall},
     endpoint::{described, for_revision},
@@ -33,6 +35,8 @@ pub(crate) struct RunTools {
     pub(crate) limits: Limits,
     /// If this is false, a call that would write is only logged.
     pub(crate) makes_writes: bool,
+    /// Set for a run that has a case. Only such a run gets the tools in `ask`.
+    pub(crate) asking: Option<Asking>,
 }
 
 /// Where a run finds its tools. Dropping it ends the credential, the endpoint and any open call.
@@ -59,6 +63,8 @@ impl RunTools {
         patterns: &BTreeSet<ToolPattern>,
         longest_result: Option<usize>,
     ) -> Result<Option<RunToolEndpoint>, RunToolsError> {
+        let asked = self.asking.iter().flat_map(|it| &it.agreement.terms.ask);
+        let patterns = &BTreeSet::from_iter(patterns.iter().chain(asked).cloned());
         if patterns.is_empty() {
             return Ok(None);
         }
@@ -129,6 +135,7 @@ mod tests {
             db,
             limits: Limits::default(),
             makes_writes: true,
+            asking: None,
         };
         let patterns = ["local/*".parse().unwrap()].into();
         let opened = tools

@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use metrics::counter;
-use rouse_agents::{Agent, Cost, Job, NoAnswer, RunFailure};
+use rouse_agents::{Agent, Conversation, Cost, Job, NoAnswer, RunFailure};
 use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{AttemptPlan, AttemptResult, NextStep, Run, RunContext, Runner, prompt};
-use crate::{gate::AttemptEnd, retry::retry_forever, triggers::Trigger};
+use super::{AttemptPlan, AttemptResult, NextStep, Run, RunContext, Runner, case_attempt, prompt};
+use crate::{gate::AttemptEnd, retry::retry_forever, run_tools::Asking, triggers::Trigger};
 
 /// A service manager may signal the agent and Rouse together. Rouse waits this long for its signal.
 const STOP_RACE: Duration = Duration::from_secs(2);
@@ -53,11 +53,18 @@ impl Runner {
         }
         self.loops.lock().ended(run.id(), now);
         self.gate.lock().ended(ending.end, now);
-        if ending.reason == AttemptResult::REFUSED {
+        // Each attempt would add its prompt to the case's conversation, so a probe comes first.
+        let has_resumed = ending
+            .conversation
+            .as_ref()
+            .is_some_and(Conversation::is_programs);
+        if ending.reason == AttemptResult::REFUSED
+            || (ending.end == AttemptEnd::Unavailable && has_resumed)
+        {
             self.refused.lock().insert(run.id().into());
         }
 
-        let end = || (context.db).end_attempt(&run, &ending, context.limits.failing_runs);
+        let end = || (context.db).end_attempt(&run, &ending, &context.limits);
         if let Some(next_step) = context.retry_forever("store a result", end).await {
             if !matches!(next_step, Some(NextStep::Requeue | NextStep::Retry(_))) {
                 self.refused.lock().remove(run.id());
@@ -148,7 +155,11 @@ async fn run_agent(
     model_is_up: bool,
     abort: &CancellationToken,
 ) -> AttemptResult {
-    let (terms, tools) = (&run.agreement.terms, context.tools());
+    let asking = run.plan.turn.as_ref().map(|turn| Asking {
+        agreement: Arc::clone(&run.agreement),
+        case_id: turn.id.clone(),
+    });
+    let (terms, tools) = (&run.agreement.terms, context.tools(asking));
     let endpoint = tools.open(run.id(), &terms.tools, agent.settings.longest_tool_result());
     let endpoint = match abort.run_until_cancelled(endpoint).await {
         Some(Ok(endpoint)) => endpoint,
@@ -167,7 +178,10 @@ async fn run_agent(
         max_cost: terms.max_run_cost.map(|it| Cost(it.millionths())),
         ..Job::default()
     };
-    let result = agent.run(job, abort).await;
+    let result = match &run.plan.turn {
+        Some(turn) => case_attempt::run(context, agent, run, turn, job, abort).await,
+        None => agent.run(job, abort).await,
+    };
     drop(endpoint);
     let mut may_repeat = !result.may_have_acted;
     let ending = match result.answer {
@@ -201,6 +215,7 @@ async fn run_agent(
     };
     AttemptResult {
         cost: result.cost,
+        conversation: result.conversation,
         refused_hosts: result.refused_hosts,
         may_repeat,
         ..ending

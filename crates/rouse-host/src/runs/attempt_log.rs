@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use rouse_agents::Cost;
+use rouse_agents::{Conversation, Cost};
 use rouse_notices::{Notice, notify};
 use rouse_store::{Error, Result, Tx, params};
 use serde_json::{Value, json};
 
 use super::{
-    NextStep, control,
+    NextStep, chain,
     next_step::{Effects, next_step},
 };
 use crate::{
+    cases::{Turn, calls},
     clock::{Millis, millis, timestamp},
     db::HostStore,
     gate::{AttemptEnd, Work},
-    inbox::{count_finished, make_run, own_results},
+    inbox::{cancel_run, count_finished, make_run, own_results},
+    limits::Limits,
     messages::{Content, OutboxMessage, ResultStatus, RunResult},
     outbox::enqueue,
     run_tools::call_log,
@@ -31,6 +33,8 @@ pub(crate) struct AttemptPlan {
     /// `None` if there is no agent.
     pub(crate) prompt: Option<String>,
     pub(crate) acts_unseen: bool,
+    /// `None` if the run belongs to no case.
+    pub(crate) turn: Option<Turn>,
 }
 
 /// A run whose attempt is on record.
@@ -54,6 +58,8 @@ pub(crate) struct AttemptResult {
     pub(crate) refused_hosts: Vec<String>,
     /// The agent is known to have changed nothing by itself, or the owner has asked for a repeat.
     pub(crate) may_repeat: bool,
+    /// What the next run of the case is to resume.
+    pub(crate) conversation: Option<Conversation>,
 }
 
 impl Run {
@@ -63,6 +69,12 @@ impl Run {
 
     pub(crate) fn last_event(&self) -> &Value {
         self.plan.events.last().unwrap_or(&Value::Null)
+    }
+
+    /// Its events, and last the one that it is about. After a reply, that is its case's subject.
+    fn events_and_subject(&self) -> Vec<Value> {
+        let subject = self.plan.turn.as_ref().map(|turn| &turn.subject);
+        self.plan.events.iter().chain(subject).cloned().collect()
     }
 }
 
@@ -81,6 +93,7 @@ impl AttemptResult {
             cost: None,
             refused_hosts: Vec::new(),
             may_repeat: false,
+            conversation: None,
         }
     }
 
@@ -99,6 +112,7 @@ impl HostStore {
     pub(crate) async fn recover(&self, trigger: Option<&str>) -> Result<Vec<String>> {
         let trigger = trigger.map(str::to_owned);
         self.write(move |tx, now| {
+            calls::recover(tx, now, trigger.as_deref())?;
             let cause = "Rouse was killed during the run";
             let ending = AttemptResult::new(AttemptEnd::CutShort, "crash", cause);
             let sql = "SELECT run_id FROM host_attempts
@@ -126,7 +140,10 @@ impl HostStore {
         let (agreement, plan) = (Arc::clone(agreement), Arc::clone(plan));
         self.write(move |tx, now| {
             let (id, trigger) = (&plan.run_id, &agreement.name);
-            if let Work::New(group) = &plan.work {
+            let is_outdated = |turn: &Turn| turn.is_outdated(tx);
+            if let Work::New(group) = &plan.work
+                && !plan.turn.as_ref().map_or(Ok(false), is_outdated)?
+            {
                 make_run(tx, now, &agreement, id, group)?;
             }
             let prompt = plan.prompt.as_ref().map(|text| json!(text).to_string());
@@ -144,6 +161,9 @@ impl HostStore {
                      FROM host_attempts WHERE run_id = ?1",
                     params![id, trigger, now],
                 )?;
+                if let Some(turn) = &plan.turn {
+                    turn.start(tx, now, &agreement, id)?;
+                }
             }
             // A commit that was reported as failed may have gone through, so this asks afresh.
             tx.query_opt(
@@ -176,10 +196,13 @@ impl HostStore {
         &self,
         run: &Arc<Run>,
         ending: &AttemptResult,
-        failing_runs: u32,
+        limits: &Limits,
     ) -> Result<Option<NextStep>> {
-        let (run, ending) = (Arc::clone(run), ending.clone());
+        let (run, ending, limits) = (Arc::clone(run), ending.clone(), limits.clone());
         self.write(move |tx, now| {
+            if let Some(turn) = &run.plan.turn {
+                turn.end(tx, now, ending.conversation.as_ref())?;
+            }
             let Some((next_step, effects)) = close(tx, now, run.id(), &ending)? else {
                 return Ok(None);
             };
@@ -207,8 +230,8 @@ impl HostStore {
                 AttemptEnd::Unavailable | AttemptEnd::CutShort | AttemptEnd::Exhausted => {}
             }
             if next_step == NextStep::Finish {
-                finish(tx, now, &run, ending, effects)?;
-                watch_failures(tx, now, &run, failing_runs)?;
+                finish(tx, now, &run, ending, effects, &limits)?;
+                watch_failures(tx, now, &run, limits.failing_runs)?;
             }
             Ok(Some(next_step))
         })
@@ -294,7 +317,7 @@ fn close(
         params![id, state, not_before, json!(reason).to_string(), failures],
     )?;
     if let Some(reason) = last_because {
-        control::cancel_run(tx, now, id, &reason)?;
+        cancel_run(tx, now, id, &reason)?;
         return Ok(None);
     }
     if next_step == NextStep::Hold {
@@ -326,6 +349,7 @@ fn finish(
     run: &Run,
     ending: AttemptResult,
     effects: Effects,
+    limits: &Limits,
 ) -> Result<()> {
     let terms = &run.agreement.terms;
     let (state, status, output, error) = match (ending.end, effects) {
@@ -342,13 +366,15 @@ fn finish(
         }
     };
     let text = |event: &Value, field: &str| event[field].as_str().unwrap_or_default().into();
-    let batch = run.plan.events.iter().filter(|_| terms.gathers());
+    let is_batch = terms.gathers() || run.plan.events.len() > 1;
+    let batch = run.plan.events.iter().filter(|_| is_batch);
     let report = RunResult {
         trigger: run.agreement.name.clone(),
         event: text(run.last_event(), "name"),
         event_id: text(run.last_event(), "eventId"),
         event_ids: batch.map(|event| text(event, "eventId")).collect(),
         run_id: run.id().into(),
+        case_id: run.plan.turn.as_ref().map(|turn| turn.id.clone()),
         status,
         started_at: timestamp(run.started_at),
         finished_at: timestamp(now),
@@ -366,13 +392,17 @@ fn finish(
         |row| row.get(0),
     )?;
     count_finished(tx, &run.agreement.name, events)?;
+    let mut events = run.events_and_subject();
     if let Some(answer) = &report.output {
-        own_results::record_answer(tx, now, run.id(), answer, &run.plan.events)?;
+        own_results::record_answer(tx, now, run.id(), answer, &events)?;
+        // After a failure the case stays open, since the owner may retry the run.
+        (run.plan.turn.iter()).try_for_each(|turn| turn.close_if_done(tx, now))?;
     }
     if is_silent {
         return Ok(());
     }
-    let (audience, event) = (terms.audience(), run.last_event().clone());
+    chain::pass_on(tx, now, limits, || chain::event_of(terms, &report, &events))?;
+    let (audience, event) = (terms.audience(), events.pop().unwrap_or_default());
     let content = Content::Result { report, event };
     enqueue(tx, &OutboxMessage { audience, content }, timestamp(now))
 }

@@ -1,6 +1,10 @@
 //! What the runners of all triggers share.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use rouse_agents::{Agent, AgentSettings, Protected, RunFolders};
 use rouse_connect::Pool;
@@ -12,7 +16,12 @@ use tokio_util::{
 };
 
 use crate::{
-    db::HostStore, limits::Limits, retry::retry_forever, run_tools::RunTools, triggers::Config,
+    cases::CaseFolders,
+    db::HostStore,
+    limits::Limits,
+    retry::retry_forever,
+    run_tools::{Asking, RunTools},
+    triggers::Config,
 };
 
 /// How long shutdown waits for a store that fails.
@@ -27,6 +36,7 @@ pub(crate) struct RunContext {
     /// The configuration's folder.
     pub(crate) base_dir: PathBuf,
     pub(crate) folders: RunFolders,
+    pub(crate) case_folders: CaseFolders,
     /// If this is false, a tool call that would write is only logged.
     pub(super) makes_writes: bool,
     /// `limits.concurrent_runs`. It is fair, so a busy trigger cannot starve another.
@@ -46,7 +56,7 @@ impl RunContext {
         pool: Pool,
         limits: Limits,
         base_dir: PathBuf,
-        folders: RunFolders,
+        data_dir: &Path,
     ) -> Self {
         let slots = limits.concurrent_runs.min(Semaphore::MAX_PERMITS);
         Self {
@@ -54,7 +64,8 @@ impl RunContext {
             pool,
             limits,
             base_dir,
-            folders,
+            folders: RunFolders::new(data_dir),
+            case_folders: CaseFolders::new(data_dir),
             makes_writes: true,
             slots: Arc::new(Semaphore::new(slots)),
             tasks: TaskTracker::new(),
@@ -102,12 +113,13 @@ impl RunContext {
         }
     }
 
-    pub(super) fn tools(&self) -> RunTools {
+    pub(super) fn tools(&self, asking: Option<Asking>) -> RunTools {
         RunTools {
             pool: self.pool.clone(),
             db: self.db.clone(),
             limits: self.limits.clone(),
             makes_writes: self.makes_writes,
+            asking,
         }
     }
 

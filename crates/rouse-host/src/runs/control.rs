@@ -5,9 +5,10 @@ use serde_json::json;
 
 use super::{RunState, Runs};
 use crate::{
+    cases::calls,
     clock::Millis,
-    inbox::count_finished,
-    triggers::{alerts, registry},
+    inbox::{cancel_run, count_finished},
+    triggers::registry,
 };
 
 /// Why a run cannot be retried or cancelled.
@@ -23,6 +24,8 @@ pub enum RunError {
     Over(RunState),
     #[error("the run's trigger {0:?} has been removed")]
     Removed(String),
+    #[error("the run's case has been closed")]
+    CaseClosed,
 }
 
 impl Runs {
@@ -36,9 +39,13 @@ impl Runs {
             if registry::status(tx, &trigger)?.is_none_or(|it| it.removed) {
                 return Ok(Err(RunError::Removed(trigger)));
             }
+            let sql = "SELECT 1 FROM host_runs JOIN host_cases ON host_cases.id = case_id
+                       WHERE host_runs.id = ?1 AND closed_at IS NOT NULL";
+            let is_closed = tx.query_opt(sql, params![id], |_| Ok(()))?.is_some();
             match state {
                 RunState::Running => return Ok(Err(RunError::Running)),
                 RunState::Succeeded => return Ok(Err(RunError::Succeeded)),
+                _ if is_closed => return Ok(Err(RunError::CaseClosed)),
                 RunState::Failed | RunState::Cancelled => count_finished(tx, &trigger, -events)?,
                 RunState::Waiting | RunState::Held => {}
             }
@@ -60,6 +67,7 @@ impl Runs {
         let cancel = move |tx: &Tx<'_>, now| match run_status(tx, &id)? {
             None => Ok(Err(RunError::Unknown(id))),
             Some((RunState::Waiting | RunState::Running | RunState::Held, ..)) => {
+                calls::withdraw_of_run(tx, now, &id, "the owner cancelled its run")?;
                 cancel_run(tx, now, &id, "the owner cancelled it").map(Ok)
             }
             Some((over, ..)) => Ok(Err(RunError::Over(over))),
@@ -74,19 +82,6 @@ fn run_status(tx: &Tx<'_>, id: &str) -> Result<Option<(RunState, String, i64)>> 
     tx.query_opt(sql, params![id], |row| {
         Ok((row.get(0)?, row.get(1)?, row.get(2)?))
     })
-}
-
-/// Cancels a run, which must not have finished.
-pub(super) fn cancel_run(tx: &Tx<'_>, now: Millis, id: &str, reason: &str) -> Result<()> {
-    let (trigger, events): (String, _) = tx.query_one(
-        "UPDATE host_runs SET state = 'cancelled', reason = ?2, finished_at = ?3
-         WHERE id = ?1 RETURNING trigger_name, events",
-        params![id, json!(reason).to_string(), now],
-        |row| Ok((row.get(0)?, row.get(1)?)),
-    )?;
-    count_finished(tx, &trigger, events)?;
-    alerts::end_idle_outage(tx, &trigger)?;
-    tx.announce_change()
 }
 
 /// Empties a trigger's inbox. Runs in progress continue, but their `reason` marks this attempt as

@@ -38,7 +38,10 @@ impl HostStore {
             )?;
             let mut repeats = tx.query(
                 "SELECT id, batch_key, not_before FROM host_runs
-                 WHERE trigger_name = ?1 AND state = 'waiting'
+                 WHERE trigger_name = ?1 AND state = 'waiting' AND NOT EXISTS (
+                     SELECT 1 FROM host_attempts JOIN host_runs other ON other.id = run_id
+                     WHERE host_attempts.trigger_name = ?1 AND host_attempts.finished_at IS NULL
+                       AND other.case_id = host_runs.case_id)
                  ORDER BY COALESCE(not_before, 0), position LIMIT ?2",
                 params![name, REPEATS],
                 |row| {
@@ -50,6 +53,15 @@ impl HostStore {
                 },
             )?;
             repeats.retain(|repeat| running.iter().all(|(id, _)| *id != repeat.run_id));
+            let busy_cases = tx.query(
+                "SELECT case_key FROM host_runs JOIN host_cases ON host_cases.id = case_id
+                 WHERE host_runs.trigger_name = ?1 AND state = 'waiting'
+                 UNION SELECT case_key FROM host_attempts
+                 JOIN host_runs ON host_runs.id = run_id JOIN host_cases ON host_cases.id = case_id
+                 WHERE host_attempts.trigger_name = ?1 AND host_attempts.finished_at IS NULL",
+                params![name],
+                |row| row.get(0),
+            )?;
             let spent = tx.query(
                 "SELECT finished_at, cost FROM host_attempts
                  WHERE trigger_name = ?1 AND cost > 0 AND finished_at > ?2 ORDER BY finished_at",
@@ -59,6 +71,7 @@ impl HostStore {
             Ok(Some(Load {
                 running,
                 repeats,
+                busy_cases: busy_cases.into_iter().collect(),
                 spent,
             }))
         });

@@ -10,7 +10,7 @@ use strum::IntoStaticStr;
 
 use crate::{
     clock::timestamp,
-    db::{HostStore, optional_time, stored_as_word},
+    db::{HostStore, dollars, optional_time, stored_as_word},
     inbox::events_of_run,
     messages::RunResult,
     outbox::{DeliverySummary, RunDelivery, deliveries_of_run, outcomes_of_run},
@@ -88,6 +88,9 @@ pub struct RunSummary {
     pub retry_at: Option<Timestamp>,
     /// In US dollars, if it is known.
     pub cost: Option<f64>,
+    pub case_id: Option<String>,
+    /// Whether the case's conversation was gone, so that the agent got Rouse's record instead.
+    pub from_record: bool,
 }
 
 /// All that is known of one run.
@@ -141,7 +144,8 @@ pub struct EventRecord {
 
 const SUMMARIES: &str = "
     SELECT id, run.trigger_name, state, run.reason, event_id, events, started_at, finished_at,
-           not_before, (SELECT CAST(SUM(cost) AS BIGINT) FROM host_attempts WHERE run_id = id)
+           not_before, (SELECT CAST(SUM(cost) AS BIGINT) FROM host_attempts WHERE run_id = id),
+           run.case_id, from_record
     FROM host_runs run JOIN host_events USING (trigger_name, position)";
 
 impl Runs {
@@ -241,7 +245,7 @@ impl Runs {
                 |row| row.json(0),
             ),
             None => tx.query_opt(
-                "SELECT event FROM host_events WHERE trigger_name = ?1
+                "SELECT event FROM host_events WHERE trigger_name = ?1 AND case_id IS NULL
                  ORDER BY position DESC LIMIT 1",
                 params![trigger],
                 |row| row.json(0),
@@ -283,6 +287,8 @@ fn summary(row: &Row<'_>) -> Result<RunSummary> {
         finished_at: optional_time(row, 7)?,
         retry_at: optional_time(row, 8)?.filter(|_| state == RunState::Waiting),
         cost: dollars(row, 9)?,
+        case_id: row.get(10)?,
+        from_record: row.get(11)?,
     })
 }
 
@@ -328,9 +334,4 @@ fn detail(tx: &Tx<'_>, summary: RunSummary) -> Result<RunDetail> {
         undelivered: deliveries_of_run(tx, id)?,
         summary,
     })
-}
-
-fn dollars(row: &Row<'_>, column: usize) -> Result<Option<f64>> {
-    let millionths: Option<u64> = row.get(column)?;
-    Ok(millionths.map(|millionths| millionths as f64 / 1e6))
 }

@@ -5,6 +5,10 @@
 
 mod attempt;
 mod attempt_log;
+mod calls;
+mod case_attempt;
+mod case_prompt;
+mod chain;
 mod context;
 mod control;
 mod gate_queries;

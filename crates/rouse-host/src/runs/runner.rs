@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Timers stand still while a laptop sleeps, so a long wait is checked against the clock this often.
-const LONGEST_SLEEP: Millis = 60_000;
+pub(super) const LONGEST_SLEEP: Millis = 60_000;
 
 const DISK_RECHECK: Millis = 1000;
 
@@ -71,6 +71,16 @@ impl Runner {
             let trigger = &self.agreement.name;
             tracing::warn!(%trigger, "the agent will not be able to start: {problem}");
         }
+        let runs = async {
+            while !retire.is_cancelled() {
+                self.start_runs(&retire).await;
+            }
+        };
+        tokio::join!(runs, retire.run_until_cancelled(self.serve_calls()));
+    }
+
+    /// Starts runs with a new gate. Returns on `retire`, or when the gate turns out to be outdated.
+    async fn start_runs(self: &Arc<Self>, retire: &CancellationToken) {
         let open = || self.context.db.open_gate(&self.agreement);
         let open = retry_forever("open a gate", open);
         let Some(starts) = retire.run_until_cancelled(open).await else {
@@ -79,23 +89,33 @@ impl Runner {
         *self.gate.lock() = self.agreement.terms.gate(starts);
         let mut state = LoopState::default();
         while let Some((plan, slot)) = retire.run_until_cancelled(self.next(&mut state)).await {
-            if let Some(run) = self.start(plan).await {
-                let attempt = Arc::clone(&self).attempt(run, slot);
-                self.context.tasks.spawn(attempt);
-            }
+            // The work was cancelled, as when its case is closed. Some of its events may still wait.
+            let Some(run) = self.start(plan).await else {
+                return;
+            };
+            let attempt = Arc::clone(self).attempt(run, slot);
+            self.context.tasks.spawn(attempt);
         }
     }
 
-    pub(super) fn plan(&self, work: Work, events: Vec<InboxEvent>) -> AttemptPlan {
+    pub(super) async fn plan(&self, work: Work, events: Vec<InboxEvent>) -> AttemptPlan {
+        let run_id = match &work {
+            Work::New(_) => new_run_id(),
+            Work::Repeat(run_id) => run_id.clone(),
+        };
+        let turn = || (self.context.db).plan_turn(&self.agreement, &run_id, &work, &events);
+        let turn = retry_forever("read a case", turn).await;
         let events = Vec::from_iter(events.into_iter().map(|stored| stored.event));
+        let mut prompt = prompt::build(&self.agreement.terms, &events);
+        if turn.as_ref().is_some_and(|turn| turn.has_history) {
+            prompt = prompt.as_deref().map(prompt::continued);
+        }
         AttemptPlan {
-            run_id: match &work {
-                Work::New(_) => new_run_id(),
-                Work::Repeat(run_id) => run_id.clone(),
-            },
+            run_id,
             work,
-            prompt: prompt::build(&self.agreement.terms, &events),
+            prompt,
             events,
+            turn,
             acts_unseen: (self.agent.as_ref())
                 .is_some_and(|agent| agent.settings.acts_on_its_own()),
         }
@@ -211,6 +231,7 @@ impl Runner {
                     key,
                     bytes: stored.bytes,
                     accepted_at: stored.accepted_at,
+                    case_id: stored.case.clone().map(|(id, _)| id),
                 }),
                 _ => refused.push((stored.position, outcome)),
             }
@@ -229,21 +250,22 @@ impl Runner {
             self.note_writes(run_id).await;
         }
         let events = retry_forever("read events", || db.events_for(&agreement.name, &work)).await;
-        let input =
-            (self.loops.lock()).inspect(events.iter().map(|it| (it.accepted_at, &it.event)));
+        // A reply or a verdict may well quote a run, and is no echo.
+        let subscribed = events.iter().filter(|it| it.case.is_none());
+        let input = (self.loops.lock()).inspect(subscribed.map(|it| (it.accepted_at, &it.event)));
         if input.depth >= agreement.terms.max_echoes.get() {
             retry_forever("pause a trigger", || db.pause_for_loop(agreement)).await;
             count_held("loop");
             *self.loops.lock() = LoopDetector::default();
             return None;
         }
-        let plan = self.plan(work, events);
+        let plan = self.plan(work, events).await;
         (self.loops.lock()).started(&plan.run_id, input, db.now());
         Some(plan)
     }
 
     pub(super) async fn note_writes(&self, run_id: &str) {
-        if !self.agreement.terms.tools.is_empty()
+        if self.agreement.terms.has_tools()
             && let Ok(written) = self.context.db.written_by(run_id).await
         {
             self.loops.lock().wrote(run_id, &written);

@@ -306,7 +306,9 @@ async fn a_cost_counts_for_a_day_even_if_runs_are_kept_for_less() {
         ..AttemptResult::new(AttemptEnd::Answered, "test", "[SILENT]")
     };
     let run = f.start(&trigger).await;
-    f.db.end_attempt(&run, &ending, 3).await.unwrap();
+    f.db.end_attempt(&run, &ending, &Default::default())
+        .await
+        .unwrap();
     assert_eq!(f.show(&run).await.summary.cost, Some(1.25));
     for hour in 1..=24 {
         f.an_hour_passes(&[]).await;

@@ -2,7 +2,6 @@
 
 use std::{path::Path, sync::Arc};
 
-use rouse_agents::RunFolders;
 use rouse_connect::Pool;
 use rouse_protocol::Occurrence;
 use rouse_store::{Error, Result, now_millis};
@@ -68,16 +67,16 @@ impl TriggerTrial<'_> {
         incoming.push(self.event);
         db.seed(&agreement, incoming).await?;
 
-        let (limits, folders) = (limits.clone(), RunFolders::new(scratch));
-        folders.protect(config.protected(base_dir));
-        let mut context = RunContext::new(db.clone(), pool, limits, base_dir.into(), folders);
+        let mut context =
+            RunContext::new(db.clone(), pool, limits.clone(), base_dir.into(), scratch);
+        context.folders.protect(config.protected(base_dir));
         context.makes_writes = false;
         let abort = context.abort.clone();
         let agent = config.agents.get(&terms.agent).map(|it| it.for_test().0);
         let runner = Runner::new(context.into(), agreement, agent, Arc::default());
         let work = Work::New(Group::of_one(1));
         let events = db.events_for(self.name, &work).await?;
-        let plan = runner.plan(work, events);
+        let plan = runner.plan(work, events).await;
         let run_id = plan.run_id.clone();
 
         if let Some(run) = runner.start(plan).await {

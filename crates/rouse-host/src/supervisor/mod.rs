@@ -34,6 +34,7 @@ use self::{
 };
 use crate::{
     approvals,
+    cases::calls,
     db::HostStore,
     inbox::TriggerChannelMap,
     retry::retry_forever,
@@ -182,6 +183,7 @@ impl Supervisor {
             };
             tasks.insert(name, handle);
         }
+        calls::lapse_outdated(&services.runs.db).await?;
         approvals::fail_outdated(&services.runs.db.store, &config).await
     }
 

@@ -1,6 +1,9 @@
 //! The task that serves one trigger. When the trigger changes, a new task replaces it.
 
-use std::{pin::pin, sync::Arc};
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use futures_util::future::OptionFuture;
 use rouse_agents::AgentSettings;
@@ -109,7 +112,10 @@ impl TriggerTask {
                 let runner =
                     Runner::new(runs, agreement, agent.map(|it| *it), self.channels.clone());
                 let subscribe = async {
-                    if subscribes {
+                    if revision.agreement.terms.is_chained() {
+                        // Each run puts its end in the inbox itself, so no event waits elsewhere.
+                        self.channels.caught_up.store(true, Relaxed);
+                    } else if subscribes {
                         let subscriber = Subscriber::new(self, &revision, remote, is_stale);
                         subscriber.run().await;
                     }
@@ -133,7 +139,8 @@ impl TriggerTask {
     /// The webhook subscription that the trigger may come to make.
     fn webhook(&self, revision: &TriggerRevision) -> Option<RemoteSubscription> {
         let terms = &revision.agreement.terms;
-        let public_url = self.services.public_url.as_ref()?;
+        let public_url = self.services.public_url.as_ref();
+        let public_url = public_url.filter(|_| !terms.is_chained())?;
         matches!(terms.mode, Mode::Auto | Mode::Webhook).then(|| RemoteSubscription {
             server: terms.server.clone(),
             event: terms.event.clone(),

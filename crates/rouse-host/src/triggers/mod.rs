@@ -5,6 +5,7 @@
 
 mod agreement;
 pub(crate) mod alerts;
+mod chains;
 mod config;
 mod configure;
 pub mod cursors;
@@ -25,6 +26,7 @@ pub(crate) use self::{
 };
 pub use self::{
     alerts::Alert,
+    chains::RUN_FINISHED,
     config::{Config, NO_AGENT},
     configure::{set_unapplied_edit, unapplied_edit},
     server_check::StartError,

@@ -4,7 +4,7 @@ use rouse_config::Problem;
 use rouse_protocol::{DeliveryMode, EventDescriptor};
 use serde_json::Value;
 
-use super::Trigger;
+use super::{Trigger, chains};
 use crate::gate::Payload;
 
 /// Why a configuration, or one of its triggers, cannot be applied.
@@ -26,6 +26,9 @@ impl Trigger {
         has_public_url: bool,
     ) -> Result<(), Problem> {
         let at = |key| move |message: String| Problem::new(["triggers", name, key], message);
+        if self.is_chained() {
+            return self.check_schemas(name, &chains::descriptor());
+        }
         let event = offered.iter().find(|event| event.name == self.event);
         let event = event.ok_or_else(|| at("event")(self.no_such_event(offered)))?;
         self.check_schemas(name, event)?;
@@ -36,7 +39,7 @@ impl Trigger {
     /// Whether it has any of the terms that [`check_schemas`](Self::check_schemas) looks at.
     pub(crate) fn depends_on_schemas(&self) -> bool {
         let has_key = self.batch.as_ref().is_some_and(|batch| batch.key.is_some());
-        !self.arguments.is_empty() || self.filter.is_some() || has_key
+        !self.arguments.is_empty() || self.filter.is_some() || self.case.is_some() || has_key
     }
 
     /// Checks `arguments` against the type's `inputSchema`, and expressions against its
@@ -57,6 +60,9 @@ impl Trigger {
         }
         if let Some(key) = self.batch.as_ref().and_then(|batch| batch.key.as_ref()) {
             key.check_as_key(payload).map_err(at(&["batch", "key"]))?;
+        }
+        if let Some(case) = &self.case {
+            case.check_as_key(payload).map_err(at(&["case"]))?;
         }
         Ok(())
     }

@@ -56,6 +56,14 @@ pub struct Trigger {
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
     pub tools: BTreeSet<ToolPattern>,
+    /// More tools for its runs. Each call to one of these waits for your approval, even if `tools`
+    /// names it too.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub ask: BTreeSet<ToolPattern>,
+    /// A CEL expression. Events for which it has the same value share a conversation and a folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub case: Option<Expression>,
     /// How the events arrive. `auto` takes push, else webhook if there is a `public_url`, else
     /// poll.
     #[serde(default)]
@@ -158,9 +166,28 @@ impl Trigger {
         self.agent != NO_AGENT
     }
 
+    /// Whether each run belongs to a case. Without `case`, each run gets one of its own.
+    pub(crate) fn has_cases(&self) -> bool {
+        self.keeps_cases() || !self.ask.is_empty()
+    }
+
+    /// Whether a case stays open when nothing waits in it.
+    pub(crate) fn keeps_cases(&self) -> bool {
+        self.case.is_some()
+    }
+
+    /// The entries of `tools` and of `ask`.
+    pub fn all_tools(&self) -> impl Iterator<Item = &ToolPattern> {
+        self.tools.iter().chain(&self.ask)
+    }
+
+    pub(crate) fn has_tools(&self) -> bool {
+        self.all_tools().next().is_some()
+    }
+
     /// The servers that give it its tools and its events.
     pub fn servers(&self) -> impl Iterator<Item = &str> {
-        let of_tools = self.tools.iter().map(ToolPattern::server);
+        let of_tools = self.all_tools().map(ToolPattern::server);
         of_tools.chain([self.server.as_str()])
     }
 
@@ -178,6 +205,7 @@ impl Trigger {
             condition: self.filter.clone(),
             authors: self.authors(agent),
             batch: self.batch.clone(),
+            case: self.case.clone(),
         }
     }
 
@@ -197,7 +225,7 @@ impl Trigger {
     pub(crate) fn authors(&self, agent: Option<&AgentSettings>) -> Authors {
         match &self.from {
             Some(authors) => authors.clone(),
-            None if !self.tools.is_empty() || agent.is_some_and(AgentSettings::has_own_tools) => {
+            None if self.has_tools() || agent.is_some_and(AgentSettings::has_own_tools) => {
                 Authors::Trusted(BTreeSet::new())
             }
             None => Authors::Anyone,
@@ -230,16 +258,26 @@ impl Trigger {
             let refusal = rouse_connect::PoolError::EventsOff(self.server.clone());
             return Err(at("server")(refusal.to_string()));
         }
-        for pattern in &self.tools {
-            config.find_server(pattern.server()).map_err(at("tools"))?;
+        for (key, patterns) in [("tools", &self.tools), ("ask", &self.ask)] {
+            for pattern in patterns {
+                config.find_server(pattern.server()).map_err(at(key))?;
+            }
+            if !self.has_agent() && !patterns.is_empty() {
+                let message = "there is no agent to use them; remove them, or name one";
+                return Err(at(key)(message.into()));
+            }
         }
         if self.event.trim().is_empty() {
             return Err(at("event")("name an event type".into()));
         }
         find("agent", &self.agent, &config.agents, Some(NO_AGENT)).map_err(at("agent"))?;
-        if !self.has_agent() && !self.tools.is_empty() {
-            let message = "there is no agent to use them; remove them, or name one";
-            return Err(at("tools")(message.into()));
+        if self.case.is_some() && !self.has_agent() {
+            let message = "there is no agent to hold a conversation; remove this, or name one";
+            return Err(at("case")(message.into()));
+        }
+        if self.case.is_some() && self.batch.as_ref().is_some_and(|it| it.key.is_some()) {
+            let message = "each case has batches of its own, so remove `batch.key`";
+            return Err(at("case")(message.into()));
         }
         if self.retry.len() > MOST_RETRIES {
             return Err(at("retry")(format!("give at most {MOST_RETRIES} pauses")));

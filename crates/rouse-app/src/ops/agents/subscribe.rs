@@ -49,9 +49,17 @@ impl AgentAccess {
         }
         // These come first, since a later check would name servers that are hidden from the caller.
         self.require("server", &terms.server)?;
-        (terms.tools.iter()).try_for_each(|tool| self.require("tools", tool.server()))?;
+        for (key, patterns) in [("tools", &terms.tools), ("ask", &terms.ask)] {
+            (patterns.iter()).try_for_each(|tool| self.require(key, tool.server()))?;
+        }
+        if terms.is_chained() {
+            self.check_followed(&terms).await?;
+        }
         match app.check_terms(&name, &terms).await {
-            Ok(None) => self.check_tools(&terms).await?,
+            Ok(None) => {
+                self.check_tools("tools", &terms.tools).await?;
+                self.check_tools("ask", &terms.ask).await?;
+            }
             Ok(Some(cause)) => return Err(wrong("server", cause)),
             Err(error @ Error::Terms(_)) => return Err(error),
             Err(error) => return Err(wrong("server", error.to_string())),
@@ -63,16 +71,32 @@ impl AgentAccess {
         recorded.await?
     }
 
+    /// A chain would show the caller the answers of the triggers that it follows.
+    async fn check_followed(&self, terms: &Trigger) -> Result<()> {
+        let own = self.triggers().await?;
+        let is_own = |name: &str| own.iter().any(|(entry, _)| entry.name == name);
+        match terms.follows().into_iter().find(|name| !is_own(name)) {
+            Some(name) => Err(wrong(
+                "arguments",
+                format!("list_triggers shows no trigger {name:?}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// A server that is down is no reason to refuse: runs wait for it.
-    async fn check_tools(&self, terms: &Trigger) -> Result<()> {
-        for server in BTreeSet::from_iter(terms.tools.iter().map(ToolPattern::server)) {
+    async fn check_tools(&self, key: &str, patterns: &BTreeSet<ToolPattern>) -> Result<()> {
+        for server in BTreeSet::from_iter(patterns.iter().map(ToolPattern::server)) {
             let Some(names) = self.tool_names(server).await else {
                 continue;
             };
             let fits = |it: &ToolPattern| names.iter().any(|name| it.matches(server, name));
-            if let Some(idle) = (terms.tools.iter()).find(|it| it.server() == server && !fits(it)) {
+            if let Some(idle) = patterns
+                .iter()
+                .find(|it| it.server() == server && !fits(it))
+            {
                 let text = format!("{idle} fits none of the server's {}", json!(names));
-                return Err(wrong("tools", text));
+                return Err(wrong(key, text));
             }
         }
         Ok(())
@@ -112,7 +136,9 @@ impl AgentAccess {
                         "The agent {} asks for the trigger {}. To see the request, run `{approve}`.",
                         self.name, request.proposal.trigger
                     );
-                    notify(tx, &Notice::new("approval", text))?;
+                    let mut notice = Notice::new("approval", text);
+                    notice.request = Some(request.id.clone());
+                    notify(tx, &notice)?;
                 }
                 request
             }

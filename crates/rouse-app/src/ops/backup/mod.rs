@@ -24,6 +24,8 @@ use crate::{
 
 const PAUSED: &str = "its store was restored from a backup, so it may run events a second time";
 
+const RESTORED: &str = "the store was restored from a backup";
+
 /// Writes a backup, and returns where the key to its secrets is kept.
 pub async fn back_up(config: &ConfigFile, to: PathBuf) -> anyhow::Result<String> {
     let (storage, key) = config.find_storage_and_key()?;
@@ -37,6 +39,7 @@ pub async fn back_up(config: &ConfigFile, to: PathBuf) -> anyhow::Result<String>
     // This runs on the copy itself, so that restoring the file by hand is safe too.
     let prepare = move |tx: &Tx<'_>| {
         registry::pause_all(tx, PAUSED)?;
+        rouse_host::cases::calls::withdraw_all(tx, RESTORED)?;
         secrets::seal(tx, &key)?;
         let text = format!(
             "This store was restored from a backup of {:.0}, with every trigger paused. What \

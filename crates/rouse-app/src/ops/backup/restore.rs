@@ -9,7 +9,7 @@ use rouse_notices::Notice;
 use rouse_store::{Store, Tx};
 
 use super::{
-    PAUSED,
+    PAUSED, RESTORED,
     access::{self, AccessSnapshot, Counts},
     scratch, secrets, write_file,
 };
@@ -137,7 +137,8 @@ async fn make_ready(
                 report.push(format!("warning: {UNKNOWN_ACCESS}"));
             }
         }
-        rouse_host::approvals::withdraw_requests(tx, "the store was restored from a backup")?;
+        rouse_host::approvals::withdraw_requests(tx, RESTORED)?;
+        rouse_host::cases::calls::withdraw_all(tx, RESTORED)?;
         // The file may be a plain copy of a store.
         if registry::pause_all(tx, PAUSED)? > 0 {
             report.push(

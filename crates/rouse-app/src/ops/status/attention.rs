@@ -92,10 +92,8 @@ impl App {
             all.push(Topic::Configuration.about("", text, "doctor"));
         }
         for request in approvals::pending(&self.store).await? {
-            let (asked, id) = (request.proposal, request.id);
-            let (agent, trigger, event) = (asked.asked_by, asked.trigger, asked.terms.event);
-            let text = format!("{agent} asks for the trigger {trigger}, on {event}.");
-            all.push(Topic::Approval.about(&id, text, &format!("approve {id}")));
+            let (id, text) = (request.id(), request.summary());
+            all.push(Topic::Approval.about(id, text, &format!("approve {id}")));
         }
         all.extend(triggers.iter().filter_map(of_trigger));
         for alert in self.runs.alerts(None).await? {

@@ -92,6 +92,7 @@ fn with_unread(
     let mut more_may_wait = !is_reading && !entry.terms.is_local();
     if !is_reading
         && entry.terms.is_local()
+        && !entry.terms.is_chained()
         && let Some(cursor) = cursors::local_place(tx, &entry.name)?.and_then(|it| it.cursor)
     {
         let (event, arguments) = (&entry.terms.event, &entry.terms.arguments);

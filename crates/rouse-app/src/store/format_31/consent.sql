@@ -1,4 +1,5 @@
 ALTER TABLE consent_requests RENAME TO approval_requests;
+ALTER TABLE approval_requests ADD COLUMN decided_by TEXT;
 INSERT INTO migrations VALUES ('agent_tokens', 31);
 
 CREATE TABLE agent_trigger_owners (trigger_name TEXT PRIMARY KEY, token_hash TEXT NOT NULL);

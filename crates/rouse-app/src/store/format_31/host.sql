@@ -2,6 +2,11 @@
 -- running writes them with a run's result, and would lose that result if the write failed.
 ALTER TABLE host_grants RENAME TO host_remote_subscriptions;
 ALTER TABLE host_deliveries ADD COLUMN calling BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE host_runs ADD COLUMN case_id TEXT;
+ALTER TABLE host_runs ADD COLUMN from_record BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE host_events ADD COLUMN case_id TEXT;
+CREATE INDEX host_runs_by_case ON host_runs (case_id, started_at) WHERE case_id IS NOT NULL;
+CREATE INDEX host_events_by_case ON host_events (case_id, fate) WHERE case_id IS NOT NULL;
 ALTER TABLE host_attempts ADD COLUMN refused_hosts TEXT NOT NULL DEFAULT '[]';
 
 CREATE TABLE host_delivery_outcomes (

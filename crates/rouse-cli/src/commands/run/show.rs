@@ -4,7 +4,9 @@ use rouse_app::ops::runs::RunDetail;
 
 use crate::output::{outln, safe, safe_lines};
 
-pub(super) fn dollars(amount: f64) -> String {
+pub(crate) const FROM_RECORD: &str = "the conversation was gone, so it went on from Rouse's record";
+
+pub(crate) fn dollars(amount: f64) -> String {
     format!("${amount:.4}")
 }
 
@@ -29,6 +31,10 @@ pub(super) fn print(run: &RunDetail) -> anyhow::Result<()> {
     let summary = &run.summary;
     row("Run", &summary.id)?;
     row("Trigger", &summary.trigger)?;
+    if let Some(case) = &summary.case_id {
+        let note = summary.from_record.then(|| FROM_RECORD.to_owned());
+        row("Case", &because(case.clone(), note.as_ref()))?;
+    }
     let state = summary.state.as_str().into();
     row("State", &because(state, summary.reason.as_ref()))?;
     if let Some(time) = summary.retry_at {

@@ -34,6 +34,12 @@ pub(super) struct Args {
     /// Tools that its runs may call, such as 'github/get_*'. Repeat it, or use commas
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     tools: Vec<String>,
+    /// More tools, each call to which waits for your approval. Repeat it, or use commas
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    ask: Vec<String>,
+    /// Events for which this expression has the same value share a conversation and a folder
+    #[arg(long, value_name = "EXPRESSION")]
+    case: Option<String>,
     /// Whose events get a run: anyone, trusted, or trusted,LOGIN,… [default: trusted if the agent has tools]
     #[arg(long, value_name = "WHO", value_delimiter = ',')]
     from: Vec<String>,
@@ -81,6 +87,8 @@ impl Args {
             ("instructions", self.instructions.map(Value::from)),
             ("deliver", list(self.deliver)),
             ("tools", list(self.tools)),
+            ("ask", list(self.ask)),
+            ("case", self.case.map(Value::from)),
             ("from", list(self.from)),
             ("where", self.filter.map(Value::from)),
             ("mode", self.mode.map(Value::from)),

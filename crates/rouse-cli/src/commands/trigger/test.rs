@@ -89,6 +89,9 @@ fn print_preview(test: &TriggerTest) -> anyhow::Result<()> {
     let keyed = (test.terms.batch.as_ref()).is_some_and(|batch| batch.key.is_some());
     let verdict = match &test.preview.verdict {
         FilterOutcome::Passed { key: None } => "passed".into(),
+        FilterOutcome::Passed { key: Some(key) } if test.terms.case.is_some() => {
+            format!("passed, into the case with the key {key}")
+        }
         FilterOutcome::Passed { .. } if !keyed => "passed, into a batch".into(),
         FilterOutcome::Passed { key: Some(key) } => {
             format!("passed, into the batch with the key {key}")
