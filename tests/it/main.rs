@@ -36,6 +36,7 @@ mod operations;
 mod polled;
 mod publish;
 mod publish_command;
+mod pull_requests;
 mod released;
 mod replicas;
 mod sdk;

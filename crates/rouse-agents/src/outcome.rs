@@ -53,6 +53,8 @@ pub enum RunFailure {
     )]
     #[strum(serialize = "prepare")]
     StrayLink(PathBuf),
+    #[error("the checkout failed: {0}")]
+    Checkout(String),
     /// The agent itself reported the error.
     #[error("the agent has no answer: {0}")]
     Reported(String),

@@ -11,10 +11,11 @@ use tokio::{sync::watch, time::timeout};
 use url::Url;
 
 use crate::{
+    checkout::Checkouts,
     clock,
     db::HostStore,
     destinations::DestinationContext,
-    hooks,
+    follow, hooks,
     inbox::TriggerChannelMap,
     limits::Limits,
     outbox::DeliveryWorkers,
@@ -70,13 +71,18 @@ impl Host {
         let rank = peers.rank_and_configuration();
         let db = HostStore::open(store.clone(), wall).await?;
 
+        let configs = watch::Sender::default();
+        let checkouts = Checkouts::new(&context.data_dir, configs.subscribe());
+        let mirrors = checkouts.mirrors.clone();
         let destinations = DestinationContext {
+            db: db.clone(),
+            mirrors: mirrors.clone(),
             base_dir: base_dir.clone(),
             pool: pool.clone(),
             limits: limits.clone(),
             client: Default::default(),
         };
-        let runs = RunContext::new(
+        let mut runs = RunContext::new(
             db.clone(),
             pool,
             limits.clone(),
@@ -85,11 +91,12 @@ impl Host {
         );
         runs.folders.protect(config.protected(&runs.base_dir));
         recover(&runs).await?;
+        runs.checkouts = checkouts;
         let runs = Arc::new(runs);
         let channel_map = TriggerChannelMap::default();
         let supervisor = Supervisor::new(Services {
             runs: Arc::clone(&runs),
-            config: watch::Sender::default(),
+            config: configs.clone(),
             receiver: Receiver::default(),
             channel_map: channel_map.clone(),
             leases: Default::default(),
@@ -105,9 +112,12 @@ impl Host {
             workers: DeliveryWorkers::start(&db, destinations, &config.destinations, notify),
         }));
         let inner = Arc::clone(&host.0);
+        let (pool, timeout) = (runs.pool.clone(), limits.result_timeout);
+        let following = follow::run(db.clone(), pool, timeout, configs.subscribe());
+        (runs.tasks).spawn(runs.stop.clone().run_until_cancelled_owned(following));
         let background = async move {
             let folders = inner.supervisor.services.runs.case_folders.free_closed(&db);
-            let retention = retention::run(db.clone(), channel_map, limits);
+            let retention = retention::run(db.clone(), mirrors, channel_map, limits);
             let sign_ins = inner.supervisor.follow_sign_ins(store);
             let ranks = inner.supervisor.follow_rank(peers, rank);
             tokio::join!(

@@ -14,13 +14,18 @@
 //! - Runs about one subject share one of the [`cases`], with its folder and its conversation.
 //! - The `outbox` keeps each result until one of the `destinations` has taken it.
 //!
+//! A `checkout` gives a run a repository of a `forge`, and `follow` watches the pull requests made from it.
+//!
 //! An agent may ask for a trigger, and only the owner's answer in [`approvals`] creates it.
 
 pub mod approvals;
 pub mod cases;
+mod checkout;
 mod clock;
 mod db;
 mod destinations;
+mod follow;
+mod forge;
 mod gate;
 mod hooks;
 mod host;
@@ -39,6 +44,7 @@ pub mod triggers;
 
 pub use db::COMPONENTS;
 pub use destinations::{Destination, LOG, chat_nouns};
+pub use forge::{Forge, ForgeKind};
 pub use gate::{Authors, Batch, Dollars, Expression, FilterOutcome, Keep, Rate};
 pub use host::{Context, Host};
 pub use inbox::oldest_waiting;

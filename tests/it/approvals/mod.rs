@@ -2,6 +2,7 @@
 
 mod access;
 mod authors;
+mod checkout;
 mod consent;
 mod owners;
 mod sdk;

@@ -266,6 +266,10 @@ impl AgentSettings {
         matches!(self.kind, Kind::Program(..))
     }
 
+    pub fn has_workdir(&self) -> bool {
+        matches!(&self.kind, Kind::Program(_, program) if program.workdir.is_some())
+    }
+
     pub fn is_command(&self) -> bool {
         matches!(self.kind, Kind::Program(Interface::Command, _))
     }

@@ -3,6 +3,7 @@
 mod address;
 mod appwrite;
 mod file;
+mod forges;
 mod limits;
 mod live;
 mod load;
@@ -118,6 +119,7 @@ impl Config {
             connections: file.connections,
             host: rouse_host::Config {
                 stored: Default::default(),
+                forges: Default::default(),
                 protected: Default::default(),
                 servers: file.servers,
                 agents: file.agents,
@@ -131,6 +133,8 @@ impl Config {
             on_fallback: None,
         };
         config.host.protected = protected::of(&config);
+        config.host.forges = forges::of(&config.gateway);
+        config.host.link_forges();
         let checked = config.gateway.check();
         let checked = checked.and_then(|()| config.host.check_without_store());
         checked.map_err(|problem| config.locate(&problem))?;

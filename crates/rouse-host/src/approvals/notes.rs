@@ -36,7 +36,12 @@ pub(super) fn notes(terms: &Trigger, config: &Config) -> BTreeMap<String, String
         .agents
         .get(&terms.agent)
         .map(|it| it.describe_costs());
+    let checkout = config.forge_of(terms).filter(|_| terms.checkout).map(|(_, forge)| {
+        let place = host_and_port(&forge.web_url()).to_owned();
+        format!("the agent gets all branches of each event's repository at {place}, even a private one")
+    });
     let notes = [
+        ("checkout", checkout.unwrap_or_default()),
         ("max_daily_cost", costs.unwrap_or_default().into()),
         ("server", server(&terms.server, config).unwrap_or_default()),
         ("agent", agent.unwrap_or_default()),

@@ -7,7 +7,10 @@ use rouse_store::{Result, Row, Tx, params};
 use serde_json::{Value, json};
 
 use super::{STATE, closing, require_open};
-use crate::{clock::Millis, db::HostStore, gate::Work, inbox::InboxEvent, triggers::Agreement};
+use crate::{
+    clock::Millis, db::HostStore, destinations::pull_request::records, gate::Work,
+    inbox::InboxEvent, triggers::Agreement,
+};
 
 /// The case of an attempt, as it was when the attempt was planned.
 #[derive(Clone)]
@@ -150,14 +153,16 @@ impl Turn {
         tx.announce_change()
     }
 
-    /// Closes a case that exists only for its run's calls, unless something still waits in it.
+    /// Closes a case that exists only for its run's calls or checkout, unless something still waits in it.
     pub(crate) fn close_if_done(&self, tx: &Tx<'_>, now: Millis) -> Result<()> {
         let sql = format!(
             "SELECT 1 FROM host_cases WHERE id = ?1 AND is_temporary = 1 AND {STATE} = 'waiting'"
         );
         match tx.query_opt(&sql, params![self.id], |_| Ok(()))? {
-            Some(()) => closing::close_open(tx, now, &self.id, "its work is done"),
-            None => Ok(()),
+            Some(()) if !records::has_work(tx, &self.id)? => {
+                closing::close_open(tx, now, &self.id, "its work is done")
+            }
+            _ => Ok(()),
         }
     }
 }

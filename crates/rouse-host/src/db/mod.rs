@@ -15,6 +15,10 @@ pub const COMPONENTS: &[Component] = &[
     },
     Component::new("consent", include_str!("../approvals/schema.sql")),
     Component::new("cases", include_str!("../cases/schema.sql")),
+    Component::new(
+        "pull_requests",
+        include_str!("../destinations/pull_request/schema.sql"),
+    ),
 ];
 
 /// Opens a file that only a host uses, for a trial or a test.

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::{SendError, host_and_port, outcome::SendResult};
-use crate::{limits::Limits, messages::Delivery};
+use crate::{db::HostStore, forge::Mirrors, limits::Limits, messages::Delivery};
 
 /// The settings of one kind of destination.
 #[async_trait]
@@ -108,6 +108,8 @@ pub(crate) struct DestinationContext {
     /// The configuration's folder.
     pub(crate) base_dir: PathBuf,
     pub(crate) pool: Pool,
+    pub(crate) db: HostStore,
+    pub(crate) mirrors: Mirrors,
     pub(crate) limits: Limits,
     /// The HTTP client for the destination's URL. The first request creates it.
     pub(crate) client: OnceCell<reqwest::Client>,

@@ -14,6 +14,7 @@ mod markdown;
 mod mentions;
 mod ntfy;
 mod outcome;
+pub(crate) mod pull_request;
 mod slack;
 mod telegram;
 mod tool;
@@ -79,6 +80,7 @@ destination_kinds! {
     Webhook(webhook::Webhook),
     Command(command::Command),
     Tool(tool::Tool),
+    PullRequest(pull_request::PullRequest),
     File(file::File),
     Log(log::Log),
 }

@@ -20,6 +20,7 @@ use http::{HeaderMap, StatusCode, Uri};
 use rmcp::{ErrorData, RoleServer, ServerHandler, model, service::RequestContext};
 use rouse_client::Connection;
 use rouse_connect::Pool;
+use rouse_store::now_millis;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -28,7 +29,12 @@ use tracing::subscriber::DefaultGuard;
 use super::{
     Destination, DestinationContext, EXAMPLES, Progress, SendError, SendErrorKind, SendRequest,
 };
-use crate::{limits::Limits, messages::Delivery};
+use crate::{
+    db::{HostStore, scratch_store},
+    forge::{Forge, ForgeKind, Mirrors},
+    limits::Limits,
+    messages::Delivery,
+};
 
 const SECRET: &str = "hunter2-0123456789";
 
@@ -120,7 +126,16 @@ struct Fixture {
 }
 
 fn load(table: &str, url: &str) -> Result<Destination, toml::de::Error> {
-    toml::from_str(&table.replace("{URL}", url).replace("{SECRET}", SECRET))
+    let destination = toml::from_str(&table.replace("{URL}", url).replace("{SECRET}", SECRET))?;
+    if let Destination::PullRequest(settings) = &destination {
+        settings.link(&Forge {
+            kind: ForgeKind::GitHub,
+            api_url: url.parse().unwrap(),
+            token: SECRET.parse().ok(),
+            interval: Default::default(),
+        });
+    }
+    Ok(destination)
 }
 
 /// Starts a web service. If it refuses, it repeats the request's secrets in its reply.
@@ -128,6 +143,10 @@ async fn serve(received: Received, refuses: bool) -> String {
     let handle = move |uri: Uri, headers: HeaderMap, body: Bytes| {
         if refuses {
             return ready((StatusCode::BAD_REQUEST, format!("{uri} {headers:?}")));
+        }
+        // A GET asks for a list, such as that of an issue's comments.
+        if body.is_empty() {
+            return ready((StatusCode::OK, "[]".into()));
         }
         received.append(&body);
         ready((StatusCode::OK, json!({ "ok": true }).to_string()))
@@ -151,6 +170,7 @@ impl Fixture {
             Target::Broken => (example.broken?, down),
             Target::Refusing => (example.refusing?, serve(received.clone(), true).await),
         };
+        let store = scratch_store(folder.path().join("store")).await.unwrap();
         let pool = Pool::new(folder.path().into());
         pool.set_local(Connection::in_process(received.clone()));
         let log = example.text_at.is_none().then(|| {
@@ -162,6 +182,8 @@ impl Fixture {
             context: DestinationContext {
                 base_dir: folder.path().into(),
                 pool,
+                db: HostStore::open(store, now_millis).await.unwrap(),
+                mirrors: Mirrors::new(folder.path()),
                 limits: Limits::default(),
                 client: Default::default(),
             },
@@ -183,9 +205,11 @@ impl Fixture {
             "trigger": "t", "event": "e", "eventId": "1", "runId": "run_1", "status": "succeeded",
             "startedAt": time, "finishedAt": time, "output": answer,
         });
+        let data = json!({ "repository": "acme/api", "number": 1 });
+        let event = json!({ "name": "forge.issues.opened", "data": data });
         let message = json!({
             "audience": { "destinations": ["d"], "chat_id": null },
-            "content": { "result": { "report": report, "event": { "data": {} } } },
+            "content": { "result": { "report": report, "event": event } },
         });
         let mut delivery = Delivery {
             id: "msg_1".into(),

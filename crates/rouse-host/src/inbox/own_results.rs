@@ -5,7 +5,11 @@ use rouse_store::{Result, Tx, params};
 use serde_json::{Value, json};
 
 use super::events_of_run;
-use crate::{clock::Millis, destinations::json_in, gate::fingerprints};
+use crate::{
+    clock::Millis,
+    destinations::{json_in, pull_request::echo},
+    gate::fingerprints,
+};
 
 /// How long after a run its result may still be posted, since a destination may be down.
 const MAX_POST_DELAY: Millis = 24 * 60 * 60 * 1000;
@@ -60,7 +64,8 @@ pub(super) fn producer(
     let time = event["timestamp"].as_str();
     let happened = time.and_then(|time| time.parse::<Timestamp>().ok());
     let happened = happened.map_or(accepted_at, |time| time.as_millisecond().min(accepted_at));
-    for fingerprint in fingerprints::of_event(event, trigger) {
+    let of_text = fingerprints::of_event(event, trigger);
+    for fingerprint in echo::of_event(event).into_iter().chain(of_text) {
         let found = tx.query_opt(
             "SELECT trigger_name, run_id FROM host_fingerprints JOIN host_runs ON id = run_id
              WHERE fingerprint = ?1 AND made_at BETWEEN ?2 AND ?3 ORDER BY made_at DESC LIMIT 1",

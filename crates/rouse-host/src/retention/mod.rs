@@ -7,6 +7,7 @@ use rouse_store::{Result, params};
 use crate::{
     clock::{Millis, millis},
     db::HostStore,
+    forge::Mirrors,
     gate::COST_PERIOD,
     inbox::TriggerChannelMap,
     limits::Limits,
@@ -25,9 +26,15 @@ const CHUNK: usize = 1000;
 const RUN_CHUNK: usize = 50;
 
 /// Prunes once in each interval, for ever.
-pub(crate) async fn run(db: HostStore, triggers: TriggerChannelMap, limits: Limits) {
+pub(crate) async fn run(
+    db: HostStore,
+    mirrors: Mirrors,
+    triggers: TriggerChannelMap,
+    limits: Limits,
+) {
     loop {
         tokio::time::sleep(INTERVAL).await;
+        mirrors.prune(limits.run_retention).await;
         let round = async {
             db.age(INTERVAL, triggers.caught_up()).await?;
             db.prune_keys(limits.key_retention).await?;

@@ -5,7 +5,7 @@ use rouse_store::{Result, Tx};
 use tokio_util::sync::CancellationToken;
 
 use super::{Run, RunContext, case_prompt, prompt};
-use crate::cases::Turn;
+use crate::{cases::Turn, checkout::CheckoutRun};
 
 pub(super) async fn run(
     context: &RunContext,
@@ -36,7 +36,24 @@ pub(super) async fn run(
         conversation,
         ..folders.of(&turn.id)
     });
-    converse(context, agent, run, turn, job, remembers, abort).await
+    let terms = &run.agreement.terms;
+    let Some(case) = job.case.clone().filter(|_| terms.checkout) else {
+        return converse(context, agent, run, turn, job, remembers, abort).await;
+    };
+    let checkout = CheckoutRun {
+        checkouts: &context.checkouts,
+        db: &context.db,
+        limits: &context.limits,
+        agent,
+        terms,
+        run_id: run.id(),
+        case,
+        event: &turn.subject,
+        is_trial: !context.makes_writes,
+        abort,
+    };
+    let conversation = converse(context, agent, run, turn, job, remembers, abort);
+    checkout.around(conversation).await
 }
 
 /// Gives the agent its prompt. One that does not remember the case gets Rouse's record with it.

@@ -17,6 +17,7 @@ use tokio_util::{
 
 use crate::{
     cases::CaseFolders,
+    checkout::Checkouts,
     db::HostStore,
     limits::Limits,
     retry::retry_forever,
@@ -36,6 +37,7 @@ pub(crate) struct RunContext {
     /// The configuration's folder.
     pub(crate) base_dir: PathBuf,
     pub(crate) folders: RunFolders,
+    pub(crate) checkouts: Checkouts,
     pub(crate) case_folders: CaseFolders,
     /// If this is false, a tool call that would write is only logged.
     pub(super) makes_writes: bool,
@@ -66,6 +68,7 @@ impl RunContext {
             base_dir,
             folders: RunFolders::new(data_dir),
             case_folders: CaseFolders::new(data_dir),
+            checkouts: Checkouts::default(),
             makes_writes: true,
             slots: Arc::new(Semaphore::new(slots)),
             tasks: TaskTracker::new(),

@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::Trigger;
 use crate::destinations::{Destination, LOG};
+use crate::forge::Forge;
 
 /// The value of `agent` with which an event goes straight to the destinations.
 pub const NO_AGENT: &str = "none";
@@ -28,6 +29,9 @@ pub struct Config {
     /// The files that no run may read. The application, which knows them, fills this in.
     #[serde(skip)]
     pub protected: Protected,
+    /// The sources that are GitHub or Gitea, by name. See [`Self::link_forges`].
+    #[serde(skip)]
+    pub forges: BTreeMap<String, Forge>,
     pub agents: BTreeMap<String, AgentSettings>,
     pub destinations: BTreeMap<String, Destination>,
     pub triggers: BTreeMap<String, Trigger>,

@@ -6,6 +6,7 @@
 mod agreement;
 pub(crate) mod alerts;
 mod chains;
+mod checkout;
 mod config;
 mod configure;
 pub mod cursors;

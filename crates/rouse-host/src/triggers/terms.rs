@@ -78,6 +78,9 @@ pub struct Trigger {
     /// With this table, events that come close together share one run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<Batch>,
+    /// Whether the agent's folder is a clone of the event's repository, on GitHub or Gitea.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checkout: bool,
     /// How many runs may start. Further events wait in the inbox, and retries do not count.
     #[serde(default)]
     pub max_runs: Rate,
@@ -168,7 +171,7 @@ impl Trigger {
 
     /// Whether each run belongs to a case. Without `case`, each run gets one of its own.
     pub(crate) fn has_cases(&self) -> bool {
-        self.keeps_cases() || !self.ask.is_empty()
+        self.keeps_cases() || !self.ask.is_empty() || self.checkout
     }
 
     /// Whether a case stays open when nothing waits in it.
@@ -288,6 +291,7 @@ impl Trigger {
         self.deliver.iter().try_for_each(|wanted| {
             find("destination", wanted, &config.destinations, Some(LOG)).map_err(at("deliver"))
         })?;
+        self.check_checkout(name, config)?;
         check_chat(&self.audience(), &config.destinations).map_err(at("deliver_chat_id"))
     }
 }

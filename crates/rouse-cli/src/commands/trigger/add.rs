@@ -40,6 +40,9 @@ pub(super) struct Args {
     /// Events for which this expression has the same value share a conversation and a folder
     #[arg(long, value_name = "EXPRESSION")]
     case: Option<String>,
+    /// Make the agent's folder a clone of the event's repository
+    #[arg(long)]
+    checkout: bool,
     /// Whose events get a run: anyone, trusted, or trusted,LOGIN,… [default: trusted if the agent has tools]
     #[arg(long, value_name = "WHO", value_delimiter = ',')]
     from: Vec<String>,
@@ -88,6 +91,7 @@ impl Args {
             ("deliver", list(self.deliver)),
             ("tools", list(self.tools)),
             ("ask", list(self.ask)),
+            ("checkout", self.checkout.then_some(true.into())),
             ("case", self.case.map(Value::from)),
             ("from", list(self.from)),
             ("where", self.filter.map(Value::from)),
