@@ -31,14 +31,14 @@ enum Command {
     /// List or search the servers that can be installed by name
     Catalog(catalog::Args),
     /// Search the MCP Registry, where anyone can list a server
-    Search(registry::Search),
+    Search(registry::Query),
     /// Install servers from the catalog, or one from the MCP Registry or by its URL or its command
     #[command(after_help = custom::EXAMPLES)]
     Install {
         #[command(flatten)]
         request: Request,
         #[command(flatten)]
-        listed: registry::Install,
+        listed: registry::Choice,
         #[command(flatten)]
         custom: Box<custom::Args>,
     },

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub(super) struct Search {
+pub(super) struct Query {
     /// The words to look for. The Registry finds only servers with the first word in their name
     #[arg(required = true, value_name = "WORD")]
     words: Vec<String>,
@@ -27,7 +27,7 @@ pub(super) struct Search {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "A server of the MCP Registry, named as NAMESPACE/NAME[@VERSION]")]
-pub(super) struct Install {
+pub(super) struct Choice {
     /// What to call it here. The default is the last part of its name
     #[arg(long = "as", value_name = "NAME", conflicts_with_all = ["url", "command"])]
     alias: Option<String>,
@@ -36,7 +36,7 @@ pub(super) struct Install {
     via: Option<Way>,
 }
 
-pub(super) async fn search(args: Search, connections: &Connections) -> anyhow::Result<()> {
+pub(super) async fn search(args: Query, connections: &Connections) -> anyhow::Result<()> {
     let words = args.words.join(" ");
     let registry = connections.registry();
     let (found, has_more) = registry.search(&words, args.limit.into()).await?;
@@ -66,7 +66,7 @@ pub(super) async fn search(args: Search, connections: &Connections) -> anyhow::R
     Ok(())
 }
 
-impl Install {
+impl Choice {
     /// Only the Registry's names have a slash.
     pub(super) fn is_meant(&self, names: &[String]) -> bool {
         self.alias.is_some() || self.via.is_some() || names.iter().any(|it| it.contains('/'))
