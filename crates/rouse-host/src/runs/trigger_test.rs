@@ -6,9 +6,11 @@ use rouse_connect::Pool;
 use rouse_protocol::Occurrence;
 use rouse_store::{Error, Result, now_millis};
 use serde::Serialize;
+use tokio::sync::watch;
 
 use super::{RunContext, RunDetail, Runner, Runs, attempt::forwarded, prompt};
 use crate::{
+    checkout::Checkouts,
     db::{HostStore, scratch_store},
     gate::{FilterOutcome, Group, Work},
     inbox::{IncomingBatch, stored_form},
@@ -71,6 +73,7 @@ impl TriggerTrial<'_> {
             RunContext::new(db.clone(), pool, limits.clone(), base_dir.into(), scratch);
         context.folders.protect(config.protected(base_dir));
         context.makes_writes = false;
+        context.checkouts = Checkouts::new(scratch, watch::channel(config.clone().into()).1);
         let abort = context.abort.clone();
         let agent = config.agents.get(&terms.agent).map(|it| it.for_test().0);
         let runner = Runner::new(context.into(), agreement, agent, Arc::default());
