@@ -95,10 +95,14 @@ interface Delivery {
   attempts: number; error?: string;
 }
 interface Approval {
-  id: string; state: string; reason?: string; askedAt: string; lapsesAt: string; trigger: string; askedBy: string;
+  kind: "trigger"; id: string; state: string; reason?: string; askedAt: string; lapsesAt: string; trigger: string; askedBy: string;
   terms: Terms; replaces?: Terms; notes: Record<string, string>; notStarted?: string;
 }
-interface Waiting { requests: Approval[]; cards: Card[] }
+interface ClientRequest {
+  kind: "sign_in"; id: string; state: string; askedAt: string; lapsesAt: string; host: string; name?: string; destination: string;
+  rights: { subscribe: string[]; publish: string[]; tools?: string[] }; allows: string[];
+}
+interface Waiting { requests: (Approval | ClientRequest)[]; cards: Card[] }
 interface Plan {
   transport: string; url?: string; headers?: Record<string, string>;
   command?: string[]; env?: Record<string, string>; cwd?: string;
@@ -120,6 +124,6 @@ interface Connection extends Plan { name: string; origin: string; state: string;
 interface Catalog { entries: { name: string; description: string; needs: string }[]; faults: string[] }
 interface Token {
   name: string; created?: string; agent: boolean; servers: string[]; publish: string[]; subscribe: string[]; arguments: Json;
-  admin: boolean; url: boolean;
+  admin: boolean; url: boolean; tools: string[]; grant?: { client: string };
 }
 interface NewToken { name: string; secret: string; url: string; inUrl: boolean; doubts: string[] }

@@ -48,7 +48,7 @@ async fn a_client_finds_the_issuer_and_the_owner_is_told_who_asks_for_what() {
     let [request] = listed(&rouse, "approve").await.try_into().unwrap();
     assert_eq!(
         (&request["kind"], &request["id"]),
-        (&json!("sign-in"), &json!(waiting.id()))
+        (&json!("sign_in"), &json!(waiting.id()))
     );
     assert_has(&request["agreement"], "The access goes to app.example");
     assert_has(

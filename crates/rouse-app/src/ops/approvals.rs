@@ -1,4 +1,5 @@
-//! The owner's answer to an agent that asks for a trigger, or to a run that asks for a call.
+//! The owner's answer to an agent that asks for a trigger, a run that asks for a call, or a client
+//! that asks to sign in.
 
 use rouse_host::{
     approvals::{self, Answer},
@@ -12,7 +13,11 @@ pub use rouse_host::{
 use rouse_store::{Store, now_millis};
 use serde::Serialize;
 
-use super::{App, events::log_head};
+use super::{
+    App,
+    events::log_head,
+    sign_ins::{self, Narrowing, SignIn},
+};
 use crate::{
     config::ConfigFile,
     error::{Error, ErrorKind, Result},
@@ -35,6 +40,7 @@ pub enum CheckAgainst<'a> {
 pub enum Request {
     Trigger(Box<ApprovalRequest>),
     Call(Box<CallRequest>),
+    SignIn(Box<SignIn>),
 }
 
 /// Evaluates `$value` with `$it` bound to the request, whatever its kind.
@@ -43,6 +49,7 @@ macro_rules! of_any_kind {
         match $request {
             Request::Trigger($it) => $value,
             Request::Call($it) => $value,
+            Request::SignIn($it) => $value,
         }
     };
 }
@@ -80,6 +87,7 @@ impl Request {
                 format!("{agent} asks for the trigger {trigger}, on {event}.")
             }
             Self::Call(call) => format!("A run of {} asks to call {}.", call.trigger, call.tool),
+            Self::SignIn(sign_in) => sign_in.stored.summary(),
         }
     }
 
@@ -95,15 +103,15 @@ impl Request {
     }
 }
 
-/// The pending requests: those for triggers and then those for calls, each oldest first.
+/// The pending requests: those for triggers, for calls and for sign-ins, each oldest first.
 pub async fn pending(store: &Store) -> Result<Vec<Request>> {
     let read = store.read(|tx| {
         let triggers = approvals::pending(tx, now_millis())?.into_iter();
         let calls = calls::pending(tx)?.into_iter();
         let triggers = triggers.map(|it| Request::Trigger(it.into()));
-        Ok(Vec::from_iter(
-            triggers.chain(calls.map(|it| Request::Call(it.into()))),
-        ))
+        let calls = calls.map(|it| Request::Call(it.into()));
+        let sign_ins = sign_ins::pending(tx)?.map(|it| Request::SignIn(it.into()));
+        Ok(Vec::from_iter(triggers.chain(calls).chain(sign_ins)))
     });
     Ok(read.await?)
 }
@@ -111,9 +119,11 @@ pub async fn pending(store: &Store) -> Result<Vec<Request>> {
 /// The request with this id, whatever its state.
 pub async fn get(store: &Store, id: &str) -> Result<Request> {
     let key = id.to_owned();
-    match store.read(move |tx| calls::get(tx, &key)).await? {
-        Some(call) => Ok(Request::Call(call.into())),
-        None => Ok(Request::Trigger(get_trigger(store, id).await?.into())),
+    let found = store.read(move |tx| Ok((calls::get(tx, &key)?, sign_ins::get(tx, &key)?)));
+    match found.await? {
+        (Some(call), _) => Ok(Request::Call(call.into())),
+        (_, Some(sign_in)) => Ok(Request::SignIn(sign_in.into())),
+        _ => Ok(Request::Trigger(get_trigger(store, id).await?.into())),
     }
 }
 
@@ -151,6 +161,12 @@ pub async fn decide(
             let decided = decide_trigger(store, id, verdict, by, against).await?;
             Ok(Request::Trigger(decided.into()))
         }
+        Request::SignIn(_) => {
+            let answer = matches!(verdict, Verdict::Approve).then(Narrowing::default);
+            Ok(Request::SignIn(
+                sign_ins::decide(store, id, answer, by).await?.into(),
+            ))
+        }
         Request::Call(_) => {
             let (key, by) = (id.to_owned(), by.to_owned());
             let settle = store.write(move |tx| calls::decide(tx, &key, &verdict, &by));
@@ -160,6 +176,22 @@ pub async fn decide(
             }
         }
     }
+}
+
+/// Approves a sign-in with less than it asks for.
+pub async fn approve_narrowed(
+    store: &Store,
+    id: &str,
+    given: Narrowing,
+    by: &str,
+) -> Result<Request> {
+    if !matches!(get(store, id).await?, Request::SignIn(_)) {
+        let rule = "only a sign-in can be narrowed; approve this request as it is, or deny it";
+        return Err(ErrorKind::Invalid.because(rule));
+    }
+    Ok(Request::SignIn(
+        sign_ins::decide(store, id, Some(given), by).await?.into(),
+    ))
 }
 
 /// The request for a trigger that has this id, whatever its state.

@@ -20,6 +20,7 @@ pub(crate) mod health;
 pub mod runs;
 pub mod sandbox;
 pub mod sessions;
+pub mod sign_ins;
 pub mod status;
 pub mod subscriptions;
 pub mod tokens;

@@ -17,8 +17,6 @@ pub struct Authorization {
     pub(super) client_id: String,
     /// What the client calls itself, which proves nothing.
     pub name: Option<String>,
-    /// Whether the client's host has published its metadata. If not, it is the redirect's host.
-    pub is_published: bool,
     pub(super) redirect: Url,
     state: Option<String>,
     pub(super) challenge: String,
@@ -63,7 +61,6 @@ impl Issuer {
         let authorization = Authorization {
             client_id: client.id.clone(),
             name: client.name.clone(),
-            is_published: document.is_some(),
             rights: Rights {
                 grant: Some(Grant {
                     client: place(document.as_ref().unwrap_or(&redirect)),
@@ -111,7 +108,7 @@ fn place(url: &Url) -> String {
 }
 
 impl Authorization {
-    /// The host that stands for the client.
+    /// The host that stands for the client: that of its metadata document, or else of its redirect.
     pub fn host(&self) -> &str {
         (self.rights.grant.as_ref()).map_or("", |grant| &grant.client)
     }

@@ -15,7 +15,7 @@ use super::{Authorization, Issuer, OAuthError};
 use crate::tokens::{Rights, covers};
 
 /// Starts the id of each request.
-pub const ID_PREFIX: &str = "signin_";
+const ID_PREFIX: &str = "signin_";
 
 /// How long the owner has to answer, and then the browser to collect the answer.
 const WAIT_MS: i64 = 10 * 60 * 1000;
@@ -42,6 +42,10 @@ pub struct SignInRequest {
     pub state: RequestState,
     /// After an approval, its rights are those that the owner gave.
     pub asked: Authorization,
+    /// Where the owner answered, such as "in the console".
+    pub decided_by: Option<String>,
+    /// Whether it came after so many others that no message is sent for it.
+    pub is_quiet: bool,
     asked_ms: i64,
     /// When the current step ends: the wait for the owner, for the browser or for the client.
     pub(super) lapses_ms: i64,
@@ -51,8 +55,7 @@ pub struct SignInRequest {
 }
 
 /// What the owner gives in place of all that was asked for.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Narrowing {
     pub subscribe: Option<Vec<String>>,
     pub publish: Option<Vec<String>>,
@@ -209,6 +212,7 @@ pub fn decide(
     now: i64,
     id: &str,
     answer: Option<Narrowing>,
+    by: String,
 ) -> Result<Result<SignInRequest, RequestError>> {
     let Some(mut request) = get(tx, now, id)? else {
         return Ok(Err(RequestError::Unknown(id.into())));
@@ -224,6 +228,7 @@ pub fn decide(
             request.lapses_ms = now + WAIT_MS;
         }
     }
+    request.decided_by = Some(by);
     request.save(tx).map(|()| Ok(request))
 }
 
@@ -237,10 +242,12 @@ impl Issuer {
         most: u64,
     ) -> Result<String, OAuthError> {
         let now = now_millis();
-        let request = SignInRequest {
+        let mut request = SignInRequest {
             id: format!("{ID_PREFIX}{}", random_hex::<6>()),
             state: RequestState::Pending,
             asked,
+            decided_by: None,
+            is_quiet: false,
             asked_ms: now,
             lapses_ms: now + WAIT_MS,
             browser_hash: sha256_hex(browser),
@@ -254,12 +261,15 @@ impl Issuer {
             if recent >= most {
                 return Ok(None);
             }
+            request.is_quiet = recent >= NOTICED;
             request.save(tx)?;
-            if recent < NOTICED {
+            if !request.is_quiet {
                 let (id, agreement) = (&request.id, request.agreement());
                 let text =
                     format!("{agreement}\nAnswer in the console, or with `rouse approve {id}`.");
-                notify(tx, &Notice::new("sign_in_request", text))?;
+                let mut notice = Notice::new("sign_in_request", text);
+                notice.request = Some(id.clone());
+                notify(tx, &notice)?;
             }
             Ok(Some(request.id))
         });

@@ -1,14 +1,17 @@
-//! `rouse approve`: the owner's answer to a request for a trigger or for a call.
+//! `rouse approve`: the owner's answer to a request for a trigger, a call or a sign-in.
 
 use std::io::{self, IsTerminal};
 
 use anyhow::Context;
-use rouse_app::ops::approvals::{self, ApprovalState, CheckAgainst, Request, Verdict};
-use serde_json::json;
+use rouse_app::ops::{
+    approvals::{self, ApprovalState, CheckAgainst, Request, Verdict},
+    sign_ins::Narrowing,
+};
+use serde_json::{Map, Value, json};
 
 use crate::{
     exit::usage,
-    flags::ConfigArg,
+    flags::{ConfigArg, object},
     output::{errln, outln, print_json, safe},
 };
 
@@ -30,6 +33,26 @@ pub(crate) struct Args {
     json: bool,
     #[command(flatten)]
     config: ConfigArg,
+    #[command(flatten)]
+    less: Less,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "To give a sign-in less than it asks for")]
+#[group(multiple = true, requires = "id", conflicts_with = "deny")]
+struct Less {
+    /// Only these event types, such as 'order.*'. Repeat it, or use commas. '' gives none
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    subscribe: Option<Vec<String>>,
+    /// Let it publish only these event types
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    publish: Option<Vec<String>>,
+    /// Only these tools of the server behind [front], and none of its resources or prompts
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    tools: Option<Vec<String>>,
+    /// Pin arguments, as in '{"shop": "acme"}': it sees and publishes no other events
+    #[arg(long = "args", value_name = "JSON", value_parser = object)]
+    arguments: Option<Map<String, Value>>,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
@@ -44,7 +67,18 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         false => Verdict::Deny(args.reason),
     };
     let (by, against) = ("with `rouse approve`", CheckAgainst::File(&file));
-    let request = approvals::decide(&store, id, verdict, by, against).await?;
+    let given = Narrowing {
+        subscribe: args.less.subscribe,
+        publish: args.less.publish,
+        tools: args.less.tools,
+        arguments: args.less.arguments.unwrap_or_default(),
+    };
+    let request = match verdict {
+        Verdict::Approve if given != Narrowing::default() => {
+            approvals::approve_narrowed(&store, id, given, by).await?
+        }
+        verdict => approvals::decide(&store, id, verdict, by, against).await?,
+    };
     if args.json {
         print(&request)?;
     }
@@ -53,6 +87,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             errln!(
                 "Approved. `rouse up` makes the call once, and `rouse case show {}` has its outcome.",
                 call.case_id
+            );
+        }
+        (ApprovalState::Approved, Request::SignIn(sign_in)) => {
+            let rights = safe(&sign_in.rights.describe().join("; "));
+            errln!("Approved. The client may {rights}.");
+            errln!(
+                "Once it has signed in, `rouse token revoke {}` ends its access.",
+                sign_in.token
             );
         }
         (ApprovalState::Denied, Request::Call(_)) => {

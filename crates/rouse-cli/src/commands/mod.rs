@@ -80,7 +80,7 @@ enum Command {
     Case(case::Args),
     /// Serve the tools with which an agent subscribes itself, on stdio
     Mcp(ConfigArg),
-    /// List the triggers and calls that wait for your approval, or decide one
+    /// List the triggers, calls and sign-ins that wait for your approval, or decide one
     Approve(approve::Args),
     /// Create, list and revoke tokens
     Token(token::Args),

@@ -7,12 +7,15 @@ use axum::{
 };
 use rouse_app::{
     App,
-    ops::approvals::{self, CheckAgainst, Request, Verdict},
+    ops::{
+        approvals::{self, CheckAgainst, Request, Verdict},
+        sign_ins::Narrowing,
+    },
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Body, Reply, connections::open_cards};
+use super::{Body, Reply, connections::open_cards, object};
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -35,6 +38,18 @@ struct Decision {
     approve: bool,
     /// Why it is denied.
     reason: Option<String>,
+    /// What a sign-in gets in place of all that it asks for.
+    narrowed: Option<Narrowed>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Narrowed {
+    subscribe: Option<Vec<String>>,
+    publish: Option<Vec<String>>,
+    tools: Option<Vec<String>>,
+    /// The pins, as JSON text.
+    arguments: Option<String>,
 }
 
 async fn decide(
@@ -42,11 +57,23 @@ async fn decide(
     Path(id): Path<String>,
     Body(decision): Body<Decision>,
 ) -> Reply<Request> {
+    let by = "in the console";
+    if let Some(narrowed) = decision.narrowed.filter(|_| decision.approve) {
+        let given = Narrowing {
+            arguments: object("The pins", narrowed.arguments.as_deref().unwrap_or("{}"))?,
+            subscribe: narrowed.subscribe,
+            publish: narrowed.publish,
+            tools: narrowed.tools,
+        };
+        return Ok(Json(
+            approvals::approve_narrowed(app.store(), &id, given, by).await?,
+        ));
+    }
     let verdict = match decision.approve {
         true => Verdict::Approve,
         false => Verdict::Deny(decision.reason),
     };
     let against = CheckAgainst::Running(&app);
-    let decided = approvals::decide(app.store(), &id, verdict, "in the console", against);
+    let decided = approvals::decide(app.store(), &id, verdict, by, against);
     Ok(Json(decided.await?))
 }

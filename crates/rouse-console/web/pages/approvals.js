@@ -6,6 +6,7 @@ import { h, spelledOut } from "../lib/dom.js";
 import { block, capital, when, words } from "../lib/format.js";
 import { badge, body, empty, facts, link, notice, page, panel, second, table, tone } from "../lib/parts.js";
 import { cardTitle } from "./card.js";
+import { clientRequest, clientTitle } from "./client-request.js";
 import { term, termKeys } from "./triggers.js";
 
 /** @param {Approval} request */
@@ -25,9 +26,9 @@ export async function approvals() {
     })),
     ...requests.map((request) => ({
       href: at`/approvals/${request.id}`,
-      title: wish(request),
-      detail: `On each ${request.terms.event}`,
-      by: request.askedBy,
+      ...(request.kind === "sign_in"
+        ? { title: clientTitle(request), detail: request.id, by: request.host }
+        : { title: wish(request), detail: `On each ${request.terms.event}`, by: request.askedBy }),
       lapses: request.lapsesAt,
     })),
   ];
@@ -57,8 +58,9 @@ export function revealed(value) {
 
 /** @type {Page} */
 export async function approval({ subject: id }) {
-  /** @type {Approval} */
+  /** @type {Approval | ClientRequest} */
   const request = revealed(await get(at`approvals/${id}`));
+  if (request.kind === "sign_in") return clientRequest(request);
   const { notes, notStarted } = request;
   // The default of `from` depends on the agent, so a note on the request explains it.
   const shown = (/** @type {Terms} */ given) => /** @type {Terms} */ ({ ...given, from: given.from ?? "default" });

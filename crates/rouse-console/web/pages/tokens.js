@@ -28,10 +28,11 @@ export async function tokens(visit) {
       ask: `Revoke ${name}? Whatever uses it stops working, and its subscriptions end.`,
     });
   const list = table(all, (token) => `${token.name} ${token.created}`, {
-    Token: (token) => [token.name, /** @type {const} */ (["agent", "admin", "url"]).map((kind) => token[kind] && h("span.tag", {}, kind))],
+    Token: (token) => [token.name, /** @type {const} */ (["agent", "admin", "url"]).map((kind) => token[kind] && h("span.tag", {}, kind)), token.grant && h("span.tag", {}, "sign-in")],
     Publishes: (token) => !token.agent && patterns(token.publish),
     "Subscribes to": (token) => !token.agent && patterns(token.subscribe),
     Servers: (token) => token.agent && patterns(["local", ...token.servers]),
+    ...(all.some((token) => token.tools.length) && { Tools: (/** @type {Token} */ token) => !token.agent && patterns(token.tools) }),
     Pinned: (token) => chips(token.arguments),
     Created: (token) => (token.created ? when(token.created) : muted("in the configuration")),
     Actions: (token) => token.created && revoke(token),
@@ -66,7 +67,7 @@ function secretPanel({ name, secret, url, inUrl, doubts }, state) {
 function creator(state) {
   const { kind } = state;
   const work = async (/** @type {import("../lib/controls.js").Typed} */ typed) => {
-    const rights = { publish: typed.list("publish"), subscribe: typed.list("subscribe"), arguments: typed.text("pins") || null };
+    const rights = { publish: typed.list("publish"), subscribe: typed.list("subscribe"), tools: typed.list("tools"), arguments: typed.text("pins") || null };
     state.made = await post("tokens", { name: typed.text("name"), kind: typed.text("kind"), ...rights });
   };
   const choose = (/** @type {string} */ value) => {
@@ -86,6 +87,7 @@ function creator(state) {
             kind === "client" && field("May publish", input("publish", { placeholder: "order.*" }), "Patterns, with commas between."),
             field("May subscribe to", input("subscribe", { placeholder: "github.*" }), "`*` is every type."),
           ),
+          kind === "client" && field("May call", input("tools", { placeholder: "get_*" }), "Optional. Tools of the server behind `[front]`."),
           field("Pinned to", input("pins", { placeholder: '{"shop": "acme"}' }), "Optional. It sees and publishes no events with other values."),
         ],
       ),
