@@ -39,6 +39,7 @@ mod publish_command;
 mod pull_requests;
 mod released;
 mod replicas;
+mod sandbox;
 mod sdk;
 mod servers;
 mod sign_in;

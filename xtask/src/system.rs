@@ -26,6 +26,18 @@ const NEEDS: &[Need] = &[
         brew: &["git"],
     },
     Need {
+        name: "curl",
+        is_there: || has("curl"),
+        apt: &["curl"],
+        brew: &["curl"],
+    },
+    Need {
+        name: "the system's Python",
+        is_there: || !IS_LINUX || fs::exists("/usr/bin/python3").is_ok_and(|is_there| is_there),
+        apt: &["python3"],
+        brew: &[],
+    },
+    Need {
         name: "npm",
         is_there: || has("npm"),
         apt: &["nodejs", "npm"],

@@ -129,27 +129,31 @@ pub(super) async fn stamp(site: &Site, index: usize) -> anyhow::Result<Timestamp
 
 pub(super) async fn agent(options: &Options) -> anyhow::Result<()> {
     heading("Publish to the start of a command agent");
-    let site = Site::new(options, &trigger()?)?;
+    let count = options.size(100);
+    let confined = starts(options, &trigger()?, count).await?;
+    let as_owner = trigger()?.replacen(" }", ", sandbox = false }", 1);
+    let unconfined = starts(options, &as_owner, count).await?;
+    let disk = synced_writes(options, count)?;
+    confined.print("Rouse, confined", "ms");
+    unconfined.print("Rouse, with no sandbox", "ms");
+    disk.print("One synced write", "ms");
+    let more = unconfined.median() - disk.median();
+    judge("Milliseconds more than a write", more, Target::Under(20.0));
+    let more = confined.median() - unconfined.median();
+    judge("Milliseconds for the sandbox", more, Target::Under(25.0));
+    Ok(())
+}
+
+async fn starts(options: &Options, trigger: &str, count: usize) -> anyhow::Result<Samples> {
+    let site = Site::new(options, trigger)?;
     let server = site.up().await?;
     let (mut client, mut starts) = (Client::connect(server.address).await?, Samples::default());
-    let count = options.size(100);
     for index in 0..count {
         let sent = Timestamp::now();
         client.publish(event::body(index, options.ids)).await?;
-        starts.push(
-            stamp(&site, index)
-                .await?
-                .duration_since(sent)
-                .as_millis_f64(),
-        );
+        let started = stamp(&site, index).await?;
+        starts.push(started.duration_since(sent).as_millis_f64());
     }
-    let disk = synced_writes(options, count)?;
-    starts.print("Rouse", "ms");
-    disk.print("One synced write", "ms");
-    judge(
-        "Milliseconds more",
-        starts.median() - disk.median(),
-        Target::Under(20.0),
-    );
-    server.stop().await
+    server.stop().await?;
+    Ok(starts)
 }

@@ -5,6 +5,7 @@
 //! failed test prints the output of its processes.
 
 mod http;
+mod machine;
 mod mcp;
 mod needs;
 mod port;
@@ -16,7 +17,7 @@ mod store;
 mod wait;
 
 pub(crate) use self::{
-    http::*, mcp::*, needs::*, port::*, process::*, receiver::*, rouse::*, site::*, wait::*,
+    http::*, machine::*, mcp::*, needs::*, port::*, process::*, receiver::*, rouse::*, site::*, wait::*,
 };
 
 /// The secret of the token in [`PUBLISHER`].

@@ -57,6 +57,10 @@ impl Process {
         }
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.lock().id()
+    }
+
     pub(crate) fn stdout(&self) -> String {
         read(&self.stdout)
     }

@@ -19,7 +19,10 @@ pub(crate) struct Site {
     pub(crate) console: Port,
     /// The URL of the site's PostgreSQL database, if it has one.
     pub(crate) store_url: Option<String>,
-    env: Vec<(String, String)>,
+    pub(super) env: Vec<(String, String)>,
+    pub(super) program: PathBuf,
+    /// A command that each of its commands is given to, if there is one.
+    pub(super) launcher: Vec<String>,
 }
 
 impl Site {
@@ -42,6 +45,8 @@ impl Site {
             listen: Port::reserve(),
             console: Port::reserve(),
             env: Vec::new(),
+            program: env!("CARGO_BIN_EXE_rouse").into(),
+            launcher: Vec::new(),
         }
     }
 
@@ -77,6 +82,10 @@ impl Site {
         self
     }
 
+    pub(crate) fn program(&self) -> &Path {
+        &self.program
+    }
+
     pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -105,8 +114,11 @@ impl Site {
 
     /// `rouse ARGS` in this folder. Of the developer's environment it sees only `PATH`.
     pub(crate) fn command(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rouse"));
+        let launcher = self.launcher.iter().map(OsStr::new);
+        let mut words = launcher.chain([self.program.as_os_str()]);
+        let mut command = Command::new(words.next().unwrap());
         command
+            .args(words)
             .args(args)
             .current_dir(&self.folder)
             .env_clear()

@@ -147,7 +147,7 @@ export function runSteps(run) {
       },
       attempt.error && block(attempt.error),
       attempt.refusedHosts.length > 0 && [
-        h("p", {}, prose(`The sandbox refused ${attempt.refusedHosts.join(", ")}. To allow that, add this to the agent's table:`)),
+        h("p", {}, prose(`The sandbox refused ${attempt.refusedHosts.join(", ")}. To allow that, add to the agent's hosts:`)),
         block(`sandbox.hosts = ${JSON.stringify(attempt.refusedHosts).replaceAll(",", ", ")}`),
       ],
       attempt.outcome === "answered" && index === run.attempts.length - 1 && run.output && block(run.output),

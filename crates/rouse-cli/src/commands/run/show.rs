@@ -17,7 +17,7 @@ pub(crate) fn row(label: &str, text: &str) -> anyhow::Result<()> {
 /// The hosts that a sandbox has refused, and the line that would allow them.
 pub(crate) fn allowing(hosts: &[String]) -> String {
     let names = hosts.join(", ");
-    format!("{names}; to allow that, give the agent sandbox.hosts = {hosts:?}")
+    format!("{names}; to allow that, add to the agent's sandbox.hosts = {hosts:?}")
 }
 
 fn because(text: String, reason: Option<&String>) -> String {
