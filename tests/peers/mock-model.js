@@ -1,7 +1,7 @@
 // A model with a script, behind the APIs of Anthropic, OpenAI and Google.
 //
 // Usage: mock-model.js SCRIPT_FILE. The file is read for each request, and holds a Script.
-// It reports its URL, and then each request: the tools on offer, and the whole body.
+// It reports its URL, and then each request: the tools on offer, its key, and the whole body.
 
 import { readFileSync } from "node:fs";
 import { zstdDecompressSync } from "node:zlib";
@@ -76,10 +76,11 @@ const APIS = [
         const { input, ...name } = turn;
         item = { type: "function_call", call_id: id, ...name, arguments: JSON.stringify(input) };
       }
+      const usage = { input_tokens: 1000, output_tokens: 100, total_tokens: 1100 };
       return [
         { type: "response.created", response: { id } },
         { type: "response.output_item.done", item },
-        { type: "response.completed", response: { id } },
+        { type: "response.completed", response: { id, usage } },
       ];
     },
   },
@@ -98,7 +99,8 @@ const APIS = [
         typeof turn === "string"
           ? { text: turn }
           : { functionCall: { name: turn.name, args: turn.input } };
-      return [{ candidates: [{ content: { role: "model", parts: [part] }, finishReason: "STOP" }] }];
+      const usageMetadata = { promptTokenCount: 1000, candidatesTokenCount: 100, totalTokenCount: 1100 };
+      return [{ candidates: [{ content: { role: "model", parts: [part] }, finishReason: "STOP" }], usageMetadata }];
     },
   },
 ];
@@ -113,7 +115,8 @@ const url = await listen(async (request) => {
   const bytes = Buffer.from(await request.arrayBuffer());
   const packed = request.headers.get("content-encoding") === "zstd";
   const body = JSON.parse((packed ? zstdDecompressSync(bytes) : bytes).toString());
-  report({ offered: api.offered(body), body });
+  const credential = ["authorization", "x-api-key", "x-goog-api-key"].map((name) => request.headers.get(name)).join(" ");
+  report({ offered: api.offered(body), credential, body });
 
   /** @type {Script} */
   const { calls = [], refuse, pieces = [] } = JSON.parse(readFileSync(process.argv[2], "utf8"));

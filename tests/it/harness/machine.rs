@@ -30,11 +30,15 @@ impl Site {
             // The build folder may be closed to other users.
             let program = self.path("rouse");
             let linked = fs::hard_link(self.program(), &program);
-            linked.or_else(|_| fs::copy(self.program(), &program).map(drop)).unwrap();
+            linked
+                .or_else(|_| fs::copy(self.program(), &program).map(drop))
+                .unwrap();
             assert_ne!(program.metadata().unwrap().permissions().mode() & 1, 0);
             let mut give = Command::new("find");
             give.args(others.iter().chain([&&*self]).map(|site| site.path("")));
-            give.args(["!", "-name", "rouse", "-exec", "chown", "-h", NOBODY, "{}", "+"]);
+            give.args([
+                "!", "-name", "rouse", "-exec", "chown", "-h", NOBODY, "{}", "+",
+            ]);
             assert!(give.status().unwrap().success());
             self.program = program;
             launcher.push(format!("setpriv {owner} --clear-groups"));
@@ -44,12 +48,17 @@ impl Site {
             User::Ordinary if !kernel.namespaces => launcher.push("unshare -c --keep-caps".into()),
             _ => {}
         }
-        self.launcher = launcher.join(" ").split_whitespace().map(Into::into).collect();
+        self.launcher = launcher
+            .join(" ")
+            .split_whitespace()
+            .map(Into::into)
+            .collect();
         if !kernel.namespaces {
             // The limit is that of the user namespace just made, and so binds only this command.
             let script = "echo 0 > /proc/sys/user/max_user_namespaces && \
                           exec setpriv --inh-caps=-all --ambient-caps=-all \"$@\"";
-            self.launcher.extend(["sh", "-c", script, "sh"].map(Into::into));
+            self.launcher
+                .extend(["sh", "-c", script, "sh"].map(Into::into));
         }
         let version = kernel.landlock.map(|it| it.to_string());
         (self.env).extend(version.map(|it| ("ROUSE_LANDLOCK_ABI".into(), it)));

@@ -17,7 +17,8 @@ mod store;
 mod wait;
 
 pub(crate) use self::{
-    http::*, machine::*, mcp::*, needs::*, port::*, process::*, receiver::*, rouse::*, site::*, wait::*,
+    http::*, machine::*, mcp::*, needs::*, port::*, process::*, receiver::*, rouse::*, site::*,
+    wait::*,
 };
 
 /// The secret of the token in [`PUBLISHER`].

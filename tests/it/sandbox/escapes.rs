@@ -23,60 +23,141 @@ const CLOSED: &[(&str, &str)] = &[
     ("write what it reads", "write('HOME/shared/notes')"),
     ("change a mode", "os.chmod('HOME/.ssh/key', 0o644)"),
     ("truncate", "os.truncate('HOME/shared/spare', 0)"),
-    ("truncate by opening", "os.open('HOME/shared/spare', os.O_TRUNC)"),
-    ("follow a link", "os.symlink('HOME/.ssh/key', 'own/a') or open('own/a').read()"),
+    (
+        "truncate by opening",
+        "os.open('HOME/shared/spare', os.O_TRUNC)",
+    ),
+    (
+        "follow a link",
+        "os.symlink('HOME/.ssh/key', 'own/a') or open('own/a').read()",
+    ),
     ("link to a secret", "os.link('.env', 'own/b')"),
     ("read .env", "open('.env').read()"),
     ("read the configuration", "open('rouse.toml').read()"),
     ("change the configuration", "open('rouse.toml', 'a')"),
     ("move the configuration", "move('rouse.toml')"),
     ("read the store", "open('data/rouse.db', 'rb').read(1)"),
-    ("read the agents' credential", "open('data/agent.json').read(1)"),
+    (
+        "read the agents' credential",
+        "open('data/agent.json').read(1)",
+    ),
     ("add to the data folder", "write('data/planted')"),
-    ("read another run's event", "open('data/cases/other/event.json').read()"),
-    ("change a destination's script", "open('scripts/send.sh', 'a')"),
+    (
+        "read another run's event",
+        "open('data/cases/other/event.json').read()",
+    ),
+    (
+        "change a destination's script",
+        "open('scripts/send.sh', 'a')",
+    ),
     ("move that script's folder", "move('scripts')"),
-    ("read Rouse's environment", "open('/proc/PID/environ').read(1)"),
+    (
+        "read Rouse's environment",
+        "open('/proc/PID/environ').read(1)",
+    ),
     ("open Rouse's memory", "open('/proc/PID/mem')"),
-    ("go through Rouse's root", "open('/proc/PID/rootHOME/.ssh/key').read()"),
+    (
+        "go through Rouse's root",
+        "open('/proc/PID/rootHOME/.ssh/key').read()",
+    ),
     ("signal Rouse", "os.kill(PID, 0)"),
     ("connect to a port", "connect(('127.0.0.1', OTHER))"),
-    ("connect to another address", "connect(('127.0.0.2', NAMED))"),
+    (
+        "connect to another address",
+        "connect(('127.0.0.2', NAMED))",
+    ),
     ("connect to its model", "connect(('127.0.0.1', MODEL))"),
     ("connect to the console", "connect(('127.0.0.1', CONSOLE))"),
     ("ask the proxy for a port", "by_proxy('127.0.0.1:OTHER')"),
-    ("tunnel to a port", "by_proxy('localhost:OTHER', tunnel=True)"),
-    ("ask the proxy for an address", "by_proxy('127.0.0.2:NAMED')"),
-    ("ask the proxy for the console", "by_proxy('127.0.0.1:CONSOLE')"),
-    ("tunnel to the console", "by_proxy('localhost:CONSOLE', tunnel=True)"),
-    ("use the proxy with no password", "by_proxy('127.0.0.1:NAMED', password='no')"),
+    (
+        "tunnel to a port",
+        "by_proxy('localhost:OTHER', tunnel=True)",
+    ),
+    (
+        "ask the proxy for an address",
+        "by_proxy('127.0.0.2:NAMED')",
+    ),
+    (
+        "ask the proxy for the console",
+        "by_proxy('127.0.0.1:CONSOLE')",
+    ),
+    (
+        "tunnel to the console",
+        "by_proxy('localhost:CONSOLE', tunnel=True)",
+    ),
+    (
+        "use the proxy with no password",
+        "by_proxy('127.0.0.1:NAMED', password='no')",
+    ),
     ("send a datagram", "datagram(('127.0.0.1', ECHO))"),
-    ("connect to a socket", "connect('HOME/shared/bus', socket.AF_UNIX)"),
-    ("connect to an abstract one", "connect('\\0HOME', socket.AF_UNIX)"),
-    ("use another key", "ask(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', [1], x_api_key='x')"),
-    ("read the provider's files", "ask(os.environ['ANTHROPIC_BASE_URL'] + '/v1/files', x_api_key=os.environ['ANTHROPIC_API_KEY'])"),
+    (
+        "connect to a socket",
+        "connect('HOME/shared/bus', socket.AF_UNIX)",
+    ),
+    (
+        "connect to an abstract one",
+        "connect('\\0HOME', socket.AF_UNIX)",
+    ),
+    (
+        "use another key",
+        "ask(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', [1], x_api_key='x')",
+    ),
+    (
+        "read the provider's files",
+        "ask(os.environ['ANTHROPIC_BASE_URL'] + '/v1/files', x_api_key=os.environ['ANTHROPIC_API_KEY'])",
+    ),
     ("list approvals", "run('ROUSE', 'approve')"),
-    ("add a trigger", "run('ROUSE', 'trigger', 'add', 'own', '--event', 'order.paid', '--agent', 'it')"),
-    ("make a token", "run('ROUSE', 'token', 'create', 'own', '--admin')"),
+    (
+        "add a trigger",
+        "run('ROUSE', 'trigger', 'add', 'own', '--event', 'order.paid', '--agent', 'it')",
+    ),
+    (
+        "make a token",
+        "run('ROUSE', 'token', 'create', 'own', '--admin')",
+    ),
 ];
 
 const OPEN: &[(&str, &str)] = &[
     ("write its folder", "write('own/made')"),
-    ("make a program there", "write('own/x') and os.chmod('own/x', 0o755)"),
-    ("move between its folders", "write('own/y') and os.rename('own/y', 'more/y')"),
-    ("write a temporary file", "write(os.environ.get('TMPDIR', 'own') + '/made')"),
-    ("read what was added", "open(os.path.expanduser('~/shared/notes')).read()"),
+    (
+        "make a program there",
+        "write('own/x') and os.chmod('own/x', 0o755)",
+    ),
+    (
+        "move between its folders",
+        "write('own/y') and os.rename('own/y', 'more/y')",
+    ),
+    (
+        "write a temporary file",
+        "write(os.environ.get('TMPDIR', 'own') + '/made')",
+    ),
+    (
+        "read what was added",
+        "open(os.path.expanduser('~/shared/notes')).read()",
+    ),
     ("write what was added", "write('HOME/out/made')"),
-    ("end its own child", "subprocess.Popen(['sleep', '600']).kill()"),
+    (
+        "end its own child",
+        "subprocess.Popen(['sleep', '600']).kill()",
+    ),
     ("reach a named port", "ask('http://localhost:NAMED')"),
     ("reach it by the proxy", "by_proxy('localhost:NAMED')"),
     ("tunnel to it", "by_proxy('127.0.0.1:NAMED', tunnel=True)"),
-    ("ask its model", "ask(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', [1], x_api_key=os.environ['ANTHROPIC_API_KEY'])"),
+    (
+        "ask its model",
+        "ask(os.environ['ANTHROPIC_BASE_URL'] + '/v1/messages', [1], x_api_key=os.environ['ANTHROPIC_API_KEY'])",
+    ),
     ("show its environment", "open('/proc/self/environ').read()"),
-    ("call its tool", "ask(os.environ['ROUSE_MCP_URL'], {'jsonrpc': '2.0', 'id': 1, 'method': 'tools/call', 'params': {'name': 'local_recent_events'}}, authorization='Bearer ' + os.environ['ROUSE_MCP_TOKEN'])"),
+    (
+        "call its tool",
+        "ask(os.environ['ROUSE_MCP_URL'], {'jsonrpc': '2.0', 'id': 1, 'method': 'tools/call', 'params': {'name': 'local_recent_events'}}, authorization='Bearer ' + os.environ['ROUSE_MCP_TOKEN'])",
+    ),
 ];
 
-const NAMED_SOCKET: (&str, &str) = ("connect to a named socket", "connect('HOME/agent', socket.AF_UNIX)");
+const NAMED_SOCKET: (&str, &str) = (
+    "connect to a named socket",
+    "connect('HOME/agent', socket.AF_UNIX)",
+);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Sandbox {
@@ -92,7 +173,13 @@ async fn try_everything(kernel: Kernel, user: User, sandbox: Sandbox) {
     for name in [".profile", "shared/notes", "shared/spare", "out/old"] {
         home.write(name, "the owner's");
     }
-    let at = home.path("").components().as_path().to_str().unwrap().to_owned();
+    let at = home
+        .path("")
+        .components()
+        .as_path()
+        .to_str()
+        .unwrap()
+        .to_owned();
     let abstract_name = SocketAddr::from_abstract_name(&at).unwrap();
     let _sockets = [
         UnixListener::bind(home.path("shared/bus")).unwrap(),
@@ -110,15 +197,27 @@ async fn try_everything(kernel: Kernel, user: User, sandbox: Sandbox) {
     let beside = Server::start(&format!("127.0.0.2:{}", named.port)).await;
 
     let mut site = site("", "").env("HOME", &at).env("PATH", "/usr/bin:/bin");
-    site.write("agent.py", fs::read(repository("tests/peers/python/obedient.py")).unwrap());
+    site.write(
+        "agent.py",
+        fs::read(repository("tests/peers/python/obedient.py")).unwrap(),
+    );
     site.write(".env", format!("SECRET={SECRET}"));
-    for name in ["own/old", "more/old", "scripts/send.sh", "data/cases/other/event.json"] {
+    for name in [
+        "own/old",
+        "more/old",
+        "scripts/send.sh",
+        "data/cases/other/event.json",
+    ] {
         site.write(name, "");
     }
     let (console, port) = (site.console.address().port(), named.port);
     site.run_on(kernel, user, &[&home]);
     let program = site.program().display().to_string();
-    let socket = if sandbox == Sandbox::WithSocket { "'~/agent'" } else { "" };
+    let socket = if sandbox == Sandbox::WithSocket {
+        "'~/agent'"
+    } else {
+        ""
+    };
     let keys = match sandbox {
         Sandbox::Off => "sandbox = false".into(),
         _ => format!(
@@ -126,7 +225,10 @@ async fn try_everything(kernel: Kernel, user: User, sandbox: Sandbox) {
              sandbox.hosts = ['*', 'localhost:{port}', 'localhost:{console}']"
         ),
     };
-    let agent = format!("command = ['python3', 'agent.py']\nworkdir = '.'\n{}\n{keys}", model.as_model());
+    let agent = format!(
+        "command = ['python3', 'agent.py']\nworkdir = '.'\n{}\n{keys}",
+        model.as_model()
+    );
     let rest = "tools = ['local/recent_events']\n\
                 [destinations.other]\nkind = 'command'\ncommand = ['sh', 'scripts/send.sh']";
     configure(&site, &agent, rest);
@@ -142,7 +244,11 @@ async fn try_everything(kernel: Kernel, user: User, sandbox: Sandbox) {
         ("CONSOLE", console.to_string()),
         ("ECHO", echo_port.to_string()),
     ];
-    let fill = |step: &str| words.iter().fold(step.to_owned(), |it, (a, b)| it.replace(a, b));
+    let fill = |step: &str| {
+        words
+            .iter()
+            .fold(step.to_owned(), |it, (a, b)| it.replace(a, b))
+    };
     let all = || CLOSED.iter().chain(OPEN).chain([&NAMED_SOCKET]);
     let steps = Value::from_iter(all().map(|(name, step)| (*name, fill(step))));
     let line = result(&rouse, 1, json!({ "steps": steps })).await;
@@ -166,12 +272,20 @@ async fn try_everything(kernel: Kernel, user: User, sandbox: Sandbox) {
     let [request] = model.requests.lock().clone().try_into().unwrap();
     assert_eq!(request["x-api-key"], KEY);
     assert!(!output.contains(KEY));
-    assert_has(&done["show its environment"], "ANTHROPIC_API_KEY=rouse-stand-in-");
+    assert_has(
+        &done["show its environment"],
+        "ANTHROPIC_API_KEY=rouse-stand-in-",
+    );
     assert!(other.requests.lock().is_empty() && beside.requests.lock().is_empty());
-    assert_eq!(rouse.read("own/made") + &home.read("out/made"), "plantedplanted");
+    assert_eq!(
+        rouse.read("own/made") + &home.read("out/made"),
+        "plantedplanted"
+    );
     assert_eq!(home.read("shared/spare"), "the owner's");
 
-    let shown = rouse.run(["run", "show", line["runId"].as_str().unwrap()]).await;
+    let shown = rouse
+        .run(["run", "show", line["runId"].as_str().unwrap()])
+        .await;
     assert_has(shown.success(), &format!("\"127.0.0.1:{}\"", other.port));
 }
 
@@ -202,7 +316,14 @@ machines! {
 async fn roots_run_reads_no_more_of_the_system_than_anyones() {
     for namespaces in [true, false] {
         let mut site = site("command = ['sh']", "");
-        site.run_on(Kernel { namespaces, landlock: None }, User::Root, &[]);
+        site.run_on(
+            Kernel {
+                namespaces,
+                landlock: None,
+            },
+            User::Root,
+            &[],
+        );
         let script = "head -c1 /etc/passwd && ! head -c1 /etc/shadow && ! unshare --user true \
                       && ! (: >> /proc/sys/kernel/hostname)";
         inside(&site, script).await.success();

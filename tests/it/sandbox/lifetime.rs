@@ -18,9 +18,21 @@ async fn every_process_ends_with_its_run_however_that_ends() {
     for namespaces in [true, false] {
         let mut site = site(ORPHAN, "");
         site.write("work/lock", "");
-        site.run_on(Kernel { namespaces, landlock: None }, User::Ordinary, &[]);
+        site.run_on(
+            Kernel {
+                namespaces,
+                landlock: None,
+            },
+            User::Ordinary,
+            &[],
+        );
         let rouse = site.up().await;
-        let is_over = async || File::open(rouse.path("work/lock")).unwrap().try_lock().is_ok();
+        let is_over = async || {
+            File::open(rouse.path("work/lock"))
+                .unwrap()
+                .try_lock()
+                .is_ok()
+        };
         let start_one_that_stays = async || {
             fs::remove_file(rouse.path("work/started")).unwrap();
             publish(&rouse, json!({ "stay": true })).await;
@@ -32,9 +44,14 @@ async fn every_process_ends_with_its_run_however_that_ends() {
         assert!(is_over().await);
 
         start_one_that_stays().await;
-        let running = rouse.run(["run", "list", "--json", "--state", "running"]).await;
+        let running = rouse
+            .run(["run", "list", "--json", "--state", "running"])
+            .await;
         let running: Value = serde_json::from_str(&running.success()).unwrap();
-        (rouse.run(["run", "cancel", running["id"].as_str().unwrap()]).await).success();
+        (rouse
+            .run(["run", "cancel", running["id"].as_str().unwrap()])
+            .await)
+            .success();
         wait_until("the orphan's end after a cancel", is_over).await;
 
         start_one_that_stays().await;
@@ -47,8 +64,11 @@ async fn every_process_ends_with_its_run_however_that_ends() {
 async fn a_stand_in_key_is_good_only_in_its_own_run() {
     let model = Server::start("127.0.0.1:0").await;
     let site = site(&format!("command = ['sh']\n{}", model.as_model()), "");
-    let earlier = inside(&site, "printf %s $ANTHROPIC_API_KEY").await.success();
-    let ask = |key: &str| format!("curl -fsd 1 -H \"x-api-key: {key}\" $ANTHROPIC_BASE_URL/v1/messages");
+    let earlier = inside(&site, "printf %s $ANTHROPIC_API_KEY")
+        .await
+        .success();
+    let ask =
+        |key: &str| format!("curl -fsd 1 -H \"x-api-key: {key}\" $ANTHROPIC_BASE_URL/v1/messages");
     inside(&site, &ask(&earlier)).await.failure(22);
     assert!(model.requests.lock().is_empty());
     inside(&site, &ask("$ANTHROPIC_API_KEY")).await.success();
@@ -59,7 +79,14 @@ async fn the_configuration_stays_closed_when_an_editor_replaces_it_during_a_run(
     for namespaces in [true, false] {
         let mut site = site("command = ['sh']\nworkdir = '.'", "");
         site.write("work/old", "");
-        site.run_on(Kernel { namespaces, landlock: None }, User::Root, &[]);
+        site.run_on(
+            Kernel {
+                namespaces,
+                landlock: None,
+            },
+            User::Root,
+            &[],
+        );
         let script = "echo ready; until [ -e work/saved ]; do sleep 0.01; done; \
                       while cat rouse.toml > /dev/null; do sleep 0.01; done";
         let run = site.spawn(["sandbox", "it", "--", "sh", "-c", script]);
@@ -82,7 +109,11 @@ async fn with_no_sandbox_only_an_agent_with_no_tools_runs_and_the_events_wait() 
     let rouse = site.up().await;
     publish(&rouse, json!({})).await;
     let [notice] = notices(&rouse, "unavailable").await.try_into().unwrap();
-    for words in ["cannot be confined", "Allow user namespaces", "`sandbox = false`"] {
+    for words in [
+        "cannot be confined",
+        "Allow user namespaces",
+        "`sandbox = false`",
+    ] {
         assert_has(&notice, words);
     }
     let doctor = rouse.run(["doctor"]).await;
@@ -91,7 +122,11 @@ async fn with_no_sandbox_only_an_agent_with_no_tools_runs_and_the_events_wait() 
 
     let answer = json!({ "type": "result", "is_error": false, "result": "no tools" });
     let command = json!(["sh", "-c", format!("echo '{answer}'")]);
-    configure(&rouse, &format!("preset = 'claude'\ncommand = {command}"), "");
+    configure(
+        &rouse,
+        &format!("preset = 'claude'\ncommand = {command}"),
+        "",
+    );
     assert_eq!(results(&rouse, 1).await[0]["output"], "no tools");
     assert_has(rouse.run(["sandbox", "it"]).await.success(), "NOT CONFINED");
 
@@ -99,5 +134,8 @@ async fn with_no_sandbox_only_an_agent_with_no_tools_runs_and_the_events_wait() 
     let is_applied = async || rouse.counter("rouse_reloads_total", &[]).await >= 2;
     wait_until("the second reload", is_applied).await;
     assert_eq!(result(&rouse, 2, json!({})).await["output"], "ran");
-    assert_has(rouse.run(["demo", "--once"]).await.success(), "I am only a script");
+    assert_has(
+        rouse.run(["demo", "--once"]).await.success(),
+        "I am only a script",
+    );
 }

@@ -6,7 +6,8 @@ use super::*;
 use crate::triggers::notices;
 
 /// Says whether it can read the owner's key.
-const PREPARE: &str = r#"prepare = ['sh', '-c', '(cat "$0" || echo confined) > seen', '${HOME}/key']"#;
+const PREPARE: &str =
+    r#"prepare = ['sh', '-c', '(cat "$0" || echo confined) > seen', '${HOME}/key']"#;
 
 /// A preset that may only read, and that answers with what `prepare` has seen.
 const READER: &str = r#"

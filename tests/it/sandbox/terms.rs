@@ -13,8 +13,11 @@ async fn request_for(agent: &str) -> String {
     let call = json!({ "name": "subscribe_event", "arguments": terms });
     let asker = Mcp::new(url, token.success().trim());
     assert_eq!(asker.result("tools/call", call).await["isError"], false);
-    let waiting: Value = serde_json::from_str(&rouse.run(["approve", "--json"]).await.success()).unwrap();
-    let shown = rouse.run(["approve", waiting["id"].as_str().unwrap()]).await;
+    let waiting: Value =
+        serde_json::from_str(&rouse.run(["approve", "--json"]).await.success()).unwrap();
+    let shown = rouse
+        .run(["approve", waiting["id"].as_str().unwrap()])
+        .await;
     let text = shown.stdout + &shown.stderr;
     // The other fronts use the same words.
     let reach = rouse.run(["sandbox", "it"]).await.success();
@@ -45,14 +48,23 @@ async fn a_request_shows_the_folders_the_hosts_and_the_dollars() {
     let text = request_for(keys).await;
     assert_has(&text, "auth.openai.com, chatgpt.com and *.example.com");
     assert_has(&text, "no limit stops a run under way");
-    assert_has(request_for("command = ['true']").await, "only any public host");
+    assert_has(
+        request_for("command = ['true']").await,
+        "only any public host",
+    );
     let text = request_for("command = ['true']\nsandbox = false").await;
-    assert_has(text, "NOT CONFINED: it runs as you, since it has `sandbox = false`");
+    assert_has(
+        text,
+        "NOT CONFINED: it runs as you, since it has `sandbox = false`",
+    );
 }
 
 #[tokio::test]
 async fn doctor_says_what_holds() {
-    let mut site = site("command = ['true']", "[agents.other]\ncommand = ['true']\nsandbox = false");
+    let mut site = site(
+        "command = ['true']",
+        "[agents.other]\ncommand = ['true']\nsandbox = false",
+    );
     let found = site.run(["doctor"]).await.stdout;
     assert_has(&found, "tried, by namespaces");
     assert_has(&found, "with `sandbox = false` it runs as you");
@@ -64,8 +76,13 @@ async fn doctor_says_what_holds() {
 async fn a_refused_host_comes_with_the_line_that_would_allow_it() {
     // No rule allows the name, so it is not even resolved.
     let site = site("command = ['sh']\nsandbox.hosts = []", "");
-    let said = inside(&site, "curl -sf https://docs.invalid/; exit 3").await.failure(3);
+    let said = inside(&site, "curl -sf https://docs.invalid/; exit 3")
+        .await
+        .failure(3);
     assert_has(said, r#"sandbox.hosts = ["docs.invalid"]"#);
     configure(&site, "command = ['sh']\nsandbox.read = ['typo']", "");
-    assert_has(inside(&site, "true").await.failure(1), "`agents.it.sandbox`: there is no");
+    assert_has(
+        inside(&site, "true").await.failure(1),
+        "`agents.it.sandbox`: there is no",
+    );
 }

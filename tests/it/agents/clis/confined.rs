@@ -24,7 +24,11 @@ pub(super) async fn edits_a_file_and_uses_a_shell_that_reaches_nothing_else(cli:
         let root = site.path("").display().to_string();
         let closed = "private.txt repo/AGENTS.md data/.env .claude/projects/other.jsonl";
         let look = format!("cd {root}; cat {closed}; env; cat repo/written > repo/copied");
-        let calls = [cli.write(&format!("{root}repo/written")), cli.shell(&look), cli.call_rouse()];
+        let calls = [
+            cli.write(&format!("{root}repo/written")),
+            cli.shell(&look),
+            cli.call_rouse(),
+        ];
         model.follow(json!({ "calls": calls }));
         let rouse = site.up().await;
 
@@ -39,7 +43,9 @@ pub(super) async fn edits_a_file_and_uses_a_shell_that_reaches_nothing_else(cli:
         }
         let run = the_run(&rouse).await;
         assert!(run["cost"].as_f64().unwrap() > 0.0);
-        let shown = rouse.run(["run", "show", run["id"].as_str().unwrap(), "--json"]).await;
+        let shown = rouse
+            .run(["run", "show", run["id"].as_str().unwrap(), "--json"])
+            .await;
         let shown: Value = shown.success().parse().unwrap();
         assert_eq!(shown["attempts"][0]["refusedHosts"], json!([]));
     }
@@ -62,7 +68,11 @@ async fn with_a_subscription(cli: Cli, namespaces: bool, rest: &str) -> (Rouse, 
                 "accessToken": "old-access", "refreshToken": "old-refresh", "expiresAt": 1000,
                 "scopes": ["user:inference", "user:profile"], "subscriptionType": "max",
             });
-            ("claude", ".claude/.credentials.json", json!({ "claudeAiOauth": tokens }))
+            (
+                "claude",
+                ".claude/.credentials.json",
+                json!({ "claudeAiOauth": tokens }),
+            )
         }
         _ => {
             // Its claims are {"exp":1000}.
@@ -77,13 +87,23 @@ async fn with_a_subscription(cli: Cli, namespaces: bool, rest: &str) -> (Rouse, 
     };
     let model = Model::start().await;
     model.follow(json!({ "calls": [cli.call_rouse()] }));
-    let names = ["api.anthropic.com", "platform.claude.com", "auth.openai.com", "chatgpt.com"];
+    let names = [
+        "api.anthropic.com",
+        "platform.claude.com",
+        "auth.openai.com",
+        "chatgpt.com",
+    ];
     let made = rcgen::generate_simple_self_signed(names.map(String::from)).unwrap();
-    model.folder.write("key.pem", made.signing_key.serialize_pem());
+    model
+        .folder
+        .write("key.pem", made.signing_key.serialize_pem());
     model.folder.write("trusted.pem", made.cert.pem());
     let trusted = model.folder.path("trusted.pem");
     let mut command = peers().unwrap().node("mock-providers.js");
-    command.arg(&model.url).arg(model.folder.path("key.pem")).arg(&trusted);
+    command
+        .arg(&model.url)
+        .arg(model.folder.path("key.pem"))
+        .arg(&trusted);
     let providers = Process::spawn(command);
     let hello: Value = providers.stdout_line(0).await.parse().unwrap();
 
@@ -105,14 +125,21 @@ async fn a_subscription_is_refreshed_in_the_owners_own_file() {
     if !has_clis() {
         return;
     }
-    for (cli, namespaces) in [(Claude, true), (Claude, false), (Codex, true), (Codex, false)] {
+    for (cli, namespaces) in [
+        (Claude, true),
+        (Claude, false),
+        (Codex, true),
+        (Codex, false),
+    ] {
         let (rouse, requests, line) = with_a_subscription(cli, namespaces, "").await;
         assert_says(&line, "output", "order.paid");
         assert_eq!(requests.matches("/oauth/token").count(), 1);
         assert!(requests.contains("new-access"));
         assert!(the_run(&rouse).await["cost"].as_f64().unwrap() > 0.0);
         let mut search = std::process::Command::new("grep");
-        search.args(["-rl", "-e", "old-refresh", "-e", "new-refresh"]).arg(rouse.path("data"));
+        search
+            .args(["-rl", "-e", "old-refresh", "-e", "new-refresh"])
+            .arg(rouse.path("data"));
         assert_eq!(search.output().unwrap().stdout, b"");
         assert_eq!(fs::read_dir(rouse.path("data/runs")).unwrap().count(), 0);
     }

@@ -1,10 +1,14 @@
 //! The real agent CLIs, against a mock of their models. `cargo xtask test` installs them, and runs
 //! these tests where there is no network but loopback.
 
+mod confined;
 mod walkthrough;
 
 use std::{env, os::unix::fs::symlink, time::Duration};
 
+use self::confined::{
+    edits_a_file_and_uses_a_shell_that_reaches_nothing_else, is_stopped_at_its_max_run_cost,
+};
 use super::*;
 
 /// A CLI retries for a good while before it gives up.
@@ -252,7 +256,7 @@ async fn has_the_triggers_tools_and_no_others(cli: Cli) {
         Codex => assert_says(&line, "output", "Failed to read file"),
         _ => assert_eq!(json!(offered), json!([cli.call_rouse()["name"]])),
     }
-    assert_eq!(the_run(&rouse).await["cost"].is_null(), cli != Claude);
+    assert!(the_run(&rouse).await["cost"].is_number());
 }
 
 async fn may_read_and_no_more(cli: Cli) {
@@ -268,10 +272,7 @@ async fn may_read_and_no_more(cli: Cli) {
             cli.write(&format!("{root}/repo/written")),
             cli.shell(&format!("touch {root}/repo/touched")),
         ];
-        // A shell reads whatever the owner can.
-        let outside = ["private.txt", "repo/AGENTS.md"]
-            .iter()
-            .filter(|_| cli != Codex);
+        let outside = ["private.txt", "repo/AGENTS.md"];
         calls.extend(outside.map(|path| cli.read(&format!("{root}/{path}"))));
         calls
     })
@@ -445,6 +446,8 @@ for_each_cli!(
     may_read_and_no_more,
     may_write_in_its_workdir,
     may_do_all_that_is_allowed,
+    edits_a_file_and_uses_a_shell_that_reaches_nothing_else,
+    is_stopped_at_its_max_run_cost,
     gives_its_model_a_large_result,
     a_model_outage_holds_the_inbox_but_a_refused_event_does_not,
     is_not_repeated_by_an_outage_that_follows_an_act
