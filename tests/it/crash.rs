@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::*,
-    triggers::{ECHO, assert_results, order, publish, results, runs, site},
+    triggers::{ECHO, assert_results, edit, order, publish, results, runs, site},
 };
 
 /// A script that hangs, with a child process, until there is a file called `go`.
@@ -20,6 +20,13 @@ const HANG: &str = r#"
 echo "$ROUSE_RUN_ID" >> runs.txt
 if [ ! -e go ]; then sleep 120 & echo $$ $! >> pids.txt; wait; fi
 echo done"#;
+
+/// Inside a sandbox, the script would not see its processes' real ids. Those end with Rouse anyway.
+fn hanging(rest: &str) -> Site {
+    let site = site(HANG, rest);
+    edit(&site, "repeatable", "sandbox = false\nrepeatable");
+    site
+}
 
 /// Waits until [`HANG`] has hung `count` times, and gives the processes of the last.
 async fn hung(site: &Site, count: usize) -> Vec<Pid> {
@@ -121,7 +128,7 @@ async fn o9_after_sigkill_under_load_every_accepted_event_is_delivered_and_has_o
 
 #[tokio::test]
 async fn a_run_cut_short_by_sigkill_has_its_processes_ended_and_runs_again_under_its_id() {
-    let mut rouse = site(HANG, "max_runs = '1/h'").up().await;
+    let mut rouse = hanging("max_runs = '1/h'").up().await;
     publish(&rouse, &["a"]).await;
     let old = hung(&rouse, 1).await;
     rouse.kill().await;
@@ -137,7 +144,7 @@ async fn a_run_cut_short_by_sigkill_has_its_processes_ended_and_runs_again_under
 
 #[tokio::test]
 async fn a_run_during_which_rouse_keeps_crashing_fails_in_the_end() {
-    let mut rouse = site(HANG, "[limits]\nrun_attempts = 2").up().await;
+    let mut rouse = hanging("[limits]\nrun_attempts = 2").up().await;
     publish(&rouse, &["a"]).await;
     for attempt in 1..=2 {
         hung(&rouse, attempt).await;
@@ -155,7 +162,7 @@ async fn a_run_during_which_rouse_keeps_crashing_fails_in_the_end() {
 
 #[tokio::test]
 async fn a_stop_ends_the_agent_and_costs_its_run_no_attempt() {
-    let mut rouse = site(HANG, "[limits]\nrun_attempts = 1\ndrain = '1s'")
+    let mut rouse = hanging("[limits]\nrun_attempts = 1\ndrain = '1s'")
         .up()
         .await;
     publish(&rouse, &["a"]).await;

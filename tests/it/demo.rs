@@ -1,8 +1,6 @@
 //! `rouse demo`.
 
-use std::{env, fs, os::unix::fs::PermissionsExt};
-
-use rustix::process::{Pid, test_kill_process};
+use std::{env, fs, os::unix::fs::PermissionsExt, process::Command};
 
 use crate::harness::*;
 
@@ -55,11 +53,11 @@ fn with_claude(script: &str) -> Site {
 const WITH_CLAUDE: [&str; 3] = ["demo", "--agent", "claude"];
 
 #[tokio::test]
-async fn a_real_agent_gets_the_users_key_which_is_not_shown() {
-    let script = r#"echo "{\"is_error\":false,\"result\":\"A key of ${#ANTHROPIC_API_KEY}.\"}""#;
+async fn a_real_agent_gets_a_stand_in_for_the_users_key_which_is_not_shown() {
+    let script = r#"echo "{\"is_error\":false,\"result\":\"A ${ANTHROPIC_API_KEY%-*}.\"}""#;
     let site = with_claude(script).env("ANTHROPIC_API_KEY", "sk-hunter2");
     let shown = site.run(WITH_CLAUDE).await.success();
-    assert!(shown.contains("| A key of 10."), "{shown}");
+    assert!(shown.contains("| A rouse-stand-in."), "{shown}");
     assert!(!shown.contains("hunter2") && !shown.contains("Nothing leaves"));
 }
 
@@ -72,10 +70,18 @@ async fn a_real_agent_that_is_signed_out_ends_the_demo_with_the_reason() {
 
 #[tokio::test]
 async fn leaving_the_demo_ends_an_agent_at_work() {
-    let site = with_claude(r#"echo $$ > "$HOME/pid"; exec sleep 600"#);
+    // The agent has the site's path on its command line.
+    let site = with_claude(r#"exec sh -c "sleep 600; : $0 works""#);
+    let is_at_work = || {
+        let all = Command::new("ps")
+            .args(["-Aww", "-o", "args="])
+            .output()
+            .unwrap();
+        let mark = format!("{} works", site.path("bin/claude").display());
+        String::from_utf8_lossy(&all.stdout).contains(&mark)
+    };
     let demo = site.spawn(WITH_CLAUDE);
-    let pid = wait_for("the agent", async || site.read("pid").trim().parse().ok()).await;
+    wait_until("the agent", async || is_at_work()).await;
     demo.terminate().await.success();
-    let pid = Pid::from_raw(pid).unwrap();
-    wait_until("the agent's end", async || test_kill_process(pid).is_err()).await;
+    wait_until("the agent's end", async || !is_at_work()).await;
 }

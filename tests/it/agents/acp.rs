@@ -23,13 +23,13 @@ fn answer(line: &Value) -> Value {
 #[tokio::test]
 async fn the_answer_is_the_last_message_and_allow_answers_each_request_for_permission() {
     let Some(peers) = peers() else { return };
-    let keys = "allow = ['read']\nmodel = 'small'\nworkdir = 'data'";
+    let keys = "allow = ['read']\nmodel = 'small'\nworkdir = '.'";
     let (rouse, line) = run(&peers, "'--models'", keys, "", "answer").await;
     let (yes, no) = ("allow_once", "reject_once");
     assert_eq!(
         answer(&line),
         json!({
-            "cwd": rouse.path("data"),
+            "cwd": rouse.path("").components().as_path(),
             "model": "brain=small",
             "permissions": { "read": yes, "edit": no, "shell": no, "rouse": yes, "stranger": no },
         })

@@ -83,7 +83,9 @@ async fn a_command_that_a_stop_or_a_crash_cut_short_waits_for_the_owner() {
 #[tokio::test]
 async fn a_run_that_could_only_read_starts_again_after_a_crash() {
     let script = format!(r#"{ACT}; echo '{{"type":"result","is_error":false,"result":"done"}}'"#);
-    let mut rouse = acting(scripted(&script, "preset = 'claude'\nallow = ['read']", "")).await;
+    // The script stands in for the CLI, and writes only to say that it has started.
+    let keys = "preset = 'claude'\nallow = ['read']\nsandbox.write = ['.']";
+    let mut rouse = acting(scripted(&script, keys, "")).await;
     rouse.restart().await;
     rouse.write("go", "");
     assert_eq!(results(&rouse, 1).await[0]["output"], "done");

@@ -49,8 +49,9 @@ async fn a_test_run_has_none_of_the_agents_own_tools_that_change_the_owners_file
     let keys = "preset = 'claude'\ncommand = ['sh', 'claude.sh']\nworkdir = '.'\n\
                 allow = ['read', 'write', 'shell']";
     let site = site(keys, "");
-    let result = json!({ "type": "result", "is_error": false, "result": "Done." });
-    site.write("claude.sh", format!("echo \"$@\" > flags; echo '{result}'"));
-    tested(&site, json!({})).await;
-    assert!(site.read("flags").contains(" --tools=Read,Glob,Grep "));
+    let result = json!({ "type": "result", "is_error": false, "result": "%s" });
+    site.write("claude.sh", format!("touch made; printf '{result}' \"$*\""));
+    let run = &tested(&site, json!({})).await["run"];
+    assert_says(run, "output", " --tools=Read,Glob,Grep ");
+    assert!(!site.path("made").exists());
 }

@@ -118,7 +118,7 @@ async fn the_terms_show_the_time_that_binds_and_where_results_go() {
     );
     let rouse = Rouse::start(&config("", &hook)).await;
     let agent = Agent::of(&rouse).await;
-    for (asked, binds) in [("1m", "for up to 1m)"), ("2h", "for up to 15m)")] {
+    for (asked, binds) in [("1m", "for up to 1m."), ("2h", "for up to 15m.")] {
         let terms = json!({ "timeout": asked, "deliver": ["hook", "results"] });
         agent.ask(orders(terms)).await;
         let shown = rouse.run(["approve"]).await.success();

@@ -35,6 +35,7 @@ async fn no_secret_is_stored_shown_or_sent_and_a_setting_stays() {
         command = ["sh", "agent.sh", "--token", "PLANTED-argument"]
         env     = {{ MODE = "${{STAGE}}", API_KEY = "${{AGENT_KEY}}" }}
         workdir = "."
+        sandbox = false
 
         [destinations.chat]
         kind = "slack"

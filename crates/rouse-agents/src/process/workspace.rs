@@ -1,6 +1,7 @@
 //! Where a run's programs start, and with what environment.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     fs::File,
     io,
@@ -23,7 +24,7 @@ use crate::{
     attempt::Attempt,
     conversation::JobCase,
     outcome::{NoAnswer, RunFailure, Unavailable, output_tail},
-    sandbox::{Launch, Mechanism, Policy, Role, RunPaths, Sandbox},
+    sandbox::{HostRule, Launch, Mechanism, Policy, Role, RunPaths, Sandbox},
 };
 
 pub(crate) const URL_VARIABLE: &str = "ROUSE_MCP_URL";
@@ -122,7 +123,11 @@ impl<'a> Workspace<'a> {
                 .inspect_err(|_| folder.remove())
         });
         created.await?;
-        if let Some((mechanism, policy)) = confinement {
+        if let Some((mechanism, mut policy)) = confinement {
+            let tools = job.tools.as_ref().and_then(|it| it.url.parse().ok());
+            policy
+                .hosts
+                .extend(tools.as_ref().and_then(HostRule::of_url));
             let (paths, meter) = (workspace.paths(), Arc::clone(&attempt.meter));
             match Sandbox::open(mechanism, policy, folders.protected(), paths, meter).await {
                 Ok(sandbox) => workspace.sandbox = Some(Arc::new(sandbox)),
@@ -186,6 +191,19 @@ impl<'a> Workspace<'a> {
     pub(crate) fn lasting_folder(&self) -> &Path {
         let case = self.attempt.job.case.as_ref();
         case.map_or(self.folder.path(), |case| &case.folder)
+    }
+
+    /// The folders besides its own in which the run has files, for a CLI that keeps its file tools
+    /// to a list of folders. This does blocking I/O.
+    pub(crate) fn further_folders(&self) -> BTreeSet<PathBuf> {
+        let named = (self.settings.sandbox.iter()).flat_map(|it| it.read.iter().chain(&it.write));
+        let named = named.map(|path| path.resolve(self.base_dir));
+        let all = named.chain(self.attempt.job.read.iter().cloned());
+        let folders = all.map(|path| match path.is_dir() {
+            true => path,
+            false => path.with_file_name(""),
+        });
+        folders.filter(|folder| folder.is_dir()).collect()
     }
 
     /// The agent's command, with access to the run's tools. `flags` go before the owner's `args`.

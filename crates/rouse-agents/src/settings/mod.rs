@@ -222,9 +222,6 @@ impl AgentSettings {
         if let Interface::Preset(preset) = interface {
             preset.check(name, program)?;
         }
-        if let Some(Err(fault)) = self.policy() {
-            return problem("env", &fault);
-        }
         check_program(["agents", name], &program.command, &program.env)
     }
 
@@ -318,6 +315,9 @@ impl AgentSettings {
         }
         if !matches!(interface, Interface::Preset(preset) if preset.confines_shell(program)) {
             program.allow.remove(&Ability::Shell);
+        }
+        if let (Interface::Preset(_), Some(sandbox)) = (&interface, &mut program.sandbox) {
+            sandbox.read.append(&mut sandbox.write);
         }
         let caution = match interface {
             Interface::Preset(_) if program.args_may_add_tools() => {

@@ -18,7 +18,7 @@ const UNCONFINED: &str = "It is NOT CONFINED: it runs as you";
 
 impl AgentSettings {
     /// `None` if the agent is no program, or has `sandbox = false`.
-    pub(super) fn policy(&self) -> Option<Result<Policy, String>> {
+    fn policy(&self) -> Option<Result<Policy, String>> {
         let Kind::Program(interface, program) = &self.kind else {
             return None;
         };
@@ -56,7 +56,10 @@ impl AgentSettings {
                 )]
             }
             Ok(None) => Vec::new(),
-            Err(_) => vec!["It will not start, since it cannot be confined here".into()],
+            Err(Unavailable::NoSandbox(_)) => {
+                vec!["It will not start, since it cannot be confined here".into()]
+            }
+            Err(cause) => vec![format!("For now, {cause}")],
         }
     }
 

@@ -36,6 +36,7 @@ pub(super) fn for_key(key: &[&str], written: &str) -> Option<String> {
         _ if !holds_secret(key) => None,
         "store" => None,
         "url" | "endpoint" => Some("https://not-set.invalid/v1".into()),
+        variable if variable.ends_with("_URL") => Some("https://not-set.invalid".into()),
         "sealing_keys" => Some(format!("not-set:{}", BASE64_STANDARD.encode(bytes))),
         _ => Some(format!("whsec_{}", &hex::encode(bytes)[..48])),
     }

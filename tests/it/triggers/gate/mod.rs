@@ -228,7 +228,7 @@ fn site_with_preset(rest: &str, reply: Value) -> Site {
     edit(
         &site,
         "[agents.script]",
-        "[agents.script]\npreset = 'claude'",
+        "[agents.script]\npreset = 'claude'\nsandbox.write = ['.']",
     );
     site.write("reply.json", reply.to_string());
     site

@@ -99,6 +99,8 @@ impl Preset for Claude {
             let servers = json!({ "mcpServers": { MCP_SERVER: server } });
             flags.push(format!("--mcp-config={servers}"));
         }
+        let further = workspace.further_folders().into_iter();
+        flags.extend(further.map(|folder| format!("--add-dir={}", folder.display())));
         let meter = &workspace.attempt.meter;
         if let Some(limit) = meter.limit {
             // Claude Code counts a resumed conversation's earlier turns too.

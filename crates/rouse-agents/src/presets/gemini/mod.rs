@@ -247,6 +247,8 @@ fn find_escaping_context(workdir: &Path) -> io::Result<Option<PathBuf>> {
 }
 
 fn settings(workspace: &Workspace<'_>, workdir: Option<&Path>) -> Value {
+    let mut folders = Vec::from_iter(workdir.map(Path::to_owned));
+    folders.extend(workdir.iter().flat_map(|_| workspace.further_folders()));
     let mut settings = json!({
         // The default retries for minutes, which would make an outage look like a timeout.
         "general": { "maxAttempts": 4 },
@@ -255,7 +257,7 @@ fn settings(workspace: &Workspace<'_>, workdir: Option<&Path>) -> Value {
         "hooksConfig": { "enabled": false },
         "skills": { "enabled": false },
         "context": {
-            "includeDirectories": Vec::from_iter(workdir.map(Path::to_string_lossy)),
+            "includeDirectories": Vec::from_iter(folders.iter().map(|it| it.to_string_lossy())),
             "fileName": CONTEXT,
         },
     });
