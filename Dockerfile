@@ -3,7 +3,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --profile shipped --locked --package rouse-cli
+RUN cargo build --profile shipped --locked --package rouse-cli --features full
 
 FROM debian:bookworm-slim
 # As process 1, tini collects the processes that agents leave behind.

@@ -9,12 +9,14 @@ mod settings;
 use std::{env, fs, path::Path};
 
 #[test]
+#[cfg_attr(not(feature = "full"), ignore = "it needs `--features full`")]
 fn the_schema_is_up_to_date() {
     let text = serde_json::to_string_pretty(&schema::build()).unwrap();
     check_or_write("rouse.schema.json", &text);
 }
 
 #[test]
+#[cfg_attr(not(feature = "full"), ignore = "it needs `--features full`")]
 fn the_page_of_settings_is_up_to_date() {
     let text = settings::page(&schema::build());
     check_or_write("docs/reference/settings.md", &text);

@@ -25,7 +25,14 @@ pub(crate) fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
 
 #[test]
 fn every_example_has_a_test() {
-    let folders = ["", "inbound", "polled", "polled/github"];
+    let folders = [
+        "",
+        "inbound",
+        "polled",
+        "polled/github",
+        "streams",
+        "streams/mail",
+    ];
     let paths = folders
         .iter()
         .flat_map(|folder| files(&format!("tests/it/{folder}"), "rs"));

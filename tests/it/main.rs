@@ -44,6 +44,7 @@ mod sdk;
 mod servers;
 mod sign_in;
 mod source_contract;
+mod streams;
 mod subscriptions;
 mod tokens;
 mod triggers;

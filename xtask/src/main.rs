@@ -18,7 +18,7 @@ Usage: cargo xtask TASK
 
   test [ARGS]  Install what the tests need, then run them all. With ARGS, which go to `cargo test`,
                it leaves out the tests of `agents`
-  peers        Only install: Chromium and PostgreSQL from the system's packages, and other people's
+  peers        Only install: Chromium and the servers from the system's packages, and other people's
                clients and servers into tests/ and, with micromamba, into target/conda
   generate     Write rouse.schema.json, docs/reference/settings.md and docs/reference/commands.md
                from the code. `test` fails while one of them is out of date
@@ -30,7 +30,9 @@ Usage: cargo xtask TASK
                with no network but loopback. Needs Linux, `unshare` and `ip`. ARGS pick the tests";
 
 const SHIPPED: [&str; 3] = ["--profile", "shipped", "--locked"];
-const TEST: [&str; 4] = ["test", "--workspace", "--locked", "--no-fail-fast"];
+/// Builds every kind of source.
+const FULL: &str = "--features=rouse-cli/full";
+const TEST: [&str; 5] = ["test", "--workspace", FULL, "--locked", "--no-fail-fast"];
 /// The flows that run the real agent CLIs.
 const AGENT_TESTS: &str = "agents::clis::";
 
@@ -43,7 +45,8 @@ fn main() -> ExitCode {
         Some((task, [])) if task == "generate" => generate(&root),
         Some((task, [])) if task == "dist" => dist::build(&root),
         Some((task, args)) if task == "bench" => {
-            install_peers(&root).and_then(|()| run_bench(&root, args))
+            let installed = system::install().and_then(|()| install_peers(&root));
+            installed.and_then(|()| run_bench(&root, args))
         }
         Some((task, _)) if task == "chaos" => run_bench(&root, &args),
         Some((task, args)) if task == "agents" => agents(&root, args),
@@ -109,7 +112,7 @@ fn build_shipped(root: &Path) -> io::Result<()> {
     run(Command::new(cargo())
         .arg("build")
         .args(SHIPPED)
-        .args(["--package", "rouse-cli"])
+        .args(["--package", "rouse-cli", FULL])
         .current_dir(root))
 }
 

@@ -72,6 +72,24 @@ const NEEDS: &[Need] = &[
         brew: &[],
     },
     Need {
+        name: "Dovecot",
+        is_there: || has("dovecot"),
+        apt: &["dovecot-imapd"],
+        brew: &["dovecot"],
+    },
+    Need {
+        name: "NATS",
+        is_there: || has("nats-server"),
+        apt: &["nats-server"],
+        brew: &["nats-server"],
+    },
+    Need {
+        name: "Alertmanager",
+        is_there: || !IS_LINUX || has("prometheus-alertmanager"),
+        apt: &["prometheus-alertmanager"],
+        brew: &[],
+    },
+    Need {
         name: "systemd-analyze",
         is_there: || !IS_LINUX || has("systemd-analyze"),
         apt: &["systemd"],
@@ -101,7 +119,9 @@ pub(crate) fn install() -> io::Result<()> {
         announce("apt-get", &packages);
         run(apt_get().arg("update"))?;
         let install = ["install", "--yes", "--no-install-recommends"];
-        run(apt_get().args(install).args(packages))
+        run(apt_get().args(install).args(&packages))?;
+        stop_services(&packages);
+        Ok(())
     } else if has("brew") && !IS_LINUX {
         let packages = Vec::from_iter(missing.iter().flat_map(|need| need.brew).copied());
         announce("Homebrew", &packages);
@@ -112,10 +132,29 @@ pub(crate) fn install() -> io::Result<()> {
     }
 }
 
+/// Debian starts a server that it installs, open to the network. The tests start their own.
+fn stop_services(installed: &[&str]) {
+    let services = [
+        ("dovecot-imapd", "dovecot"),
+        ("nats-server", "nats-server"),
+        ("prometheus-alertmanager", "prometheus-alertmanager"),
+    ];
+    for (_, service) in services
+        .iter()
+        .filter(|(package, _)| installed.contains(package))
+    {
+        succeeds(as_root("systemctl").args(["disable", "--now", service]));
+    }
+}
+
 fn apt_get() -> Command {
+    as_root("apt-get")
+}
+
+fn as_root(program: &str) -> Command {
     let is_root = succeeds(Command::new("sh").args(["-c", r#"[ "$(id -u)" = 0 ]"#]));
     let mut command = Command::new(if is_root { "env" } else { "sudo" });
-    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]);
+    command.args(["DEBIAN_FRONTEND=noninteractive", program]);
     command
 }
 

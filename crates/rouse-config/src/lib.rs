@@ -40,6 +40,9 @@ mod text;
 mod tree;
 mod values;
 
+/// What a command takes for a `url` whose variable its shell lacks. Every kind of URL accepts it.
+pub const UNSET_URL: &str = "https://not-set.invalid/v1";
+
 pub use document::Document;
 pub use env_file::EnvFile;
 pub use error::Error;

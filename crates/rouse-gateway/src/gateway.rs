@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use axum::Router;
@@ -21,6 +21,7 @@ use url::Url;
 
 use crate::config::Config;
 use crate::diagnostics::{DiagnosticKey, ISSUER_CAUSE, Outcome, Recorder};
+use crate::event_files;
 use crate::ingest::{Pipeline, Snapshot};
 use crate::limits::Limits;
 use crate::mcp::{Front, McpServer, OpenStreams};
@@ -68,6 +69,7 @@ impl Gateway {
         let (max_nesting, max_event_bytes) = (settings.max_nesting, settings.max_event_bytes);
         let front = Arc::new(Front::new(config.front.clone(), store.clone(), public_url));
         let fetcher = Arc::new(StandaloneSender::new(&settings));
+        let retention = settings.retention;
         let diagnostics = Recorder::new(store.clone());
         let events = Events::builder()
             .event_types(types)
@@ -101,6 +103,7 @@ impl Gateway {
             Arc::clone(&pipeline),
             Arc::clone(&auth),
             Arc::clone(&front),
+            retention,
         ));
         Ok(Self {
             pipeline,
@@ -260,15 +263,21 @@ fn resource(
     config.oauth.as_ref().map(resource).transpose()
 }
 
-/// Keeps the diagnostics, the issuer's health and the digests of the event types in the store, and
-/// closes idle sessions.
-async fn keep_records(pipeline: Arc<Pipeline>, auth: Arc<Authenticator>, front: Arc<Front>) {
+/// Keeps the diagnostics, the issuer's health and the digests of the event types in the store,
+/// closes idle sessions, and deletes the files of old events.
+async fn keep_records(
+    pipeline: Arc<Pipeline>,
+    auth: Arc<Authenticator>,
+    front: Arc<Front>,
+    retention: Duration,
+) {
     let issuer = || DiagnosticKey::new(Outcome::Failing, "", ISSUER_CAUSE);
     let digests = || pipeline.snapshot.load().catalog.digests().clone();
     tokio::join!(
         pipeline.diagnostics.keep_writing(),
         pipeline.rollout.announce(digests),
         front.close_idle_sessions(),
+        event_files::expire(&pipeline.store, retention),
         auth.watch_issuer(|error| match error {
             Some(error) => pipeline.diagnostics.record(issuer(), &error.to_string()),
             None => pipeline.diagnostics.resolve(issuer()),

@@ -12,6 +12,7 @@
 mod config;
 mod counters;
 pub mod diagnostics;
+pub mod event_files;
 pub mod event_types;
 mod formats;
 mod gateway;
@@ -37,6 +38,7 @@ pub use requests::{Cause, Rejection};
 
 /// The gateway's own tables. It also uses those of the log, the tokens and the notices.
 pub const COMPONENTS: &[Component] = &[
+    Component::new("event_files", include_str!("event_files/schema.sql")),
     Component::new("intake_faults", include_str!("diagnostics/schema.sql")),
     Component::new("polling", include_str!("polling/schema.sql")),
     Component::new("rollout", include_str!("rollout/schema.sql")),

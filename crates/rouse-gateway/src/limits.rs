@@ -11,7 +11,7 @@ rouse_config::limits! {
     /// Bounds on requests. Each field is the key of the same name in `[limits]`.
     #[derive(Debug, Clone)]
     pub struct Limits, LimitKeys {
-        /// The largest webhook that a provider may send. GitHub sends up to 25 MB.
+        /// The largest webhook that a provider may send, or message in a queue. GitHub sends up to 25 MB.
         ingest_body: u64 as SizeLimit = 25 * MIB,
         /// The largest request to `/publish`.
         publish_body: u64 as SizeLimit = 16 * MIB,
@@ -24,6 +24,8 @@ rouse_config::limits! {
         buffered_bodies: u64 as SizeLimit = 256 * MIB,
         /// The most events in one request to `/publish`, or in one provider's webhook.
         publish_batch: usize as NonZeroUsize = 10_000,
+        /// The most that the store keeps of mail's attachments. Strangers' mail may fill half of it.
+        attachments: u64 as SizeLimit = 1024 * MIB,
         /// How long the body of a request may take to arrive.
         body_timeout: Duration as rouse_config::Duration = Duration::from_secs(30),
         /// How many events one token may send to `/publish`.

@@ -5,7 +5,7 @@ use rouse_store::Store;
 use serde_json::Value;
 
 use crate::config::Config;
-use crate::event_types::{Catalog, sample};
+use crate::event_types::Catalog;
 use crate::formats::json;
 use crate::gateway::StartError;
 use crate::requests::{Cause, Rejection};
@@ -56,7 +56,7 @@ impl OwnerPublisher {
     /// Data that can be published as an event of this type, with a value for each field and filter.
     pub fn sample(&self, name: &str) -> Result<Value, Rejection> {
         let entry = submission::entry(name, &self.catalog, None)?;
-        Ok(sample::body(entry.payload.as_ref(), &entry.filters))
+        Ok(entry.sample_body())
     }
 
     /// Stores all of `records` or none.

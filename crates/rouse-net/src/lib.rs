@@ -9,6 +9,8 @@ mod client;
 mod headers;
 mod loopback;
 mod public;
+#[cfg(feature = "tls")]
+pub mod tls;
 
 #[cfg(feature = "client")]
 pub use client::{client_for, failure_cause, follow_redirects};

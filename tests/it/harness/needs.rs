@@ -46,6 +46,18 @@ pub(crate) fn conda_program(name: &str) -> Option<PathBuf> {
     present(path, "`cargo xtask test` installs it with micromamba")
 }
 
+/// A program on the `PATH`, or where Debian keeps servers. `None` skips the test.
+pub(crate) fn system_program(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path)
+        .map(|it| it.join(name))
+        .find(|it| it.is_file());
+    present(
+        found.unwrap_or(Path::new("/usr/sbin").join(name)),
+        "`cargo xtask test` installs it",
+    )
+}
+
 /// The JavaScript programs in `tests/peers`.
 pub(crate) struct Peers {
     node: PathBuf,

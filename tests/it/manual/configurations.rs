@@ -10,6 +10,7 @@ use crate::{examples::files, harness::*};
 /// A `toml` block may build on the earlier ones of its page. One that is no part of a `rouse.toml`
 /// has a word after `toml`.
 #[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "it needs `--features full`")]
 async fn every_toml_block_loads_and_starts() {
     let mut count = 0;
     for (path, text) in pages() {
@@ -45,6 +46,7 @@ async fn every_catalog_entry_loads() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "it needs `--features full`")]
 async fn every_example_loads() {
     for path in files("examples", "toml") {
         if !path.ends_with("Cargo.toml") {
@@ -80,6 +82,7 @@ async fn load(config: &str) -> Site {
         let (name, _) = reference.split_once('}').unwrap();
         if !name.contains(":-") {
             let value: String = match name.rsplit('_').next() {
+                _ if name == "DATABASE_URL" => format!("postgres://{}/shop", site.listen.address()),
                 Some("URL" | "ENDPOINT") => format!("http://{}/v1", site.listen.address()),
                 Some("WHSEC") => WEBHOOK_SECRET.into(),
                 Some("KEYS") => site.run(["key", "generate"]).await.success().trim().into(),
@@ -130,8 +133,18 @@ fn keep_to_site(config: &mut Table, site: &Site) {
         } else if source["kind"].as_str() == Some("github") || source.contains_key("poll") {
             source.insert("api_url".into(), (*here).into());
         }
-        if source["kind"].as_str() == Some("http") {
-            source.insert("url".into(), (*here).into());
+        let address = site.listen.address();
+        let (key, value) = match source["kind"].as_str().unwrap() {
+            "http" | "feed" => ("url", here.clone()),
+            kind @ ("imap" | "nats" | "postgres") => ("url", format!("{kind}://{address}")),
+            "kafka" => ("brokers", address.to_string()),
+            "files" => ("path", "watched".into()),
+            _ => return,
+        };
+        source.insert(key.into(), value.into());
+        if source["kind"].as_str() == Some("imap") {
+            source.remove("oauth");
+            source.extend(toml::toml! { password = "unused" verified_by = "mx.example.net" });
         }
     });
     each("agents", &|agent| *agent = toml::toml!(command = ["cat"]));

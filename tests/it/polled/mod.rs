@@ -19,14 +19,14 @@ use serde_json::Value;
 use crate::harness::*;
 
 /// Sends the owner's notices to `notices.jsonl`. It goes before any table.
-const NOTIFY: &str =
+pub(crate) const NOTIFY: &str =
     "notify = 'owner'\ndestinations.owner = { kind = 'file', path = 'notices.jsonl' }\n";
 
 #[derive(Debug, Clone, PartialEq)]
-struct Event {
-    name: String,
-    id: String,
-    data: Value,
+pub(crate) struct Event {
+    pub(crate) name: String,
+    pub(crate) id: String,
+    pub(crate) data: Value,
 }
 
 fn example(name: &str) -> Site {
@@ -35,7 +35,7 @@ fn example(name: &str) -> Site {
 }
 
 /// All that the log has from `source`, each named without the source.
-async fn events(site: &Site, source: &str) -> Vec<Event> {
+pub(crate) async fn events(site: &Site, source: &str) -> Vec<Event> {
     let sql = "SELECT name, event_id, data FROM events WHERE event_id <> '' ORDER BY seq";
     let read = move |tx: &rouse_store::Tx<'_>| {
         tx.query(sql, params![], |row| {
@@ -54,7 +54,7 @@ async fn events(site: &Site, source: &str) -> Vec<Event> {
 }
 
 /// Waits for `count` whole passes that end with `reason`, beyond one that may be under way.
-async fn passes(rouse: &Rouse, source: &str, reason: &str, count: u64) {
+pub(crate) async fn passes(rouse: &Rouse, source: &str, reason: &str, count: u64) {
     let labels = [("source", source), ("reason", reason)];
     let ended = async || rouse.counter("rouse_source_passes_total", &labels).await;
     // A pass is counted before its events are stored, and the next begins after that.
@@ -62,7 +62,7 @@ async fn passes(rouse: &Rouse, source: &str, reason: &str, count: u64) {
     wait_until(&format!("{reason} passes"), async || ended().await >= goal).await;
 }
 
-async fn health_when(
+pub(crate) async fn health_when(
     site: &Site,
     source: &str,
     holds: impl Fn(&SourceHealth) -> bool,
@@ -75,7 +75,7 @@ async fn health_when(
     wait_for("a source's health", look).await
 }
 
-fn says(text: &str) -> impl Fn(&SourceHealth) -> bool {
+pub(crate) fn says(text: &str) -> impl Fn(&SourceHealth) -> bool {
     move |health| {
         health
             .last_error
@@ -85,7 +85,7 @@ fn says(text: &str) -> impl Fn(&SourceHealth) -> bool {
 }
 
 /// What `rouse doctor` says of a source: the verdict and the detail.
-async fn diagnosis(site: &Site, source: &str) -> (String, String) {
+pub(crate) async fn diagnosis(site: &Site, source: &str) -> (String, String) {
     let output = site.run(["doctor", "--json"]).await.stdout;
     let mut all = output
         .lines()
@@ -104,7 +104,7 @@ async fn listed_by_status(site: &Site, text: &str) {
 }
 
 /// Waits for a notice with this reason, and gives all so far.
-async fn notices(site: &Site, reason: &str) -> Vec<Value> {
+pub(crate) async fn notices(site: &Site, reason: &str) -> Vec<Value> {
     let look = async || {
         let all = site.json_lines("notices.jsonl");
         all.iter()
@@ -114,7 +114,7 @@ async fn notices(site: &Site, reason: &str) -> Vec<Value> {
     wait_for(reason, look).await
 }
 
-async fn first_result(site: &Site) -> Value {
+pub(crate) async fn first_result(site: &Site) -> Value {
     let look = async || site.json_lines("results.jsonl").into_iter().next();
     wait_for("a result", look).await
 }

@@ -30,6 +30,8 @@ pub(super) enum Arrival {
     /// Each [`Service::add`] makes one event.
     Polled,
     Clock,
+    /// From a server or a folder of its own. `streams/contract.rs` has the crashes of these kinds.
+    Stream,
 }
 
 /// Makes the request for one event, the same each time. Without a secret, it is unsigned.
@@ -99,6 +101,60 @@ pub(super) const EXAMPLES: &[Example] = &[
         kind: "schedule",
         keys: "interval = '200ms'",
         arrival: Arrival::Clock,
+    },
+    Example {
+        kind: "alertmanager",
+        keys: "secret = 'SECRET'",
+        arrival: Arrival::Request(alertmanager),
+    },
+    Example {
+        kind: "grafana",
+        keys: "secret = 'SECRET'",
+        arrival: Arrival::Request(grafana),
+    },
+    Example {
+        kind: "pagerduty",
+        keys: "secret = 'SECRET'",
+        arrival: Arrival::Request(pagerduty),
+    },
+    Example {
+        kind: "cloudevents",
+        keys: "secret = 'SECRET'\n[events.'it.paid']\nsource = 'it'\npayload.id.type = 'string'",
+        arrival: Arrival::Request(cloudevents),
+    },
+    Example {
+        kind: "files",
+        keys: "path = 'drop'",
+        arrival: Arrival::Stream,
+    },
+    Example {
+        kind: "postgres",
+        keys: "url = 'postgres://me:SECRET@127.0.0.1/shop'\ntables = 'orders'",
+        arrival: Arrival::Stream,
+    },
+    #[cfg(feature = "feeds")]
+    Example {
+        kind: "feed",
+        keys: "url = 'ORIGIN/feed?key=SECRET'",
+        arrival: Arrival::Stream,
+    },
+    #[cfg(feature = "mail")]
+    Example {
+        kind: "imap",
+        keys: "url = 'imap://127.0.0.1'\nuser = 'me'\npassword = 'SECRET'",
+        arrival: Arrival::Stream,
+    },
+    #[cfg(feature = "nats")]
+    Example {
+        kind: "nats",
+        keys: "url = 'nats://SECRET@127.0.0.1'\nstream = 'orders'",
+        arrival: Arrival::Stream,
+    },
+    #[cfg(feature = "kafka")]
+    Example {
+        kind: "kafka",
+        keys: "brokers = '127.0.0.1:9092'\ntopics = 'orders'\nuser = 'me'\npassword = 'SECRET'",
+        arrival: Arrival::Stream,
     },
 ];
 
@@ -245,4 +301,40 @@ fn appwrite(rouse: &Rouse, api_key: Option<&str>) -> RequestBuilder {
     let event = "tablesdb.main.tables.tickets.rows.r1.create";
     post(url, body, "x-appwrite-webhook-signature", proof)
         .header("x-appwrite-webhook-events", event)
+}
+
+const ALERTS: &str = r#"{"receiver": "rouse", "alerts": [{"status": "firing", "fingerprint": "f1",
+    "labels": {"alertname": "Down"}, "startsAt": "2026-01-31T09:30:00Z"}]}"#;
+
+fn alertmanager(rouse: &Rouse, secret: Option<&str>) -> RequestBuilder {
+    let proof = secret.map(|secret| format!("Bearer {secret}"));
+    post(rouse.url("/ingest/it"), ALERTS, "authorization", proof)
+}
+
+fn grafana(rouse: &Rouse, secret: Option<&str>) -> RequestBuilder {
+    let proof = secret.map(|secret| hex_hmac(secret, ALERTS));
+    post(
+        rouse.url("/ingest/it"),
+        ALERTS,
+        "x-grafana-alerting-signature",
+        proof,
+    )
+}
+
+fn pagerduty(rouse: &Rouse, secret: Option<&str>) -> RequestBuilder {
+    let body = r#"{"event": {"id": "1", "event_type": "incident.triggered",
+        "occurred_at": "2026-01-31T09:30:00Z", "data": {"id": "Q1", "number": 2, "title": "Down"}}}"#;
+    let proof = secret.map(|secret| format!("v1={},v1={}", "0".repeat(64), hex_hmac(secret, body)));
+    post(
+        rouse.url("/ingest/it"),
+        body,
+        "x-pagerduty-signature",
+        proof,
+    )
+}
+
+fn cloudevents(rouse: &Rouse, secret: Option<&str>) -> RequestBuilder {
+    let body = r#"{"specversion": "1.0", "type": "paid", "source": "/shop", "id": "1"}"#;
+    let proof = secret.map(|secret| format!("Bearer {secret}"));
+    post(rouse.url("/ingest/it"), body, "authorization", proof)
 }

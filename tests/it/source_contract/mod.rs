@@ -76,12 +76,16 @@ async fn a_source_knows_its_kind_and_shows_no_secret() {
 #[tokio::test]
 async fn each_event_is_stored_once_across_a_crash_and_fits_its_schema() {
     for example in EXAMPLES {
+        if matches!(example.arrival, Arrival::Stream) {
+            continue;
+        }
         println!("the example of {}", example.kind);
         let service = Service::start().await;
         let mut rouse = Rouse::start(&config(example, &service, "")).await;
         match example.arrival {
             Arrival::Request(sender) => check_requests(&mut rouse, sender).await,
             Arrival::Polled => check_polling(&mut rouse, &service).await,
+            Arrival::Stream => unreachable!(),
             Arrival::Clock => check_clock(&mut rouse).await,
         }
         check_event_types(&rouse).await;
@@ -139,7 +143,7 @@ async fn check_clock(rouse: &mut Rouse) {
     }
 }
 
-async fn check_event_types(rouse: &Rouse) {
+pub(crate) async fn check_event_types(rouse: &Rouse) {
     let listed = rouse.mcp(TOKEN).result("events/list", json!({})).await;
     let types = listed["events"].as_array().unwrap();
     for event_type in types {

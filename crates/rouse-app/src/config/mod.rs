@@ -2,6 +2,7 @@
 
 mod address;
 mod appwrite;
+mod features;
 mod file;
 mod forges;
 mod limits;
@@ -84,6 +85,7 @@ impl Config {
     }
 
     fn new(document: Document, path: Option<&Path>) -> anyhow::Result<Self> {
+        features::check(&document)?;
         let file: File = document.deserialize()?;
         remember_secrets(&document, path);
         file.check().map_err(|problem| document.locate(&problem))?;
@@ -135,6 +137,8 @@ impl Config {
         config.host.protected = protected::of(&config);
         config.host.forges = forges::of(&config.gateway);
         config.host.link_forges();
+        #[cfg(feature = "mail")]
+        features::link_mail(&config.gateway, &config.host);
         let checked = config.gateway.check();
         let checked = checked.and_then(|()| config.host.check_without_store());
         checked.map_err(|problem| config.locate(&problem))?;

@@ -14,7 +14,9 @@ const SECRET_KEYS: &[&str] = &[
     "endpoint",
     "env",
     "headers",
+    "password",
     "prepare",
+    "refresh_token",
     "sealing_keys",
     "secret",
     "store",
@@ -35,8 +37,8 @@ pub(super) fn for_key(key: &[&str], written: &str) -> Option<String> {
     match *key.last()? {
         _ if !holds_secret(key) => None,
         "store" => None,
-        "url" | "endpoint" => Some("https://not-set.invalid/v1".into()),
         variable if variable.ends_with("_URL") => Some("https://not-set.invalid".into()),
+        "url" | "endpoint" => Some(rouse_config::UNSET_URL.into()),
         "sealing_keys" => Some(format!("not-set:{}", BASE64_STANDARD.encode(bytes))),
         _ => Some(format!("whsec_{}", &hex::encode(bytes)[..48])),
     }

@@ -21,6 +21,7 @@ pub mod runs;
 pub mod sandbox;
 pub mod sessions;
 pub mod sign_ins;
+pub mod sources;
 pub mod status;
 pub mod subscriptions;
 pub mod tokens;

@@ -18,6 +18,7 @@ mod publish;
 mod run;
 mod sandbox;
 mod service;
+mod source;
 mod status;
 mod subscription;
 mod token;
@@ -88,6 +89,8 @@ enum Command {
     Key(key::Args),
     /// List, show and end webhook subscriptions, and resend events that were given up
     Subscription(subscription::Args),
+    /// Clean up after a source
+    Source(source::Args),
     /// Copy the store to a file, also while Rouse runs
     Backup(backup::BackupArgs),
     /// Replace the store with a backup, and pause every trigger
@@ -133,6 +136,7 @@ impl Cli {
             Command::Key(args) => key::run(args),
             Command::Token(args) => token::run(args).await,
             Command::Subscription(args) => subscription::run(args).await,
+            Command::Source(args) => source::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Why(args) => why::run(args).await,
             Command::Backup(args) => backup::back_up(args).await,

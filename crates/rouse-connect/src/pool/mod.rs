@@ -63,6 +63,11 @@ impl Pool {
         Self::with_sign_ins(base_dir, None)
     }
 
+    /// The configuration's folder.
+    pub fn base_dir(&self) -> &std::path::Path {
+        &self.0.base_dir
+    }
+
     pub(crate) fn with_sign_ins(base_dir: PathBuf, sign_ins: Option<SignIns>) -> Self {
         Self(Arc::new(Inner {
             base_dir,

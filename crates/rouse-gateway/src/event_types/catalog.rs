@@ -9,10 +9,10 @@ use rouse_ids::short_hash;
 use rouse_server::{EventType, Filter, FilterKind};
 use rouse_text::did_you_mean;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::declaration::{self, Declaration, Declarations, Field, FieldType, Fields, Short};
-use super::projection;
+use super::{projection, sample};
 
 /// The longest chain of `extends`, and the deepest field of a filter. It bounds the recursion.
 const LONGEST_CHAIN: usize = 32;
@@ -35,6 +35,15 @@ pub(crate) struct Entry {
     /// `None` keeps `data` as it was sent.
     pub payload: Option<Fields>,
     pub filters: Vec<Short<declaration::Filter>>,
+    sample: Option<Map<String, Value>>,
+}
+
+impl Entry {
+    /// A body from which every field gets a value.
+    pub(crate) fn sample_body(&self) -> Value {
+        let made_up = || sample::body(self.payload.as_ref(), &self.filters);
+        self.sample.clone().map_or_else(made_up, Value::Object)
+    }
 }
 
 impl Catalog {
@@ -61,6 +70,18 @@ impl Catalog {
 
     pub(crate) fn get(&self, name: &str) -> Option<&Entry> {
         self.entries.get(name)
+    }
+
+    /// The `data` of a sample event. `None` if the type does not say what its data is like.
+    pub fn sample(&self, name: &str) -> Option<Map<String, Value>> {
+        let entry = self.get(name)?;
+        let Some(fields) = &entry.payload else {
+            return entry.sample.clone();
+        };
+        let (mut data, _) = projection::project(fields, &entry.sample_body(), usize::MAX);
+        // A made-up author would keep the sample from getting a run.
+        data.remove("untrusted_author");
+        Some(data)
     }
 
     /// The digests by which replicas compare their event types.
@@ -260,6 +281,7 @@ fn compile(
         publishable,
         payload,
         filters,
+        sample: declaration.sample,
     };
     Ok((entry, event_type))
 }

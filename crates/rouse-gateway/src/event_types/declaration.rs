@@ -32,12 +32,15 @@ pub struct Declaration {
     /// The fields to keep, by name; a string alone is the `path` of a field. Without this key, a
     /// publisher's `data` is kept as it was sent.
     pub(crate) payload: Option<Fields>,
+    /// A body as the source would send it, for tests of triggers. By default, Rouse makes one up.
+    pub(crate) sample: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 impl Declaration {
     /// Lays `other` over `self`: where both name a field or a filter, `other` wins.
     pub(crate) fn overlay(&mut self, other: Self) {
         self.description = other.description.or(self.description.take());
+        self.sample = other.sample.or(self.sample.take());
         self.filters
             .retain(|ours| other.filters.iter().all(|theirs| theirs.name != ours.name));
         self.filters.extend(other.filters);

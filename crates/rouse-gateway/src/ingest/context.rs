@@ -5,11 +5,14 @@ use std::sync::Arc;
 use rouse_connect::Pool;
 use rouse_server::{Events, Receipt};
 use rouse_store::Store;
+use tokio::sync::mpsc;
 
 use super::event::{ProjectedEvent, RawEvent};
 use super::pipeline::Pipeline;
 use crate::diagnostics::{DiagnosticKey, Outcome};
 use crate::requests::Rejection;
+
+const EVENTS_IN_A_COMMIT: usize = 1000;
 
 /// What a source's task uses to store events and report errors. It follows reloads of event types.
 #[derive(Clone)]
@@ -39,6 +42,47 @@ impl SourceContext {
         let prepared = events.into_iter().filter_map(prepare).collect();
         let stored = pipeline.store(source, prepared).await?;
         Ok(stored.into_iter().map(|stored| stored.receipt).collect())
+    }
+
+    /// Stores the event that `read` makes of each message, in order and in several commits. A
+    /// message for which it gives an error is recorded and passed over.
+    pub(crate) async fn emit_many<T: Send + 'static>(
+        &self,
+        messages: Vec<T>,
+        mut read: impl FnMut(&Self, T) -> Result<RawEvent, String> + Send + 'static,
+    ) -> Result<(), Rejection> {
+        // Another thread prepares the next commit while this one is written.
+        let (context, (ready, mut commits)) = (self.clone(), mpsc::channel(1));
+        let reader = tokio::task::spawn_blocking(move || {
+            let (pipeline, source) = (&context.pipeline, &context.source);
+            let snapshot = pipeline.snapshot.load_full();
+            let mut prepare = |message| match read(&context, message) {
+                Ok(event) => pipeline.prepare(&snapshot.catalog, source, event).ok(),
+                Err(why) => {
+                    context.pass_over(why);
+                    None
+                }
+            };
+            let mut messages = messages.into_iter();
+            while messages.len() > 0 {
+                let commit = messages.by_ref().take(EVENTS_IN_A_COMMIT);
+                if ready
+                    .blocking_send(Vec::from_iter(commit.filter_map(&mut prepare)))
+                    .is_err()
+                {
+                    return;
+                }
+            }
+        });
+        while let Some(prepared) = commits.recv().await {
+            self.pipeline.store(&self.source, prepared).await?;
+        }
+        reader.await.map_err(Rejection::unavailable)
+    }
+
+    /// Records that a message made no event. `why` must hold nothing of its body.
+    pub fn pass_over(&self, why: String) {
+        self.pipeline.unfit(&self.source, None, why);
     }
 
     /// Projects an event without storing it, for a source that first keeps it in an outbox.

@@ -137,8 +137,18 @@ impl EventLocator<'_> {
         request: &WebhookRequest<'_>,
         body: JsonBody,
     ) -> Result<RawEvent, WebhookOutcome> {
-        let text = |location: &Location| location.text(request.headers, &body.value);
-        let mut name = request.source.to_owned();
+        self.read_message(request.source, request.headers, body)
+    }
+
+    /// As [`read`](Self::read), for a message that came in no request.
+    pub(crate) fn read_message(
+        self,
+        source: &str,
+        headers: &HeaderMap,
+        body: JsonBody,
+    ) -> Result<RawEvent, WebhookOutcome> {
+        let text = |location: &Location| location.text(headers, &body.value);
+        let mut name = source.to_owned();
         for (index, location) in self.name.iter().enumerate() {
             match text(location) {
                 Some(part) => name = format!("{name}.{}", name_part(&part)),
@@ -150,7 +160,7 @@ impl EventLocator<'_> {
         }
         let id: Result<Vec<_>, _> = self.id.iter().map(|it| text(it).ok_or(it)).collect();
         let time = self.time.map(|location| {
-            let time = location.time(request.headers, &body.value);
+            let time = location.time(headers, &body.value);
             time.filter(can_date_an_event).ok_or(location)
         });
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use rouse_auth::route_url;
 use rouse_ids::short_hash;
+use rouse_notices::Notice;
 use rouse_server::{Event, Events, Receipt};
 use rouse_store::Store;
 use rouse_text::truncate;
@@ -222,6 +223,13 @@ impl Pipeline {
         tracing::debug!(source, "a delivery made no event: {message}");
         json!({ "ignored": reason, "message": message })
     }
+}
+
+pub(crate) fn gap_notice(source: &str, why: &str) -> Notice {
+    Notice::new(
+        "source_gap",
+        format!("The source {source} has missed events: {why}."),
+    )
 }
 
 /// The id itself if the log accepts it, or else its hash, which detects duplicates just as well.

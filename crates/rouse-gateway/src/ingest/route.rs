@@ -9,11 +9,12 @@ use axum::response::{IntoResponse, Response};
 use http::header::X_CONTENT_TYPE_OPTIONS;
 use http::{Method, StatusCode};
 use jiff::Timestamp;
+use rouse_notices::notify;
 use rouse_server::Receipt;
 use rouse_text::{did_you_mean, truncate};
 use serde_json::{Value, json};
 
-use super::pipeline::{Pipeline, PreparedEvent, Snapshot, StoredEvent};
+use super::pipeline::{Pipeline, PreparedEvent, Snapshot, StoredEvent, gap_notice};
 use super::webhook::{Webhook, WebhookOutcome, WebhookRequest};
 use crate::event_types::Catalog;
 use crate::formats::{encoding, json};
@@ -67,6 +68,12 @@ async fn receive(
     {
         return Ok(([(X_CONTENT_TYPE_OPTIONS, "nosniff")], answer).into_response());
     }
+    if request.method == Method::OPTIONS
+        && let Ok(hook) = webhook(snapshot, source)
+        && let Some(headers) = hook.answer_options(&request)?
+    {
+        return Ok(headers.into_response());
+    }
     require(Method::POST, &request)?;
     let hook = webhook(snapshot, source)?;
     hook.screen(&request.headers)?;
@@ -107,10 +114,23 @@ async fn receive(
             Ok(events)
         }
     };
-    let (RequestEvents { prepared, answer }, _share) = pipeline.buffers.examine(body, open).await?;
+    let (events, _share) = pipeline.buffers.examine(body, open).await?;
+    let RequestEvents {
+        prepared,
+        answer,
+        gap,
+    } = events;
     // If the provider never retries, store the event without its newest fields rather than lose it.
     if is_outdated && (hook.tries_again() || prepared.is_empty()) {
         return Err(outdated());
+    }
+    if let Some(why) = gap {
+        let types = snapshot.catalog.names_from(source);
+        let marked = pipeline.events.publisher().report_gap(types).await;
+        marked.map_err(Rejection::store)?;
+        let notice = gap_notice(source, &why);
+        let told = pipeline.store.write(move |tx| notify(tx, &notice)).await;
+        told.map_err(Rejection::store)?;
     }
     if prepared.is_empty() {
         let empty = || reply(pipeline.ignore(source, "empty", "it holds no event".into()));
@@ -130,6 +150,7 @@ struct RequestEvents {
     prepared: Vec<PreparedEvent>,
     /// The reply if there is nothing to store.
     answer: Option<Response>,
+    gap: Option<String>,
 }
 
 impl RequestEvents {
@@ -141,6 +162,10 @@ impl RequestEvents {
         outcome: WebhookOutcome,
     ) {
         self.answer = Some(match outcome {
+            WebhookOutcome::Gap(why) => {
+                self.gap = Some(why);
+                return;
+            }
             WebhookOutcome::Reply(body) => reply(body),
             WebhookOutcome::Header(name, value) => {
                 (StatusCode::NO_CONTENT, [(name, value)]).into_response()

@@ -98,6 +98,11 @@ impl Source {
         self.kind
     }
 
+    /// Its settings, if they are a `K`.
+    pub fn settings<K: SourceKind>(&self) -> Option<&K> {
+        (&*self.settings as &dyn Any).downcast_ref()
+    }
+
     /// See [`SourceKind::health_check`].
     pub fn health_check(&self, pool: &Pool) -> Option<HealthCheck> {
         Arc::clone(&self.settings).health_check(pool)

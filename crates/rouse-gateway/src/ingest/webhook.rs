@@ -43,6 +43,11 @@ pub trait Webhook: Send + Sync {
         Ok(None)
     }
 
+    /// The headers of the reply to an OPTIONS request with which a provider asks for consent.
+    fn answer_options(&self, _request: &Parts) -> Result<Option<HeaderMap>, Rejection> {
+        Ok(None)
+    }
+
     /// Verifies the request, and only then reads it.
     fn open(&self, request: &WebhookRequest<'_>) -> Result<WebhookOutcome, Rejection>;
 }
@@ -128,6 +133,8 @@ pub enum WebhookOutcome {
         field: Option<String>,
         message: String,
     },
+    /// The provider says that it has left events out, for this reason.
+    Gap(String),
     /// The provider asks for this answer.
     Reply(Value),
     /// The provider asks for an empty answer with this header.

@@ -15,12 +15,14 @@ use super::pass::{Memory, Pass};
 use super::status::{self, FeedState, FeedStatus, StatusChange};
 use super::tables::{self, FeedLabel};
 use super::{POLL_FAILED, POLL_INCOMPLETE, after, between, fingerprint};
-use crate::counters;
-use crate::ingest::{HealthCheck, ProjectedEvent, SourceContext, SourceTask};
+use crate::ingest::{HealthCheck, ProjectedEvent, SourceContext, SourceTask, gap_notice};
+use crate::{counters, event_files};
 
 /// Timers stop while a machine sleeps, so a wait checks the wall clock this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(5);
 const STORE_RETRY: Duration = Duration::from_secs(2);
+/// How often a frequent feed that finds nothing saves its status.
+const QUIET_SAVE: Duration = Duration::from_secs(30);
 const EVENTS_IN_A_COMMIT: usize = 256;
 
 /// An error of the feeds' tables or of the log.
@@ -101,6 +103,8 @@ struct Slot {
     label: FeedLabel,
     memory: Memory,
     due: Due,
+    /// When its status was last saved.
+    saved: Option<Instant>,
 }
 
 struct Poller<'a> {
@@ -134,7 +138,15 @@ impl<'a> Poller<'a> {
                 }
                 let status = tables::register(tx, &label)?;
                 let (memory, due) = (tables::memory(tx, &label.id)?, Due::at(now, now));
-                Ok((Slot { label, memory, due }, status))
+                Ok((
+                    Slot {
+                        label,
+                        memory,
+                        due,
+                        saved: None,
+                    },
+                    status,
+                ))
             };
             labels.into_iter().zip(former_ids).map(load).collect()
         });
@@ -168,7 +180,7 @@ impl<'a> Poller<'a> {
         }
     }
 
-    async fn poll(&mut self, index: usize, feed: &mut impl Feed) -> Result<(), StoreError> {
+    async fn poll<F: Feed>(&mut self, index: usize, feed: &mut F) -> Result<(), StoreError> {
         let context = self.context;
         let mut pass = Pass::new(take(&mut self.slots[index].memory), Some(context.clone()));
         let outcome = feed.pass(&mut pass).await;
@@ -181,6 +193,9 @@ impl<'a> Poller<'a> {
         }
 
         let was_failing = status::is_failing(&self.statuses);
+        let before = &self.statuses[index];
+        let is_as_before =
+            outcome.is_ok() && before.outage.is_none() && before.warning == pass.warning;
         self.record(index, &pass, &outcome, feed.interval());
         let (reason, pause) = match outcome.map_err(|failure| failure.kind) {
             Ok(()) => ("ok", None),
@@ -200,18 +215,24 @@ impl<'a> Poller<'a> {
         };
         let statuses = changed.map(|i| (self.slots[i].label.id.clone(), self.statuses[i].clone()));
         let statuses = Vec::from_iter(statuses);
-        let gap = pass.gap.take().map(|why| {
-            let text = format!("The source {} has missed events: {why}.", context.source);
-            Notice::new("source_gap", text)
-        });
+        let gap = (pass.gap.take()).map(|why| gap_notice(&context.source, &why));
         let notices = [change.map(|change| self.announce(&change)), gap];
 
         let id = self.slots[index].label.id.clone();
         let (changes, events) = (take(&mut pass.changes), pass.take_found());
-        let has_events = !events.is_empty();
+        let (has_events, files) = (!events.is_empty(), take(&mut pass.files));
+        let has_news = has_events || !changes.is_empty() || notices.iter().any(Option::is_some);
+        let is_fresh = (self.slots[index].saved).is_some_and(|it| it.elapsed() < QUIET_SAVE);
+        if F::IS_FREQUENT && is_as_before && is_fresh && !has_news {
+            self.slots[index].memory = pass.memory;
+            return Ok(());
+        }
         let save = move |tx: &Tx<'_>| {
             tables::change_memory(tx, &id, &changes)?;
             tables::fill_outbox(tx, &id, &events)?;
+            for (event, id, files) in &files {
+                event_files::save(tx, event, id, files)?;
+            }
             for (feed, status) in &statuses {
                 tables::set_status(tx, feed, status)?;
             }
@@ -219,6 +240,7 @@ impl<'a> Poller<'a> {
         };
         context.store.write(save).await?;
         self.slots[index].memory = pass.memory;
+        self.slots[index].saved = Some(Instant::now());
         if has_events {
             drain_outbox(context, &self.slots[index].label.id).await?;
         }

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::pass::Pass;
 
 /// One thing that a source polls and that can fail by itself, such as a mailbox or a partition.
 pub trait Feed: Send + 'static {
+    /// Whether passes come every few seconds. Most of those that find nothing then write nothing.
+    const IS_FREQUENT: bool = false;
+
     /// Its name, for the owner. It holds no secret.
     fn name(&self) -> String;
 
@@ -36,6 +40,15 @@ pub trait Feed: Send + 'static {
     fn probe(&mut self, pass: &mut Pass) -> impl Future<Output = Result<(), PollError>> + Send {
         self.pass(pass)
     }
+}
+
+/// Where a new source begins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Start {
+    #[default]
+    Latest,
+    Earliest,
 }
 
 /// Why a pass did not finish. The message is for the owner, and holds no secret.

@@ -12,6 +12,8 @@
 //! is on disk with its events, so a feed may acknowledge that much to a broker. Failed passes are
 //! retried with back-off, the owner is told if they go on, and [`health()`] reads how each feed is
 //! doing.
+//!
+//! A feed whose ids come from a position, as in a queue, can skip the outbox with [`Pass::append`].
 
 mod driver;
 mod feed;
@@ -30,7 +32,7 @@ use rouse_protocol::key::canonical_json;
 use serde_json::Value;
 
 pub use self::driver::{health_check, task};
-pub use self::feed::{FailureKind, Feed, PollError};
+pub use self::feed::{FailureKind, Feed, PollError, Start};
 pub use self::health::{FeedHealth, SourceHealth, health};
 pub use self::pass::Pass;
 pub use self::status::FeedState;
@@ -50,6 +52,13 @@ pub(crate) fn fingerprint(value: &Value) -> String {
 
 pub(crate) fn after(time: Timestamp, duration: Duration) -> Timestamp {
     time.saturating_add(duration).unwrap_or(Timestamp::MAX)
+}
+
+/// When to look again after a look that `took` this long, so that looking takes at most a tenth of
+/// the time.
+pub(crate) fn paced(interval: Duration, took: Duration) -> Timestamp {
+    const LONGEST: Duration = Duration::from_secs(60);
+    after(Timestamp::now(), interval.max((took * 9).min(LONGEST)))
 }
 
 pub(crate) fn before(time: Timestamp, duration: Duration) -> Timestamp {

@@ -7,10 +7,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::feed::{FailureKind, PollError};
+use crate::event_files::{self, EventFile};
 use crate::ingest::{ProjectedEvent, RawEvent, SourceContext};
 
 /// JSON texts, by key.
 pub(super) type Memory = BTreeMap<String, String>;
+
+/// The key of what [`Pass::leaves_behind`] remembers.
+pub(super) const LEFTOVER: &str = "leftover";
 
 /// One turn of a feed: its memory, and the events that it finds. Both are stored together.
 pub struct Pass {
@@ -26,6 +31,8 @@ pub struct Pass {
     /// The changed entries of `memory`. `None` deletes an entry.
     pub(super) changes: BTreeMap<String, Option<String>>,
     found: Vec<(Timestamp, ProjectedEvent)>,
+    /// The files of those events, each with its event's type and id.
+    pub(super) files: Vec<(String, String, Vec<EventFile>)>,
     /// `None` in a health check, which drops what is emitted.
     context: Option<SourceContext>,
 }
@@ -40,6 +47,7 @@ impl Pass {
             memory,
             changes: BTreeMap::new(),
             found: Vec::new(),
+            files: Vec::new(),
             context,
         }
     }
@@ -94,6 +102,58 @@ impl Pass {
         let event = RawEvent::new(format!("{}.{name}", context.source), body);
         let event = context.project(event.id(id).timestamp(at));
         self.found.extend(event.map(|event| (at, event)));
+    }
+
+    /// Gives files to the event that was emitted last, for its runs to read.
+    pub fn attach(&mut self, files: Vec<EventFile>) {
+        if let Some((_, event)) = self.found.last() {
+            let id = event.id.clone().unwrap_or_default();
+            self.files.push((event.name.clone(), id, files));
+        }
+    }
+
+    /// The bytes of attachments that the store has, and the most that it may have.
+    pub async fn attachment_space(&mut self) -> Result<(u64, u64), PollError> {
+        let Some(context) = &self.context else {
+            return Ok((0, 0));
+        };
+        let used = context.store.read(event_files::size).await;
+        let used = used.map_err(|error| FailureKind::Transient.because(error.to_string()))?;
+        let found: u64 = self
+            .files
+            .iter()
+            .flat_map(|(.., files)| files)
+            .map(EventFile::size)
+            .sum();
+        Ok((used + found, context.pipeline.limits.attachments))
+    }
+
+    /// Stores the event that `read` makes of each message at once, which takes half the writes of
+    /// [`emit`](Self::emit). The feed remembers its position afterwards, so a crash makes it read
+    /// these messages again. Each must then get the same id, by which the log knows the repeat.
+    pub async fn append<T: Send + 'static>(
+        &mut self,
+        messages: Vec<T>,
+        read: impl FnMut(&SourceContext, T) -> Result<RawEvent, String> + Send + 'static,
+    ) -> Result<(), PollError> {
+        let Some(context) = self.context.as_ref().filter(|_| !messages.is_empty()) else {
+            return Ok(());
+        };
+        let stored = context.emit_many(messages, read).await;
+        stored.map_err(|error| FailureKind::Transient.because(error.to_string()))
+    }
+
+    /// Records that a message made no event. `why` must hold nothing of its body.
+    pub fn pass_over(&self, why: String) {
+        if let Some(context) = &self.context {
+            context.pass_over(why);
+        }
+    }
+
+    /// Says what the feed has made on the other side, and how to delete it. The owner is told when
+    /// the source leaves the configuration.
+    pub fn leaves_behind(&mut self, advice: &str) {
+        self.remember(LEFTOVER, &advice);
     }
 
     /// Takes the events, oldest first. Events of the same time keep their order.

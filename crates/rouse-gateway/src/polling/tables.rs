@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rouse_notices::{Notice, notify};
 use rouse_store::{Error, Rank, Result, Store, Tx, params};
 use serde::Serialize;
 
 use super::before;
-use super::pass::Memory;
+use super::pass::{LEFTOVER, Memory};
 use super::status::FeedStatus;
 use crate::ingest::ProjectedEvent;
 
@@ -26,7 +27,16 @@ pub(super) async fn retain_sources(store: &Store, sources: Vec<String>) -> Resul
         let sql = "SELECT DISTINCT source FROM polled_feeds";
         let mut stored: Vec<String> = tx.query(sql, params![], |row| row.get(0))?;
         stored.retain(|source| !sources.contains(source));
-        (stored.iter()).try_for_each(|source| mark_removed(tx, source, Timestamp::now()))
+        for source in &stored {
+            let sql = "SELECT value FROM polled_memory JOIN polled_feeds ON id = feed
+                       WHERE source = ?1 AND entry = ?2 AND removed_at IS NULL";
+            for advice in tx.query(sql, params![source, LEFTOVER], |row| row.json::<String>(0))? {
+                let text = format!("The source {source} was removed. {advice}");
+                notify(tx, &Notice::new("source_removed", text))?;
+            }
+            mark_removed(tx, source, Timestamp::now())?;
+        }
+        Ok(())
     };
     store.write(retain).await
 }

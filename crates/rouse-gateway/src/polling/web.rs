@@ -1,16 +1,17 @@
 //! GET requests that carry the owner's credentials, and so stay on one origin.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
 use http::StatusCode;
-use http::header::{self, HeaderMap, HeaderName};
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
 use reqwest::Client;
-use rouse_config::ByteSize;
-use rouse_net::{client_for, failure_cause, follow_redirects, http_date};
+use rouse_config::{ByteSize, Problem, Secret};
+use rouse_net::{client_for, failure_cause, follow_redirects, http_date, may_be_loopback};
 use rouse_protocol::json_limit::{self, MEMORY_PER_VALUE};
 use serde_json::Value;
 use url::Url;
@@ -30,17 +31,50 @@ pub(crate) struct HttpClient {
     headers: HeaderMap,
     timeout: rouse_config::Duration,
     max_size: ByteSize,
+    /// Whether it follows a redirect to another site. It must then carry no credentials.
+    pub leaves_origin: bool,
     /// Built on first use, so that an error in building it is an ordinary failed pass.
     client: Option<Client>,
 }
 
-/// A whole reply, inflated and in UTF-8.
+/// A whole reply, inflated.
 pub(crate) struct HttpReply {
     pub status: StatusCode,
-    url: Url,
-    headers: HeaderMap,
-    body: Vec<u8>,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
     max_size: ByteSize,
+}
+
+/// The `url` of a source.
+pub(crate) fn parse_url(url: &Secret, example: &str) -> Result<Url, Problem> {
+    let url = Url::parse(url.expose()).ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| {
+            Problem::new(
+                ["url"],
+                format!("expected a whole address, like {example:?}"),
+            )
+        })
+}
+
+/// The `headers` of a source, which may replace `accept`.
+pub(crate) fn parse_headers(
+    given: &BTreeMap<String, Secret>,
+    accept: &'static str,
+) -> Result<HeaderMap, Problem> {
+    let mut headers = HeaderMap::new();
+    headers.insert(header::ACCEPT, HeaderValue::from_static(accept));
+    for (name, value) in given {
+        let problem = |message: &str| Problem::new(["headers", name], message);
+        headers.insert(
+            HeaderName::try_from(name)
+                .map_err(|_| problem("not a header name; use letters, digits and `-`"))?,
+            HeaderValue::try_from(value.expose())
+                .map_err(|_| problem("a header cannot hold a line break or a control character"))?,
+        );
+    }
+    Ok(headers)
 }
 
 /// Names a site without its path and query, which may hold a key.
@@ -61,6 +95,7 @@ impl HttpClient {
             headers,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             max_size: max_size.unwrap_or(DEFAULT_MAX_SIZE),
+            leaves_origin: false,
             client: None,
         }
     }
@@ -71,6 +106,20 @@ impl HttpClient {
         url: &Url,
         etag: Option<&str>,
     ) -> Result<HttpReply, PollError> {
+        let condition = etag.map(|etag| (header::IF_NONE_MATCH, etag));
+        let mut reply = self.get_undecoded(url, condition.as_slice()).await?;
+        if let Cow::Owned(text) = encoding::to_utf8(&reply.headers, &reply.body) {
+            reply.body = text;
+        }
+        Ok(reply)
+    }
+
+    /// Sends `conditions` as headers, and leaves the reply in its own charset.
+    pub(crate) async fn get_undecoded(
+        &mut self,
+        url: &Url,
+        conditions: &[(HeaderName, &str)],
+    ) -> Result<HttpReply, PollError> {
         if url.origin() != self.home.origin() {
             return Err(self.other_origin_error(url));
         }
@@ -79,8 +128,8 @@ impl HttpClient {
         let _ = url.set_username(self.home.username());
         let _ = url.set_password(self.home.password());
         let mut request = self.client()?.get(url);
-        if let Some(etag) = etag {
-            request = request.header(header::IF_NONE_MATCH, etag);
+        for (name, value) in conditions {
+            request = request.header(name, *value);
         }
         let no_answer = |error| self.no_answer(error);
         let mut response = request.send().await.map_err(no_answer)?;
@@ -113,9 +162,6 @@ impl HttpClient {
             })?;
             self.check_size(&reply.body)?;
         }
-        if let Cow::Owned(text) = encoding::to_utf8(&reply.headers, &reply.body) {
-            reply.body = text;
-        }
         Ok(reply)
     }
 
@@ -134,10 +180,16 @@ impl HttpClient {
         if let Some(client) = &self.client {
             return Ok(client.clone());
         }
-        let builder = client_for(&self.home)
+        let (mut reach, leaves_origin) = (self.home.clone(), self.leaves_origin);
+        if leaves_origin && !may_be_loopback(&reach) {
+            // Sites that move mostly move to HTTPS.
+            let _ = reach.set_scheme("https");
+        }
+        let builder = client_for(&reach)
+            .referer(!leaves_origin)
             .default_headers(self.headers.clone())
-            .redirect(follow_redirects(|first, next, _| {
-                first.origin() == next.origin()
+            .redirect(follow_redirects(move |first, next, _| {
+                first.origin() == next.origin() || (leaves_origin && may_move(first, next))
             }))
             .timeout(self.timeout.get());
         let client = builder.build().map_err(|error| self.no_answer(error))?;
@@ -227,6 +279,14 @@ impl HttpReply {
     }
 }
 
+/// A site may send Rouse to another site, but not to this machine or to a bare address.
+fn may_move(first: &Url, next: &Url) -> bool {
+    match may_be_loopback(first) {
+        true => may_be_loopback(next),
+        false => !may_be_loopback(next) && next.domain().is_some_and(|name| name.contains('.')),
+    }
+}
+
 /// The target of `rel="next"` in a `Link` header (RFC 8288).
 fn next_link(header: &str) -> Option<&str> {
     header.split('<').skip(1).find_map(|link| {
@@ -244,6 +304,25 @@ fn next_link(header: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_site_cannot_redirect_to_this_machine_or_to_a_bare_address() {
+        let moves = |next: &str| {
+            may_move(
+                &"http://example.com".parse().unwrap(),
+                &next.parse().unwrap(),
+            )
+        };
+        assert!(moves("https://feeds.example.org/blog"));
+        for inside in [
+            "http://localhost",
+            "http://127.0.0.1",
+            "http://192.0.2.1",
+            "http://intranet",
+        ] {
+            assert!(!moves(inside), "{inside}");
+        }
+    }
 
     #[test]
     fn the_next_page_is_found_however_its_link_is_written() {

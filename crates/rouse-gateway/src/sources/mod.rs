@@ -5,10 +5,26 @@
 //! crate. `tests/it/source_contract` fails until the kind has an example there, and
 //! `cargo xtask generate` puts the settings' doc comments in the schema and the manual.
 
+pub mod alertmanager;
+pub mod cloudevents;
+#[cfg(feature = "feeds")]
+pub mod feed;
+pub mod files;
 pub mod gitea;
 pub mod github;
+pub mod grafana;
 pub mod http;
+#[cfg(feature = "mail")]
+pub mod imap;
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(feature = "nats")]
+pub mod nats;
+pub mod pagerduty;
+pub mod postgres;
 pub mod publish;
+#[cfg(any(feature = "kafka", feature = "nats"))]
+mod queue;
 pub mod schedule;
 pub mod slack;
 pub mod standard_webhooks;
@@ -19,7 +35,8 @@ pub mod webhook;
 use crate::ingest::Source;
 
 /// Defines the enum that reads one entry of `[sources]`, and turns into a [`Source`]. It has the
-/// gateway's own kinds, and those between the braces: `"kafka" => Kafka(rouse_kafka::Config)`.
+/// gateway's own kinds, and those between the braces: `"sqs" => Sqs(rouse_sqs::Config)`.
+/// The crate that calls it needs the gateway's Cargo features under the same names.
 #[macro_export]
 macro_rules! source_kinds {
     ($visibility:vis $table:ident { $($kind:literal => $variant:ident($config:ty)),* $(,)? }) => {
@@ -34,20 +51,30 @@ macro_rules! source_kinds {
             "tool" => Tool($crate::sources::tool::Config),
             "http" => Http($crate::sources::http::Config),
             "schedule" => Schedule($crate::sources::schedule::Config),
+            "alertmanager" => Alertmanager($crate::sources::alertmanager::Config),
+            "grafana" => Grafana($crate::sources::grafana::Config),
+            "pagerduty" => Pagerduty($crate::sources::pagerduty::Config),
+            "cloudevents" => Cloudevents($crate::sources::cloudevents::Config),
+            "files" => Files($crate::sources::files::Config),
+            "postgres" => Postgres($crate::sources::postgres::Config),
+            #[cfg(feature = "feeds")] "feed" => Feed($crate::sources::feed::Config),
+            #[cfg(feature = "mail")] "imap" => Imap($crate::sources::imap::Config),
+            #[cfg(feature = "nats")] "nats" => Nats($crate::sources::nats::Config),
+            #[cfg(feature = "kafka")] "kafka" => Kafka($crate::sources::kafka::Config),
             $($kind => $variant($config),)*
         }
     };
-    (@all $visibility:vis $table:ident, $($kind:literal => $variant:ident($config:ty),)*) => {
+    (@all $visibility:vis $table:ident, $($(#[$only:meta])? $kind:literal => $variant:ident($config:ty),)*) => {
         #[derive(::serde::Deserialize, ::schemars::JsonSchema)]
         #[serde(tag = "kind")]
         $visibility enum $table {
-            $(#[serde(rename = $kind)] $variant(Box<$config>),)*
+            $($(#[$only])? #[serde(rename = $kind)] $variant(Box<$config>),)*
         }
 
         impl From<$table> for $crate::Source {
             fn from(table: $table) -> Self {
                 match table {
-                    $($table::$variant(config) => Self::new($kind, *config),)*
+                    $($(#[$only])? $table::$variant(config) => Self::new($kind, *config),)*
                 }
             }
         }

@@ -6,6 +6,8 @@
 mod chat;
 mod command;
 mod discord;
+#[cfg(feature = "mail")]
+mod email;
 mod file;
 mod http;
 mod kind;
@@ -42,33 +44,33 @@ pub const LOG: &str = "log";
 
 /// Defines [`Destination`], with one variant for each kind. A variant's name gives its `kind`.
 macro_rules! destination_kinds {
-    ($($variant:ident($settings:ty),)*) => {
+    ($($(#[$only:meta])? $variant:ident($settings:ty),)*) => {
         /// `[destinations.NAME]`: the settings of one destination.
         #[derive(Clone, Deserialize, IntoStaticStr, schemars::JsonSchema)]
         #[serde(tag = "kind", rename_all = "kebab-case")]
         #[strum(serialize_all = "kebab-case")]
         pub enum Destination {
-            $($variant(Arc<$settings>),)*
+            $($(#[$only])? $variant(Arc<$settings>),)*
         }
 
         impl Destination {
             pub(crate) fn settings(&self) -> &dyn Kind {
                 match self {
-                    $(Self::$variant(settings) => &**settings,)*
+                    $($(#[$only])? Self::$variant(settings) => &**settings,)*
                 }
             }
 
             fn chat_rule(&self) -> Option<ChatRule> {
                 match self {
-                    $(Self::$variant(_) => <$settings>::chat_rule(),)*
+                    $($(#[$only])? Self::$variant(_) => <$settings>::chat_rule(),)*
                 }
             }
         }
 
-        const CHAT_RULES: &[fn() -> Option<ChatRule>] = &[$(<$settings>::chat_rule),*];
+        const CHAT_RULES: &[fn() -> Option<ChatRule>] = &[$($(#[$only])? <$settings>::chat_rule),*];
 
         #[cfg(test)]
-        const EXAMPLES: &[tests::Example] = &[$(<$settings as tests::Contract>::EXAMPLE),*];
+        const EXAMPLES: &[tests::Example] = &[$($(#[$only])? <$settings as tests::Contract>::EXAMPLE),*];
     };
 }
 
@@ -81,6 +83,8 @@ destination_kinds! {
     Command(command::Command),
     Tool(tool::Tool),
     PullRequest(pull_request::PullRequest),
+    #[cfg(feature = "mail")]
+    Email(email::Email),
     File(file::File),
     Log(log::Log),
 }

@@ -42,7 +42,7 @@ pub(super) trait Contract {
     const EXAMPLE: Example;
 }
 
-/// Tables of one kind. `{SECRET}` stands for a secret, and `{URL}` for a server on loopback. Whatever
+/// Tables of one kind. `{SECRET}` stands for a secret, and `{URL}` or `{HOST}` for a server on loopback. Whatever
 /// a working target gets, it appends as one line to the file `received`.
 pub(super) struct Example {
     pub(super) working: &'static str,
@@ -126,6 +126,7 @@ struct Fixture {
 }
 
 fn load(table: &str, url: &str) -> Result<Destination, toml::de::Error> {
+    let table = table.replace("{HOST}", url.trim_start_matches("http://"));
     let destination = toml::from_str(&table.replace("{URL}", url).replace("{SECRET}", SECRET))?;
     if let Destination::PullRequest(settings) = &destination {
         settings.link(&Forge {
@@ -171,6 +172,11 @@ impl Fixture {
             Target::Refusing => (example.refusing?, serve(received.clone(), true).await),
         };
         let store = scratch_store(folder.path().join("store")).await.unwrap();
+        #[cfg(feature = "mail")]
+        let url = match table.contains("smtp://") {
+            true => super::email::tests::relay_to(url.parse().unwrap()).await,
+            false => url,
+        };
         let pool = Pool::new(folder.path().into());
         pool.set_local(Connection::in_process(received.clone()));
         let log = example.text_at.is_none().then(|| {

@@ -1,11 +1,11 @@
 //! `postgres://user:password@host/database?sslmode=…`, as libpq reads it.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use rouse_net::tls::{Check, Tls};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
@@ -22,25 +22,6 @@ pub struct Address {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidAddress(String);
-
-/// The TLS settings of an [`Address`].
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Tls {
-    pub(super) check: Check,
-    /// The file of root certificates. `None` means the system's roots.
-    pub(super) roots: Option<PathBuf>,
-    pub(super) certificate: Option<PathBuf>,
-    pub(super) key: Option<PathBuf>,
-}
-
-/// How much of the server's certificate is checked.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Check {
-    Nothing,
-    Issuer,
-    #[default]
-    IssuerAndName,
-}
 
 impl FromStr for Address {
     type Err = InvalidAddress;

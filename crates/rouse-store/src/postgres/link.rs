@@ -11,7 +11,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{AsyncMessage, Client, Config, Notification};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Address, tls};
+use super::Address;
 use crate::{Error, Result};
 
 /// How long a server may be silent before its connection is given up.
@@ -52,6 +52,33 @@ pub(super) struct Link {
     pub(super) channel: String,
 }
 
+impl Address {
+    /// Connects to a database that is no store, so the session keeps the server's own settings.
+    pub async fn connect(&self, base_dir: &Path) -> Result<Client, String> {
+        let tls = self
+            .connector(base_dir)
+            .map_err(|cause| cause.to_string())?;
+        // A query may take any time, so only TCP can tell that the server is gone.
+        let mut config = self.config.clone();
+        config
+            .keepalives_idle(REPLY_TIMEOUT)
+            .keepalives_interval(REPLY_TIMEOUT / 3);
+        let connected = ask(config.connect(tls)).await;
+        let (client, connection) = connected.map_err(|error| match error {
+            Error::Database(cause) => cause,
+            other => other.to_string(),
+        })?;
+        tokio::spawn(connection);
+        Ok(client)
+    }
+
+    fn connector(&self, base_dir: &Path) -> Result<MakeRustlsConnect, Box<dyn std::error::Error>> {
+        let mut config = rouse_net::tls::client_config(&self.tls, base_dir)?;
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        Ok(MakeRustlsConnect::new(config))
+    }
+}
+
 impl Dialer {
     pub(super) fn new(
         address: &Address,
@@ -59,7 +86,7 @@ impl Dialer {
     ) -> std::result::Result<Self, Box<dyn std::error::Error>> {
         Ok(Self {
             config: address.config.clone(),
-            tls: MakeRustlsConnect::new(tls::client_config(&address.tls, base_dir)?),
+            tls: address.connector(base_dir)?,
             sender: rouse_ids::random_hex::<16>(),
         })
     }

@@ -9,7 +9,6 @@ mod dialect;
 mod heartbeat;
 mod link;
 mod listener;
-mod tls;
 
 use std::path::Path;
 use std::sync::Arc;

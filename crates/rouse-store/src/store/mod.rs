@@ -93,6 +93,11 @@ impl Store {
         Self { inner, fence: None }
     }
 
+    /// The folder of this replica's own files.
+    pub fn folder(&self) -> &Path {
+        self.inner.path.parent().unwrap_or(&self.inner.path)
+    }
+
     /// Whether it is on PostgreSQL, where other replicas may serve from it too.
     pub fn is_shared(&self) -> bool {
         self.inner.replica.is_some()

@@ -13,6 +13,8 @@ use crate::{
     ops::App,
 };
 
+const SAMPLE: &str =
+    "No event is stored yet, so this is a sample. To try other data, give it as JSON.";
 const NO_EVENT: &str = "No event is stored yet, so this is one with no data. Give some as JSON.";
 
 /// The event to try a trigger on.
@@ -45,7 +47,11 @@ impl App {
             TestEvent::Stored(id) => (self.stored_event(name, &terms, id.as_deref()).await?, None),
         };
         let (is_sample, now) = (stored.is_none(), Timestamp::now().to_string());
-        let note = (is_sample && data.is_none()).then_some(NO_EVENT);
+        let (data, note) = match (data, self.live().catalog.sample(&terms.event)) {
+            (None, Some(sample)) if is_sample && terms.is_local() => (Some(sample), Some(SAMPLE)),
+            (None, _) if is_sample => (None, Some(NO_EVENT)),
+            (data, _) => (data, None),
+        };
         let sample = || Occurrence::new("sample", &terms.event, now, data.unwrap_or_default());
         let event = stored.unwrap_or_else(sample);
         Ok(TriggerTest {

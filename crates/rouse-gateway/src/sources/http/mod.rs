@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use http::header::ACCEPT;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderMap;
 use rouse_config::{ByteSize, Problem, Secret};
 use rouse_connect::Pool;
 use url::Url;
@@ -17,7 +16,7 @@ use crate::event_types::Declarations;
 use crate::ingest::{HealthCheck, SourceContext, SourceKind, SourceTask};
 use crate::polling;
 use crate::polling::items::listing_table;
-use crate::polling::web::host_of;
+use crate::polling::web::{host_of, parse_headers, parse_url};
 
 listing_table! {
     /// Rouse polls a URL that answers with JSON, and makes events of what changes.
@@ -42,28 +41,11 @@ listing_table! {
 
 impl Config {
     fn url(&self) -> Result<Url, Problem> {
-        let url = Url::parse(self.url.expose()).ok();
-        url.filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or_else(|| {
-                let message = r#"expected a whole address, like "https://example.com/items.json""#;
-                Problem::new(["url"], message)
-            })
+        parse_url(&self.url, "https://example.com/items.json")
     }
 
     fn headers(&self) -> Result<HeaderMap, Problem> {
-        let mut headers = HeaderMap::new();
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        for (name, value) in &self.headers {
-            let problem = |message: &str| Problem::new(["headers", name], message);
-            headers.insert(
-                HeaderName::try_from(name)
-                    .map_err(|_| problem("not a header name; use letters, digits and `-`"))?,
-                HeaderValue::try_from(value.expose()).map_err(|_| {
-                    problem("a header cannot hold a line break or a control character")
-                })?,
-            );
-        }
-        Ok(headers)
+        parse_headers(&self.headers, "application/json")
     }
 }
 

@@ -3,7 +3,7 @@
 mod signature;
 #[cfg(test)]
 mod tests;
-mod token;
+pub(super) mod token;
 
 use std::collections::BTreeMap;
 

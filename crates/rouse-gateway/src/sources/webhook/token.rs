@@ -15,7 +15,7 @@ const SHORTEST: usize = 16;
 #[derive(Debug, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("oneOf" = [{"required": ["header"]}, {"required": ["query"]}]))]
-pub(super) struct SharedToken {
+pub(crate) struct SharedToken {
     /// The header that holds the secret.
     pub header: Option<Header>,
     /// The parameter of the URL that holds the secret. Proxies log URLs, so prefer a header.
@@ -26,7 +26,15 @@ pub(super) struct SharedToken {
 }
 
 impl SharedToken {
-    pub(super) fn in_query(name: &str) -> Self {
+    pub(crate) fn bearer() -> Self {
+        Self {
+            header: "Authorization".to_owned().try_into().ok(),
+            query: None,
+            prefix: "Bearer ".into(),
+        }
+    }
+
+    pub(crate) fn in_query(name: &str) -> Self {
         Self {
             header: None,
             query: Some(name.to_owned()),
@@ -34,7 +42,7 @@ impl SharedToken {
         }
     }
 
-    pub(super) fn check(&self, secrets: &[Secret]) -> Result<(), Problem> {
+    pub(crate) fn check(&self, secrets: &[Secret]) -> Result<(), Problem> {
         if self.header.is_some() == self.query.is_some() {
             return Err(Problem::new(["token"], "needs either `header` or `query`"));
         }
@@ -52,7 +60,7 @@ impl SharedToken {
         Ok(())
     }
 
-    pub(super) fn verify(
+    pub(crate) fn verify(
         &self,
         headers: &http::HeaderMap,
         query: &str,

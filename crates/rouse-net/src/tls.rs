@@ -1,7 +1,7 @@
-//! TLS to the database, with libpq's three degrees of checking.
+//! TLS to a server that does not speak HTTP, such as a database, a queue or a mailbox.
 
 use std::error::Error;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
@@ -18,11 +18,29 @@ use rustls::{
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 
-use super::address::{Check, Tls};
-
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-pub(super) fn client_config(tls: &Tls, base_dir: &Path) -> Result<ClientConfig> {
+/// Whom a client trusts, and how it proves who it is.
+#[derive(Clone, Default, PartialEq)]
+pub struct Tls {
+    pub check: Check,
+    /// The file of root certificates. `None` means the system's roots.
+    pub roots: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+/// How much of the server's certificate is checked. These are libpq's three degrees.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Check {
+    Nothing,
+    Issuer,
+    #[default]
+    IssuerAndName,
+}
+
+/// Reads the files of `tls`, whose paths start at `base_dir`.
+pub fn client_config(tls: &Tls, base_dir: &Path) -> Result<ClientConfig> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let mut pinned = Vec::new();
     let issuers: Option<Arc<dyn ServerCertVerifier>> = match (tls.check, &tls.roots) {
@@ -48,7 +66,7 @@ pub(super) fn client_config(tls: &Tls, base_dir: &Path) -> Result<ClientConfig> 
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let mut config = match tls.certificate.as_ref().zip(tls.key.as_ref()) {
+    Ok(match tls.certificate.as_ref().zip(tls.key.as_ref()) {
         None => config.with_no_client_auth(),
         Some((certificate, key)) => {
             let file = base_dir.join(key);
@@ -56,9 +74,7 @@ pub(super) fn client_config(tls: &Tls, base_dir: &Path) -> Result<ClientConfig> 
                 .map_err(|_| format!("cannot read a private key from {}", file.display()))?;
             config.with_client_auth_cert(certificates(&base_dir.join(certificate))?, key)?
         }
-    };
-    config.alpn_protocols = vec![b"postgresql".to_vec()];
-    Ok(config)
+    })
 }
 
 fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {

@@ -1,0 +1,21 @@
+//! What a source has made on the other side.
+
+use rouse_gateway::sources::postgres;
+
+use crate::{
+    config::Config,
+    error::{ErrorKind, Result},
+};
+
+/// Drops the replication slot and the publication of a `postgres` source. Returns their name, unless
+/// they were gone already.
+pub async fn drop_slot(config: &Config, name: &str) -> Result<Option<String>> {
+    let source = config.gateway.sources.get(name);
+    let source = source.and_then(|it| it.settings::<postgres::Config>()).ok_or_else(|| {
+        ErrorKind::NotFound.because(format!(
+            "[sources] has no {name:?} of the kind \"postgres\"; if you have removed it, put it back for this command"
+        ))
+    })?;
+    let dropped = source.drop_slot(name, &config.storage.base_dir).await;
+    dropped.map_err(|cause| ErrorKind::Unavailable.because(cause))
+}

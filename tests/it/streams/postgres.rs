@@ -1,0 +1,240 @@
+use test_postgres::Server;
+
+use super::*;
+
+const ORDERS: &str = "[events.'it.orders']\nsource = 'it'\npayload.serial.type = 'integer'";
+
+struct Database(Server);
+
+impl Database {
+    fn start() -> Option<Self> {
+        let settings = "wal_level = logical\nfsync = off\nautovacuum = off";
+        let server = test_postgres::is_installed()
+            .then(|| Server::start(&std::env::temp_dir(), settings))?;
+        let database = Self(server.unwrap());
+        database.sql(&format!("CREATE TABLE orders (serial int PRIMARY KEY); CREATE ROLE app LOGIN SUPERUSER PASSWORD '{SECRET}'"));
+        Some(database)
+    }
+
+    fn sql(&self, sql: &str) -> String {
+        self.0.sql(&self.0.url(), sql).unwrap()
+    }
+
+    fn url(&self) -> String {
+        format!(
+            "postgres://app:{SECRET}@{}",
+            self.0.url().split_once('@').unwrap().1
+        )
+    }
+
+    fn keys(&self, more: &str) -> String {
+        format!(
+            "kind = 'postgres'\nurl = '{}'\ninterval = '20ms'\n{more}",
+            self.url()
+        )
+    }
+
+    /// Writes more than one segment of the log, none of it for Rouse.
+    fn churn(&self) {
+        self.sql("SELECT pg_logical_emit_message(false, 'noise', 'x'); SELECT pg_switch_wal()");
+        self.sql("CHECKPOINT");
+    }
+}
+
+impl Peer for Database {
+    const BURST: usize = 2500;
+
+    async fn add(&mut self, Range { start, end }: Range<usize>) {
+        self.sql(&format!(
+            "DO $$ BEGIN FOR n IN {start}..{end} - 1 LOOP
+                 INSERT INTO orders VALUES (n); IF n % 1200 = 0 THEN COMMIT; END IF;
+             END LOOP; END $$"
+        ));
+    }
+
+    async fn crash(&mut self) {
+        self.0.crash().unwrap();
+        self.0.resume().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn postgres_keeps_the_contract() {
+    let Some(mut database) = Database::start() else {
+        return;
+    };
+    let mut rouse = start(&database.keys(&format!("tables = 'orders'\n{ORDERS}"))).await;
+    contract::check(&mut database, &mut rouse).await;
+}
+
+#[tokio::test]
+async fn each_committed_change_has_its_row_with_exact_values() {
+    let Some(database) = Database::start() else {
+        return;
+    };
+    database.sql(
+        r#"CREATE TABLE "Order" (id bigint PRIMARY KEY, total numeric, paid bool, at timestamptz, tags text[], extra jsonb, note text);
+           ALTER TABLE "Order" ALTER note SET STORAGE EXTERNAL;
+           CREATE TABLE visits (id int PRIMARY KEY) PARTITION BY RANGE (id);
+           CREATE TABLE visits_1 PARTITION OF visits DEFAULT"#,
+    );
+    let keys = "tables = ['public.Order', 'visits']
+        [events.'it.visits']
+        source = 'it'
+        payload.id = {}
+        [events.'it.Order']
+        source = 'it'
+        payload = { id = {}, total = {}, paid = {}, at.type = 'time', tags = {}, extra = {}, meta = '$._meta' }";
+    let rouse = start(&database.keys(keys)).await;
+    for sql in [
+        r#"BEGIN; INSERT INTO "Order" (id) VALUES (1); ROLLBACK"#,
+        r#"INSERT INTO "Order" VALUES (9007199254740993, 19.900000000000000001, true, '2026-01-31 10:30:00+01',
+               ARRAY['a', 'b "c", \d', NULL, 'NULL'], '{"gift": [1]}', repeat('x', 9000))"#,
+        r#"UPDATE "Order" SET paid = false"#,
+        r#"ALTER TABLE "Order" REPLICA IDENTITY FULL; UPDATE "Order" SET total = 'NaN'"#,
+        r#"ALTER TABLE "Order" REPLICA IDENTITY DEFAULT; DELETE FROM "Order"; TRUNCATE "Order""#,
+        "INSERT INTO orders VALUES (1); INSERT INTO visits VALUES (7)",
+    ] {
+        database.sql(sql);
+    }
+    let all = arrived(&rouse, 6).await;
+    let operations = all[..5]
+        .iter()
+        .map(|it| it.data["meta"]["operation"].as_str().unwrap());
+    assert_eq!(
+        Vec::from_iter(operations),
+        ["inserted", "updated", "updated", "deleted", "truncated"]
+    );
+    let [inserted, updated, with_old, deleted, _, visit] =
+        &Vec::from_iter(all.iter().map(|it| &it.data))[..]
+    else {
+        panic!("{all:?}")
+    };
+    assert_eq!(
+        format!("{} {}", inserted["id"], inserted["total"]),
+        "9007199254740993 19.900000000000000001"
+    );
+    assert_eq!(inserted["at"], "2026-01-31T09:30:00Z");
+    assert_eq!(inserted["tags"], json!(["a", "b \"c\", \\d", null, "NULL"]));
+    assert_eq!(inserted["extra"], json!({ "gift": [1] }));
+    assert_eq!(
+        (&updated["paid"], &updated["meta"]["unchanged"]),
+        (&json!(false), &json!(["note"]))
+    );
+    assert_eq!(
+        (&with_old["total"], &with_old["meta"]["old"]["total"]),
+        (&json!("NaN"), &inserted["total"])
+    );
+    assert_eq!(deleted["meta"]["old"], json!({ "id": inserted["id"] }));
+    assert_eq!((&*all[5].name, &visit["id"]), ("visits", &json!(7)));
+}
+
+#[tokio::test]
+async fn a_table_whose_updates_would_fail_is_refused_and_left_alone() {
+    let Some(database) = Database::start() else {
+        return;
+    };
+    database
+        .sql("DROP TABLE orders; CREATE TABLE orders (serial int); INSERT INTO orders VALUES (1)");
+    let mut rouse = Rouse::start(&config(
+        &database.keys(&format!("tables = 'orders'\n{ORDERS}")),
+    ))
+    .await;
+    health_when(&rouse, "it", says("REPLICA IDENTITY FULL")).await;
+    assert_eq!(diagnosis(&rouse, "it").await.0, "fail");
+    database.sql("UPDATE orders SET serial = 2");
+    assert_eq!(
+        database.sql("SELECT count(*) FROM pg_replication_slots"),
+        "0"
+    );
+
+    rouse.configure(&config(&database.keys(&format!(
+        "tables = 'orders'\noperations = 'insert'\n{ORDERS}"
+    ))));
+    rouse.restart().await;
+    ready(&rouse, "it").await;
+    database.sql("UPDATE orders SET serial = 3; INSERT INTO orders VALUES (4)");
+    assert_eq!(field(&arrived(&rouse, 1).await, "serial"), json!([4]));
+    let (verdict, detail) = diagnosis(&rouse, "it").await;
+    assert!(
+        verdict == "warn" && detail.contains("max_slot_wal_keep_size"),
+        "{detail}"
+    );
+}
+
+#[tokio::test]
+async fn an_idle_slot_follows_the_log_and_one_that_falls_behind_is_a_gap() {
+    let Some(mut database) = Database::start() else {
+        return;
+    };
+    let mut rouse = start(&database.keys(&format!("tables = 'orders'\n{ORDERS}"))).await;
+    let first = database.sql("SELECT pg_current_wal_lsn()");
+    let has_moved = format!("SELECT restart_lsn - '{first}' > 16e6 FROM pg_replication_slots");
+    wait_until("the slot to free the log", async || {
+        database.churn();
+        passes(&rouse, "it", "ok", 1).await;
+        database.sql(&has_moved) == "t"
+    })
+    .await;
+
+    rouse.kill().await;
+    database.sql("ALTER SYSTEM SET max_slot_wal_keep_size = '1MB'");
+    database.sql("SELECT pg_reload_conf()");
+    database.add(0..1).await;
+    wait_until("the slot to be lost", async || {
+        database.churn();
+        database.sql("SELECT wal_status FROM pg_replication_slots") == "lost"
+    })
+    .await;
+    rouse.restart().await;
+    expect_gap(&rouse, "Rouse made a new one").await;
+    database.add(1..2).await;
+    assert_eq!(field(&arrived(&rouse, 1).await, "serial"), json!([1]));
+
+    rouse.configure(&format!("{NOTIFY}{PUBLISHER}"));
+    rouse.restart().await;
+    let told = notices(&rouse, "source_removed").await;
+    assert!(
+        json!(told)
+            .to_string()
+            .contains("pg_drop_replication_slot('rouse_it')")
+    );
+}
+
+#[tokio::test]
+async fn the_example_wakes_an_agent_and_a_command_drops_its_slot() {
+    let Some(database) = Database::start() else {
+        return;
+    };
+    database.sql(
+        "DROP TABLE orders; CREATE TABLE orders (id int PRIMARY KEY, total numeric, status text)",
+    );
+    let rouse = example("postgres.toml")
+        .env("DATABASE_URL", &database.url())
+        .up()
+        .await;
+    ready(&rouse, "db").await;
+    database.sql("INSERT INTO orders VALUES (1, 5, 'new'); UPDATE orders SET status = 'disputed'");
+    assert!(
+        first_result(&rouse).await["output"]
+            .as_str()
+            .unwrap()
+            .contains("disputed")
+    );
+    rouse.terminate().await.success();
+
+    let left = "SELECT (SELECT count(*) FROM pg_replication_slots) + (SELECT count(*) FROM pg_publication)";
+    assert_eq!(database.sql(left), "2");
+    rouse.run(["source", "drop-slot", "db"]).await.success();
+    assert_eq!(database.sql(left), "0");
+    // A command that needs no secret works without it.
+    let mut status = rouse.command(["trigger", "list"]);
+    status.env_remove("DATABASE_URL");
+    assert!(
+        !Process::spawn(status)
+            .finish()
+            .await
+            .stderr
+            .contains("warning")
+    );
+}
