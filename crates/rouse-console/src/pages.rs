@@ -15,6 +15,7 @@ use crate::error::ApiError;
 const SECTIONS: &[&str] = &[
     "approvals",
     "cards",
+    "cases",
     "connections",
     "event-types",
     "events",

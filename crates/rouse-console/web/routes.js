@@ -2,6 +2,7 @@
 
 import { approval, approvals } from "./pages/approvals.js";
 import { card } from "./pages/card.js";
+import { cases, conversation } from "./pages/cases.js";
 import { connections } from "./pages/connections.js";
 import { eventType, eventTypes } from "./pages/event-types.js";
 import { events } from "./pages/events.js";
@@ -23,6 +24,7 @@ const ROUTES = {
   "": { all: overview },
   approvals: { all: approvals, one: approval },
   cards: { all: approvals, one: card, under: "connections" },
+  cases: { all: cases, one: conversation },
   connections: { all: connections },
   "event-types": { all: eventTypes, one: eventType },
   events: { all: events, one: trail },

@@ -21,6 +21,7 @@ const MENU = {
   ],
   Agents: [
     ["/triggers", "Triggers", "triggers"],
+    ["/cases", "Cases", "cases"],
     ["/runs", "Runs", "runs"],
   ],
   Access: [

@@ -78,7 +78,7 @@ interface Trial { eventId: string; verdict: string; reason?: string; prompt?: st
 interface Choices { servers: string[]; agents: string[]; defaultAgent?: string; destinations: string[]; defaultDestination: string }
 interface RunSummary {
   id: string; trigger: string; state: string; reason?: string; eventId: string; eventCount: number;
-  startedAt: string; finishedAt?: string; retryAt?: string; cost?: number;
+  startedAt: string; finishedAt?: string; retryAt?: string; cost?: number; caseId?: string; fromRecord: boolean;
 }
 interface Run extends RunSummary {
   events: Json[];
@@ -94,15 +94,30 @@ interface Delivery {
   id: string; destination: string; state: string; trigger?: string; runId?: string; createdAt: string;
   attempts: number; error?: string;
 }
+interface Case {
+  id: string; trigger: string; key: unknown; state: string; reason?: string; openedAt: string; activeAt: string;
+  runCount: number; cost?: number;
+}
+/** An event, or with `from` the owner's reply or a verdict. */
+interface CaseInput { eventId: string; name: string; timestamp: string; from?: "owner" | "rouse"; data: Record<string, any> }
+interface CaseRun {
+  id: string; state: string; reason?: string; startedAt: string; finishedAt?: string; cost?: number; fromRecord: boolean;
+  inputs: CaseInput[]; requests: CallRequest[]; output?: string;
+}
+interface CaseDetail extends Case { runs: CaseRun[]; waiting: CaseInput[] }
+interface CallRequest {
+  kind: "call"; id: string; state: string; reason?: string; askedAt: string; lapsesAt: string; trigger: string;
+  caseId: string; runId: string; tool: string; arguments: Json; outcome?: string;
+}
 interface Approval {
   kind: "trigger"; id: string; state: string; reason?: string; askedAt: string; lapsesAt: string; trigger: string; askedBy: string;
-  terms: Terms; replaces?: Terms; notes: Record<string, string>; notStarted?: string;
+  terms: Terms; replaces?: Terms; notes: Record<string, string>; notStarted?: string; pastWeek?: string;
 }
 interface ClientRequest {
   kind: "sign_in"; id: string; state: string; askedAt: string; lapsesAt: string; host: string; name?: string; destination: string;
   rights: { subscribe: string[]; publish: string[]; tools?: string[] }; allows: string[];
 }
-interface Waiting { requests: (Approval | ClientRequest)[]; cards: Card[] }
+interface Waiting { requests: (Approval | CallRequest | ClientRequest)[]; cards: Card[] }
 interface Plan {
   transport: string; url?: string; headers?: Record<string, string>;
   command?: string[]; env?: Record<string, string>; cwd?: string;

@@ -9,6 +9,7 @@ const PATHS = {
   types: "M7 3C4 3 6.5 10 3 10c3.5 0 1 7 4 7M13 3c3 0 .5 7 4 7-3.5 0-1 7-4 7",
   subscriptions: "M4 10a6 6 0 0 1 6 6M4 4a12 12 0 0 1 12 12M4 15.5v.5h.5z",
   triggers: "M11 2 4 11.5h5.5L9 18l7-9.5h-5.5z",
+  cases: "M3 4h14v9.5H9.5L6 17v-3.5H3z",
   runs: "M6 3.5v13L16 10z",
   approvals: "M10 2.5 4 5v5c0 3.5 2.5 6 6 7.5 3.5-1.5 6-4 6-7.5V5zM7.5 10l2 2 3-4",
   connections: "M7.5 2.5V6M12.5 2.5V6M5 6h10v3a5 5 0 0 1-10 0zM10 14v3.5",

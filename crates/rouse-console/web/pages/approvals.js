@@ -5,12 +5,25 @@ import { button } from "../lib/controls.js";
 import { h, spelledOut } from "../lib/dom.js";
 import { block, capital, when, words } from "../lib/format.js";
 import { badge, body, empty, facts, link, notice, page, panel, second, table, tone } from "../lib/parts.js";
+import { callRequest } from "./call-request.js";
 import { cardTitle } from "./card.js";
 import { clientRequest, clientTitle } from "./client-request.js";
 import { term, termKeys } from "./triggers.js";
 
 /** @param {Approval} request */
 const wish = (request) => `${request.replaces ? "Change" : "Add"} the trigger ${request.trigger}`;
+
+/** @param {Waiting["requests"][number]} request */
+function summary(request) {
+  switch (request.kind) {
+    case "trigger":
+      return { title: wish(request), detail: `On each ${request.terms.event}`, by: request.askedBy };
+    case "call":
+      return { title: `Call ${request.tool}`, detail: h("span.clip", {}, JSON.stringify(request.arguments).slice(0, 200)), by: `A run of ${request.trigger}` };
+    case "sign_in":
+      return { title: clientTitle(request), detail: request.id, by: request.host };
+  }
+}
 
 /** @type {Page} */
 export async function approvals() {
@@ -24,13 +37,7 @@ export async function approvals() {
       by: card.requester.label ?? "You",
       lapses: card.deadline_at * 1000,
     })),
-    ...requests.map((request) => ({
-      href: at`/approvals/${request.id}`,
-      ...(request.kind === "sign_in"
-        ? { title: clientTitle(request), detail: request.id, by: request.host }
-        : { title: wish(request), detail: `On each ${request.terms.event}`, by: request.askedBy }),
-      lapses: request.lapsesAt,
-    })),
+    ...requests.map((request) => ({ href: at`/approvals/${request.id}`, lapses: request.lapsesAt, ...summary(request) })),
   ];
   const list = table(rows, (row) => row.href, {
     Request: (row) => [link(row.href, row.title), second(row.detail)],
@@ -58,9 +65,10 @@ export function revealed(value) {
 
 /** @type {Page} */
 export async function approval({ subject: id }) {
-  /** @type {Approval | ClientRequest} */
+  /** @type {Approval | CallRequest | ClientRequest} */
   const request = revealed(await get(at`approvals/${id}`));
   if (request.kind === "sign_in") return clientRequest(request);
+  if (request.kind === "call") return callRequest(request);
   const { notes, notStarted } = request;
   // The default of `from` depends on the agent, so a note on the request explains it.
   const shown = (/** @type {Terms} */ given) => /** @type {Terms} */ ({ ...given, from: given.from ?? "default" });
@@ -98,6 +106,7 @@ export async function approval({ subject: id }) {
           h("h2", {}, "Instructions"),
           block(terms.instructions, "whole"),
           facts(termKeys({ ...replaces, ...terms }).filter((key) => key !== "instructions").map(row)),
+          request.pastWeek && h("p.muted", {}, `In the past week, ${request.pastWeek}.`),
           // The outcome replaces the buttons, because the top of a long request has scrolled out of view.
           h("div.stack", { role: "status", "data-key": "outcome" }, notice(tone(state), outcomes[state])),
           h(

@@ -42,7 +42,7 @@ export async function newTrigger(visit) {
   const work = async (/** @type {import("../lib/controls.js").Typed} */ typed) => {
     const given = filters.filter(([name]) => typed.text(`filter.${name}`));
     const pairs = given.map(([name, schema]) => `${JSON.stringify(name)}:${filterJson(schema, typed.text(`filter.${name}`))}`);
-    const optional = ["instructions", "where", "max_runs"].filter(typed.text).map((key) => [key, typed.text(key)]);
+    const optional = ["instructions", "where", "case", "max_runs"].filter(typed.text).map((key) => [key, typed.text(key)]);
     const name = typed.text("name");
     const terms = {
       server,
@@ -50,6 +50,7 @@ export async function newTrigger(visit) {
       agent: typed.text("agent"),
       deliver: typed.all("deliver"),
       tools: typed.list("tools"),
+      ask: typed.list("ask"),
       ...(typed.text("from") && { from: typed.list("from") }),
       ...Object.fromEntries(optional),
     };
@@ -89,8 +90,10 @@ export async function newTrigger(visit) {
             folded(
               "Tools and limits",
               field("Tools", input("tools", { placeholder: "github/get_*" }), "What its runs may call, with commas between. By default, nothing."),
+              field("Ask first", input("ask", { placeholder: "shop/refund" }), "Tools that its runs may call only once you approve each call."),
               field("From", input("from", { placeholder: "trusted, octocat" }), "Whose events get a run: `anyone`, or `trusted` and any further people. By default, an agent with tools runs only for people whom the source trusts."),
               field("Only if", input("where", { placeholder: "data.total > 100" }), "An expression that the event must pass."),
+              field("Case", input("case", { placeholder: "data.ticket" }), "An expression for the subject. Events with the same subject share a folder and a conversation."),
               field("Most runs", input("max_runs", { placeholder: "60/h" })),
             ),
           ),

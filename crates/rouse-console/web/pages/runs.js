@@ -7,6 +7,8 @@ import { block, capital, count, dated, dollars, json, number, prose, took, when 
 import { eventAddress } from "../lib/navigation.js";
 import { badge, body, code, empty, facts, folded, link, muted, notice, page, panel, second, step, table, tone } from "../lib/parts.js";
 
+export const FROM_RECORD = "The conversation was gone, so the agent went on from Rouse's record.";
+
 const MOST = 100;
 const STATES = ["waiting", "running", "held", "succeeded", "failed", "cancelled"];
 
@@ -169,6 +171,7 @@ export async function run({ subject: id }) {
   return page(
     { title: `Run of ${it.trigger}`, state: badge(it.state), lead: code(it.id), parent: ["/runs", "Runs"], actions: runActions(it) },
     notice(tone(it.state), it.reason),
+    it.fromRecord && notice("plain", FROM_RECORD),
     h(
       "div.split",
       { "data-key": "run" },
@@ -178,6 +181,7 @@ export async function run({ subject: id }) {
         body(
           facts([
             ["Trigger", link(at`/triggers/${it.trigger}`, it.trigger)],
+            ["Case", it.caseId && link(at`/cases/${it.caseId}`, it.caseId)],
             [it.eventCount > 1 ? "Latest" : "Trail", link(eventAddress(it.eventId), it.eventId)],
             ["Started", dated(it.startedAt)],
             ["Cost", typeof it.cost === "number" ? dollars(it.cost) : muted("not reported")],
