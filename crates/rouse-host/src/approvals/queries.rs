@@ -36,7 +36,7 @@ pub fn ask(tx: &Tx<'_>, now: Millis, proposal: Proposal, limits: &Limits) -> Res
     let sql = "SELECT COUNT(*) FROM approval_requests WHERE state = 'pending'";
     let waiting: u64 = tx.query_one(sql, &[], |row| row.get(0))?;
     let asked = match earlier {
-        Some(same) if same.proposal == proposal => return Ok(Asked::Again(same)),
+        Some(same) if same.proposal.is_same_as(&proposal) => return Ok(Asked::Again(same)),
         Some(_) => Asked::Again,
         None if waiting >= limits.pending_approvals => return Ok(Asked::TooMany),
         None => Asked::New,

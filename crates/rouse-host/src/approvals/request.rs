@@ -45,6 +45,9 @@ pub struct Proposal {
     pub replaces: Option<Trigger>,
     /// What the names in the terms stand for in the configuration, by key.
     pub notes: BTreeMap<String, String>,
+    /// What the terms would have made of the past week's events. Only the owner may see it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub past_week: Option<String>,
     pub(crate) definitions: Option<Definitions>,
 }
 
@@ -65,7 +68,15 @@ impl Proposal {
             definitions: file.and_then(|file| Definitions::read(file, &terms)),
             terms,
             replaces: None,
+            past_week: None,
         }
+    }
+
+    /// Whether both ask for the same. More events may have come between the two.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        let mut other = other.clone();
+        other.past_week.clone_from(&self.past_week);
+        *self == other
     }
 
     /// Fails if the terms are invalid in `config`, or their names refer to something else there.

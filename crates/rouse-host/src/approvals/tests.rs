@@ -24,6 +24,7 @@ fn proposal(trigger: &str, changes: Value) -> Proposal {
         terms: terms(changes),
         replaces: None,
         notes: Default::default(),
+        past_week: None,
         definitions: None,
     }
 }

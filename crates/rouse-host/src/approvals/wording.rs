@@ -52,8 +52,9 @@ impl ApprovalRequest {
             }
         }
         let request = format!("{}, open until {:.0}", self.id, self.lapses_at);
+        lines.push(String::new());
+        lines.extend(proposal.past_week.iter().map(|it| row("past week", it)));
         lines.extend([
-            String::new(),
             row("trigger", &proposal.trigger),
             row("asked by", &proposal.asked_by),
             row("request", &request),

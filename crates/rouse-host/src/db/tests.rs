@@ -136,7 +136,7 @@ impl Fixture {
         let (events, _) = self.db.waiting(&trigger.name, 0).await.unwrap();
         let work = match load.repeats.into_iter().next() {
             Some(repeat) => Work::Repeat(repeat.run_id),
-            None => Work::New(Group::of_one(events[0].position)),
+            None => Work::New(Group::of([events[0].position])),
         };
         self.begin(trigger, work).await
     }

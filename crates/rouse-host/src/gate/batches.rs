@@ -33,9 +33,9 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    pub(crate) fn of_one(position: u64) -> Self {
+    pub(crate) fn of(positions: impl IntoIterator<Item = u64>) -> Self {
         Self {
-            events: vec![position],
+            events: positions.into_iter().collect(),
             ..Self::default()
         }
     }

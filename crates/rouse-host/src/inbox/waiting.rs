@@ -33,6 +33,23 @@ pub(crate) struct InboxEvent {
 }
 
 impl InboxEvent {
+    /// An event as it would be in the inbox of `trigger`, had that taken it in.
+    pub(crate) fn rehearsed(
+        tx: &Tx<'_>,
+        trigger: &str,
+        accepted_at: Millis,
+        event: Value,
+    ) -> Result<Self> {
+        Ok(Self {
+            position: 0,
+            accepted_at,
+            bytes: event.to_string().len() as u64,
+            case: None,
+            producer: own_results::producer(tx, trigger, &event, accepted_at)?,
+            event,
+        })
+    }
+
     pub(crate) fn outcome(&self, agreement: &Agreement, filter: &EventFilter) -> FilterOutcome {
         // Whoever sent it to the case has checked its author.
         if let Some((_, key)) = &self.case {

@@ -15,6 +15,7 @@ mod gate_queries;
 mod history;
 mod next_step;
 mod prompt;
+mod rehearsal;
 mod runner;
 pub mod statistics;
 mod trigger_test;
@@ -32,6 +33,7 @@ pub use self::{
         AttemptRecord, EventQuery, EventRecord, EventState, RunDetail, RunFilter, RunState,
         RunSummary, Runs,
     },
+    rehearsal::{PastEvents, Rehearsal, RehearsedEvent},
     trigger_test::{Preview, TriggerTrial},
 };
 

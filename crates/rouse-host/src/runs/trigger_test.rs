@@ -1,4 +1,4 @@
-//! Trying a trigger on one event, with no trace in the store and no delivery.
+//! Trying a trigger on the events of one run, with no trace in the store and no delivery.
 
 use std::{path::Path, sync::Arc};
 
@@ -18,11 +18,12 @@ use crate::{
     triggers::{Agreement, Config, Trigger},
 };
 
-/// A trigger, and an event to try it on.
+/// A trigger, and the events of one run to try it on.
 pub struct TriggerTrial<'a> {
     pub name: &'a str,
     pub terms: &'a Trigger,
-    pub event: &'a Occurrence,
+    /// At least one, oldest first.
+    pub events: &'a [Occurrence],
 }
 
 /// What a trigger would do with an event.
@@ -40,7 +41,7 @@ pub struct Preview {
 impl TriggerTrial<'_> {
     pub fn preview(&self, config: &Config) -> Preview {
         let agent = config.agents.get(&self.terms.agent);
-        let events = [stored_form(self.event)];
+        let events = Vec::from_iter(self.events.iter().map(stored_form));
         let prompt = prompt::build(self.terms, &events);
         Preview {
             verdict: self.terms.event_filter(agent).apply(&events[0]),
@@ -66,7 +67,7 @@ impl TriggerTrial<'_> {
         terms.retry.clear();
         let agreement = Agreement::new(self.name, &terms);
         let mut incoming = IncomingBatch::default();
-        incoming.push(self.event);
+        self.events.iter().for_each(|event| incoming.push(event));
         db.seed(&agreement, incoming).await?;
 
         let mut context =
@@ -77,7 +78,7 @@ impl TriggerTrial<'_> {
         let abort = context.abort.clone();
         let agent = config.agents.get(&terms.agent).map(|it| it.for_test().0);
         let runner = Runner::new(context.into(), agreement, agent, Arc::default());
-        let work = Work::New(Group::of_one(1));
+        let work = Work::New(Group::of(1..=self.events.len() as u64));
         let events = db.events_for(self.name, &work).await?;
         let plan = runner.plan(work, events).await;
         let run_id = plan.run_id.clone();

@@ -65,7 +65,8 @@ impl AgentAccess {
             Err(error) => return Err(wrong("server", error.to_string())),
         }
         let file = app.config.storage.configuration.as_deref();
-        let proposal = Proposal::new(name, &self.name, terms, &app.host_config(), file);
+        let mut proposal = Proposal::new(name, &self.name, terms, &app.host_config(), file);
+        proposal.past_week = app.past_week(&proposal.trigger, &proposal.terms).await?;
         let access = self.clone();
         let recorded = app.store.write(move |tx| access.record(tx, proposal));
         recorded.await?

@@ -15,7 +15,7 @@ use url::Url;
 use super::{Finding, Severity, reach::Prober};
 use crate::{
     config::{Config, LiveConfig},
-    ops::counted,
+    ops::{counted, triggers::unknown_followed},
 };
 
 /// The event types of each server that answered.
@@ -73,7 +73,10 @@ pub(super) async fn check(
         let configured = config.host.triggers.clone();
         let triggers = store.read(|tx| registry::list_with(tx, configured)).await?;
         let alerts = Runs::open(store.clone()).await?.alerts(None).await?;
-        let check = |entry| check_trigger(entry, config, &offers, &alerts);
+        let check = |it: &Entry| match unknown_followed(&it.name, &it.terms, &triggers) {
+            Some(problem) => Severity::Fail.on(format!("trigger {}", it.name), problem),
+            None => check_trigger(it, config, &offers, &alerts),
+        };
         findings.extend(triggers.iter().map(check));
     }
     Ok(findings)

@@ -6,7 +6,7 @@ use rouse_host::{
     Trigger,
     approvals::changed_terms,
     confirm_start, trigger_edits,
-    triggers::registry::{self, Origin, State},
+    triggers::registry::{self, Entry, Origin, State},
 };
 use rouse_protocol::JsonObject;
 use serde::Serialize;
@@ -86,6 +86,11 @@ impl App {
     pub(crate) async fn check_terms(&self, name: &str, terms: &Trigger) -> Result<Option<String>> {
         terms.check(name, &self.host_config()).map_err(wrong_term)?;
         (self.live().check_events(name, terms, &self.config)).map_err(wrong_term)?;
+        if terms.is_chained()
+            && let Some(problem) = unknown_followed(name, terms, &self.triggers_in_effect().await?)
+        {
+            return Err(Error::Terms(Problem::new(["arguments"], problem)));
+        }
         if terms.is_local() {
             return Ok(None);
         }
@@ -146,6 +151,15 @@ impl App {
             not_started: started.err(),
         })
     }
+}
+
+/// Says so if a chain follows a trigger that is not among `all`.
+pub(crate) fn unknown_followed(name: &str, terms: &Trigger, all: &[Entry]) -> Option<String> {
+    let is_known = |other: &&str| *other == name || all.iter().any(|it| it.name == *other);
+    let unknown = terms.follows().into_iter().find(|it| !is_known(it))?;
+    Some(format!(
+        "there is no trigger {unknown:?} to follow; see `rouse trigger list`"
+    ))
 }
 
 /// Drops `triggers.NAME` from the problem's key, since these terms are in no file.

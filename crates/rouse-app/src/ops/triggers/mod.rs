@@ -2,10 +2,12 @@
 
 mod add;
 mod health;
+mod rehearse;
 mod test;
 
 pub use rouse_host::{
-    FilterOutcome,
+    FilterOutcome, TriggerTrial,
+    runs::{Rehearsal, RehearsedEvent},
     triggers::registry::{Entry, Origin, State},
 };
 use rouse_host::{
@@ -14,10 +16,11 @@ use rouse_host::{
 };
 use rouse_store::Tx;
 
-pub(super) use self::health::of_backlog;
+pub(super) use self::{add::unknown_followed, health::of_backlog};
 pub use self::{
     add::{AddedTrigger, Choices, TermsChange},
     health::TriggerHealth,
+    rehearse::describe_rehearsal,
     test::{TestEvent, TriggerTest},
 };
 use super::{App, events::log_head};

@@ -1,5 +1,7 @@
 //! Trying a trigger on one event, with no effect on anything.
 
+use std::slice;
+
 use anyhow::Context;
 use jiff::Timestamp;
 use rouse_client::Connection;
@@ -36,6 +38,12 @@ pub struct TriggerTest {
     /// The trigger's filters that a stored event does not pass.
     pub misses: Vec<Miss>,
     pub preview: Preview,
+}
+
+impl TriggerTest {
+    pub fn trial(&self) -> TriggerTrial<'_> {
+        trial(&self.name, &self.terms, &self.event)
+    }
 }
 
 impl App {
@@ -98,24 +106,23 @@ impl App {
         Ok(read.await?.unwrap_or_default())
     }
 
-    /// Runs the agent of a test, for a command. It makes no call that writes, and delivers nothing.
+    /// Runs the agent of a test or a rehearsal, for a command. It makes no call that writes, and delivers nothing.
     /// `warn` is first called with anything that the agent may still change.
     pub async fn run_test(
         &self,
-        test: &TriggerTest,
+        trial: TriggerTrial<'_>,
         warn: impl FnOnce(&str),
         interrupt: impl Future<Output = ()>,
     ) -> anyhow::Result<RunDetail> {
         let (config, host, pool) = (&self.config, self.host_config(), self.connections.pool());
-        test.terms.check(&test.name, &host)?;
-        let agent = host.agents.get(&test.terms.agent);
+        trial.terms.check(trial.name, &host)?;
+        let agent = host.agents.get(&trial.terms.agent);
         if let Some(caution) = agent.and_then(|agent| agent.for_test().1) {
             warn(caution);
         }
         let scratch = tempfile::tempdir().context("cannot make a folder for the run")?;
         let local = Gateway::reader(&config.gateway, config.settings.clone(), self.store.clone());
         pool.set_local(Connection::in_process(local.await?));
-        let trial = trial(&test.name, &test.terms, &test.event);
         let (limits, base_dir, pool) =
             (&config.host_limits, &config.storage.base_dir, pool.clone());
         let run = trial.run(&host, limits, base_dir, scratch.path(), pool, interrupt);
@@ -124,5 +131,10 @@ impl App {
 }
 
 fn trial<'a>(name: &'a str, terms: &'a Trigger, event: &'a Occurrence) -> TriggerTrial<'a> {
-    TriggerTrial { name, terms, event }
+    let events = slice::from_ref(event);
+    TriggerTrial {
+        name,
+        terms,
+        events,
+    }
 }

@@ -1,6 +1,7 @@
 //! `rouse trigger`: the triggers of the configuration and of the store.
 
 mod add;
+mod rehearse;
 mod test;
 mod view;
 
@@ -39,6 +40,8 @@ enum Action {
     },
     /// Show whether a sample or stored event would get a run, and its prompt
     Test(test::Args),
+    /// Show which stored events would get a run under today's terms, and the likely cost
+    Rehearse(rehearse::Args),
     /// Pause a trigger, so that it takes no events and starts no runs
     Pause {
         /// The trigger's name, as in `rouse trigger list`
@@ -61,8 +64,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let config = match &args.action {
         Action::Add(add) if add.may_name_a_server() => load_using(&["servers"])?,
         Action::Test(test) if test.run => load_using(&["servers", "agents"])?,
+        Action::Rehearse(it) if it.run => load_using(&["servers", "agents"])?,
         // These report on the file's terms, so they must not fall back to an earlier file.
-        Action::Add(_) | Action::Test(_) => load_using(&[])?,
+        Action::Add(_) | Action::Test(_) | Action::Rehearse(_) => load_using(&[])?,
         _ => args.config.load()?,
     };
     let app = App::open_checked(config).await?;
@@ -82,6 +86,7 @@ async fn dispatch(action: Action, app: &App) -> anyhow::Result<()> {
         Action::List { json } => view::list(json, app).await?,
         Action::Show { name, json } => view::show(&name, json, app).await?,
         Action::Test(args) => test::run(args, app).await?,
+        Action::Rehearse(args) => rehearse::run(args, app).await?,
         Action::Pause { name } => match app.pause_trigger(&name).await? {
             true => errln!("Paused {name}. `rouse trigger resume {name}` turns it back on."),
             false => errln!("{name} was paused already."),

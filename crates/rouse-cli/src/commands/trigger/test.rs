@@ -70,7 +70,11 @@ pub(super) async fn run(args: Args, app: &App) -> anyhow::Result<()> {
     }
 
     let mut stop = Stop::listen()?;
-    let run = app.run_test(&test, |caution| errln!("{caution}"), stop.requested());
+    let run = app.run_test(
+        test.trial(),
+        |caution| errln!("{caution}"),
+        stop.requested(),
+    );
     let run = run.await?;
     if args.json {
         shown["run"] = json!(run);

@@ -16,7 +16,7 @@ pub use health::{
 };
 use rouse_protocol::{Cursor, Occurrence};
 use rouse_store::{Component, Result, Store, Tx, params};
-pub use search::{Unread, filter_rules, ids_known_as, unread};
+pub use search::{Unread, filter_rules, ids_known_as, unread, visit_latest};
 pub use totals::{
     EventRow, LogTotals, Period, latest_of, log_size, log_totals, log_warning, periods,
     recent_events,

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use rouse_protocol::{Cursor, JsonObject};
+use jiff::Timestamp;
+use rouse_protocol::{Cursor, JsonObject, Occurrence};
 use rouse_store::{Result, Tx, params};
 use serde::Deserialize;
 use serde_json::Value;
@@ -16,6 +17,9 @@ use crate::{EventType, Principal};
 
 /// The console counts unread events every few seconds, so each count has a budget.
 const MOST_PAGES: usize = 4;
+
+/// How far back [`visit_latest`] looks.
+const MOST_PAGES_BACK: usize = 64;
 
 /// No publisher can give a longer id.
 const LONGEST_ID: usize = 255;
@@ -58,6 +62,45 @@ pub fn unread(
         }
     }
     Ok(unread)
+}
+
+/// Visits the events stored `since` then that the owner's subscription to `name` would get, newest
+/// first, while `visit` returns true. Returns whether it has visited them all.
+pub fn visit_latest(
+    tx: &Tx<'_>,
+    types: &[EventType],
+    (name, arguments): (&str, &JsonObject),
+    since: Timestamp,
+    mut visit: impl FnMut(Timestamp, Occurrence) -> Result<bool>,
+) -> Result<bool> {
+    let (catalog, owner) = (super::catalog_of(types, name), Principal::local());
+    let Ok(selector) = Selector::authorize(&catalog, &owner, name, arguments, usize::MAX) else {
+        return Ok(false);
+    };
+    let scan = Scan {
+        selector: Some(Arc::new(selector)),
+        ..Scan::all(0, None)
+    };
+    let mut newest = events::bounds(tx)?.head.seq;
+    for _ in 0..MOST_PAGES_BACK {
+        let page = events::scan_back(tx, &scan, newest)?;
+        for record in &page.records {
+            let stored_at = record.position.at.timestamp();
+            if stored_at < since {
+                return Ok(true);
+            }
+            if let Ok(event) = record.occurrence()
+                && !visit(stored_at, event)?
+            {
+                return Ok(false);
+            }
+        }
+        if !page.more || page.reached.at.timestamp() < since {
+            return Ok(true);
+        }
+        newest = page.reached.seq.saturating_sub(1);
+    }
+    Ok(false)
 }
 
 /// Each filter's name, with the settings that decide which events match it.

@@ -45,7 +45,7 @@ pub(crate) fn scan(tx: &Tx<'_>, scan: &Scan) -> Result<Page> {
     Ok(page.finish(log.floor, end))
 }
 
-pub(super) fn scan_back(tx: &Tx<'_>, scan: &Scan, newest: u64) -> Result<Page> {
+pub(crate) fn scan_back(tx: &Tx<'_>, scan: &Scan, newest: u64) -> Result<Page> {
     let sql = format!(
         "{EVENTS} WHERE name = ?4 AND seq > ?1 AND seq <= ?2 AND event_id <> ''
          ORDER BY seq DESC LIMIT ?3"
