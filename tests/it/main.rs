@@ -5,6 +5,7 @@ mod agent_connections;
 mod agents;
 mod approvals;
 mod appwrite;
+mod cases;
 mod chatgpt;
 mod check;
 mod config;

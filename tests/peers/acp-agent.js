@@ -1,6 +1,6 @@
 // An agent built on the official ACP SDK, with no model. Each event's `data.act` says what it does.
 //
-//   acp-agent.js [--http] [--models] [--signed-out]
+//   acp-agent.js [--http] [--models] [--signed-out] [--resumes] [--loads]
 
 import { Readable, Writable } from "node:stream";
 import { parseArgs } from "node:util";
@@ -12,6 +12,8 @@ const { values: options } = parseArgs({
   options: {
     http: { type: "boolean", default: false },
     models: { type: "boolean", default: false },
+    resumes: { type: "boolean", default: false },
+    loads: { type: "boolean", default: false },
     "signed-out": { type: "boolean", default: false },
   },
 });
@@ -20,6 +22,8 @@ const sessionId = "the-session";
 /** @type {acp.NewSessionRequest} */
 let session;
 let model = "large";
+/** @type {"resumed" | "loaded" | undefined} */
+let opened;
 
 /** @returns {acp.SessionConfigOption[]} */
 function configOptions() {
@@ -72,7 +76,8 @@ async function prompt({ params, client }) {
 
   const act = /"act": "(.*)"/.exec(params.prompt[0].type === "text" ? params.prompt[0].text : "")?.[1];
   await say("Let me see. ");
-  await tell({ sessionUpdate: "usage_update", used: 1, size: 9, cost: { amount: 0.25, currency: "USD" } });
+  // The cost is the total of the session so far.
+  await tell({ sessionUpdate: "usage_update", used: 1, size: 9, cost: { amount: opened ? 0.75 : 0.25, currency: "USD" } });
   switch (act) {
     case "crash":
       console.error("out of memory");
@@ -98,23 +103,44 @@ async function prompt({ params, client }) {
     stranger: await ask("other", "mcp__mail__send"),
   };
   const call = act === "call" ? await callTool() : undefined;
-  const answer = JSON.stringify({ cwd: session.cwd, model, permissions, call });
+  const answer = JSON.stringify({ cwd: session.cwd, model, permissions, call, opened });
   await say(answer.slice(0, 10));
   await tell({ sessionUpdate: "agent_thought_chunk", content: { type: "text", text: "Hmm." } });
   await say(answer.slice(10));
   return { stopReason: "end_turn" };
 }
 
+/**
+ * @param {typeof opened} how
+ * @param {acp.ResumeSessionRequest} request
+ */
+function reopen(how, request) {
+  if (request.sessionId !== sessionId) throw new Error("no such session");
+  [opened, session] = [how, { cwd: request.cwd, mcpServers: request.mcpServers ?? [] }];
+  return {};
+}
+
 acp
   .agent({ name: "acp-agent" })
   .onRequest(acp.methods.agent.initialize, () => ({
     protocolVersion: acp.PROTOCOL_VERSION,
-    agentCapabilities: { mcpCapabilities: { http: options.http } },
+    agentCapabilities: {
+      mcpCapabilities: { http: options.http },
+      loadSession: options.loads,
+      sessionCapabilities: options.resumes ? { resume: {} } : {},
+    },
   }))
   .onRequest(acp.methods.agent.session.new, ({ params }) => {
     if (options["signed-out"]) throw acp.RequestError.authRequired();
     session = params;
     return { sessionId, configOptions: configOptions() };
+  })
+  .onRequest(acp.methods.agent.session.resume, ({ params }) => reopen("resumed", params))
+  .onRequest(acp.methods.agent.session.load, async ({ params, client }) => {
+    /** @type {acp.SessionUpdate} */
+    const update = { sessionUpdate: "agent_message_chunk", content: { type: "text", text: "An old answer." } };
+    await client.notify(acp.methods.client.session.update, { sessionId, update });
+    return reopen("loaded", params);
   })
   .onRequest(acp.methods.agent.session.setConfigOption, ({ params }) => {
     model = `${params.configId}=${params.value}`;

@@ -6,7 +6,7 @@ import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/cli
 import { report } from "./support.js";
 
 const { ROUSE_EVENT_FILE = "", ROUSE_MCP_URL = "", ROUSE_MCP_TOKEN } = process.env;
-const { calls, negotiation } = JSON.parse(readFileSync(ROUSE_EVENT_FILE, "utf8")).data;
+const { calls = [], negotiation = "auto" } = JSON.parse(readFileSync(ROUSE_EVENT_FILE, "utf8")).data;
 
 const client = new Client({ name: "tool-agent", version: "1.0.0" }, { versionNegotiation: { mode: negotiation } });
 await client.connect(

@@ -89,7 +89,8 @@ pub(super) async fn webhook(options: &Options) -> anyhow::Result<()> {
 }
 
 /// A trigger whose agent is this program, which answers with the time of its start.
-pub(super) fn trigger() -> anyhow::Result<String> {
+/// `more` is more of its keys, each after a comma.
+pub(super) fn trigger(more: &str) -> anyhow::Result<String> {
     let (program, name) = (
         Value::from(std::env::current_exe()?.to_string_lossy()),
         event::NAME,
@@ -97,7 +98,7 @@ pub(super) fn trigger() -> anyhow::Result<String> {
     Ok(format!(
         r#"agents.stamp = {{ command = [{program}, "stamp"] }}
         destinations.results = {{ kind = "file", path = "results.jsonl" }}
-        triggers.orders = {{ event = "{name}", agent = "stamp", deliver = "results", max_runs = "100000/h" }}"#
+        triggers.orders = {{ event = "{name}", agent = "stamp", deliver = "results", max_runs = "100000/h"{more} }}"#
     ))
 }
 
@@ -130,8 +131,8 @@ pub(super) async fn stamp(site: &Site, index: usize) -> anyhow::Result<Timestamp
 pub(super) async fn agent(options: &Options) -> anyhow::Result<()> {
     heading("Publish to the start of a command agent");
     let count = options.size(100);
-    let confined = starts(options, &trigger()?, count).await?;
-    let as_owner = trigger()?.replacen(" }", ", sandbox = false }", 1);
+    let confined = starts(options, &trigger("")?, count).await?;
+    let as_owner = trigger("")?.replacen(" }", ", sandbox = false }", 1);
     let unconfined = starts(options, &as_owner, count).await?;
     let disk = synced_writes(options, count)?;
     confined.print("Rouse, confined", "ms");

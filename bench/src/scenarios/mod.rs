@@ -36,6 +36,8 @@ pub(crate) enum Scenario {
     Streams,
     /// Idle, with one trigger
     Idle,
+    /// 10,000 waiting cases
+    Cases,
     /// 5 million stored events against 500,000. It needs 8 GB of disk
     Log,
     /// One and two replicas on PostgreSQL
@@ -56,6 +58,7 @@ impl Scenario {
             Self::Unmatched => scale::unmatched(options).await,
             Self::Streams => resting::streams(options).await,
             Self::Idle => resting::idle(options).await,
+            Self::Cases => resting::cases(options).await,
             Self::Postgres => replicas::rates(options).await,
             Self::Log => scale::long_log(options).await,
         }

@@ -1,6 +1,7 @@
 //! The Agent Client Protocol, against an agent on the official SDK.
 
 use super::*;
+use crate::triggers::results;
 
 /// Has the agent do `act`, and gives the line that this leads to: a result or a notice.
 async fn run(peers: &Peers, flags: &str, keys: &str, rest: &str, act: &str) -> (Rouse, Value) {
@@ -87,5 +88,34 @@ async fn an_outage_repeats_a_turn_only_if_no_call_in_it_may_have_acted() {
     ] {
         let (_rouse, line) = run(&peers, "", keys, "", act).await;
         assert_eq!(line["reason"], reason, "{line}");
+    }
+}
+
+#[tokio::test]
+async fn a_case_resumes_or_loads_its_session_and_pays_for_each_turn_once() {
+    let Some(peers) = peers() else { return };
+    for (flags, opened, costs) in [
+        ("'--resumes'", json!("resumed"), [0.25, 0.5]),
+        ("'--loads'", json!("loaded"), [0.25, 0.5]),
+        ("", Value::Null, [0.25, 0.25]),
+    ] {
+        let (rouse, first) = run(&peers, flags, "", "case = 'data.act'", "answer").await;
+        publish(&rouse, json!({ "act": "answer" })).await;
+        let second = answer(&results(&rouse, 2).await[1]);
+        assert_eq!(
+            (&second["opened"], &second["cwd"]),
+            (&opened, &answer(&first)["cwd"])
+        );
+        let show = ["case", "show", first["caseId"].as_str().unwrap(), "--json"];
+        let case: Value = serde_json::from_str(&rouse.run(show).await.success()).unwrap();
+        assert_eq!(
+            json!([case["runs"][0]["cost"], case["runs"][1]["cost"]]),
+            json!(costs)
+        );
+        assert_eq!(case["runs"][1]["fromRecord"], opened.is_null());
+
+        let rehearsal = rouse.run(["trigger", "rehearse", "orders"]).await.success();
+        let likely = format!("2 runs in 1 case, for about ${:.2}", costs[0] + costs[1]);
+        assert!(rehearsal.contains(&likely), "{rehearsal}");
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod authors;
+mod cases;
 mod checkout;
 mod consent;
 mod owners;

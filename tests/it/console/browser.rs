@@ -82,6 +82,11 @@ async fn forms_submit_the_values_that_they_show() {
     browse("forms", include_str!("forms.toml"), "").await;
 }
 
+#[tokio::test]
+async fn a_case_reads_as_a_conversation_and_its_calls_are_decided() {
+    browse("cases", include_str!("cases.toml"), "").await;
+}
+
 /// The client knows only the URL of `/mcp`. Its tokens are short, so that it has to refresh them.
 async fn sign_in(client: Command) {
     let words = [client.get_program()].into_iter().chain(client.get_args());

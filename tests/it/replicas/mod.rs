@@ -1,5 +1,6 @@
 //! Several `rouse up` on one PostgreSQL database, and the move to it.
 
+mod cases;
 mod deploys;
 mod gateway;
 mod host;

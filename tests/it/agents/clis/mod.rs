@@ -1,11 +1,13 @@
 //! The real agent CLIs, against a mock of their models. `cargo xtask test` installs them, and runs
 //! these tests where there is no network but loopback.
 
+mod cases;
 mod confined;
 mod walkthrough;
 
 use std::{env, os::unix::fs::symlink, time::Duration};
 
+use self::cases::remembers_a_turn_after_a_restart;
 use self::confined::{
     edits_a_file_and_uses_a_shell_that_reaches_nothing_else, is_stopped_at_its_max_run_cost,
 };
@@ -443,6 +445,7 @@ macro_rules! for_each_cli {
 
 for_each_cli!(
     has_the_triggers_tools_and_no_others,
+    remembers_a_turn_after_a_restart,
     may_read_and_no_more,
     may_write_in_its_workdir,
     may_do_all_that_is_allowed,
