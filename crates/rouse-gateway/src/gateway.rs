@@ -22,11 +22,11 @@ use url::Url;
 use crate::config::Config;
 use crate::diagnostics::{DiagnosticKey, ISSUER_CAUSE, Outcome, Recorder};
 use crate::event_files;
-use crate::ingest::{Pipeline, Snapshot};
+use crate::ingest::{Pipeline, RawEvent, Snapshot};
 use crate::limits::Limits;
 use crate::mcp::{Front, McpServer, OpenStreams};
 use crate::polling::Tasks;
-use crate::requests::BodyBuffers;
+use crate::requests::{BodyBuffers, Rejection};
 use crate::rollout::Rollout;
 use crate::router;
 
@@ -125,6 +125,13 @@ impl Gateway {
     /// Starts the sources that work in the background. Call it once, when the router is served.
     pub fn run_sources(&self, pool: Pool) {
         self.tasks.start(Arc::clone(&self.pipeline), pool);
+    }
+
+    /// Stores an event of a source that has no task of its own. A repeated id is stored once.
+    pub async fn emit(&self, source: &str, event: RawEvent) -> Result<(), Rejection> {
+        let snapshot = self.pipeline.snapshot.load_full();
+        let prepared = Vec::from_iter(self.pipeline.prepare(&snapshot.catalog, source, event).ok());
+        self.pipeline.store(source, prepared).await.map(drop)
     }
 
     /// A server whose tools read the events in `store`, and change nothing there.

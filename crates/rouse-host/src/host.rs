@@ -11,6 +11,7 @@ use tokio::{sync::watch, time::timeout};
 use url::Url;
 
 use crate::{
+    chat,
     checkout::Checkouts,
     clock,
     db::HostStore,
@@ -153,6 +154,13 @@ impl Host {
             return Err(error.into());
         }
         Ok(())
+    }
+
+    /// Starts reading the two-way chats. Call it once.
+    pub fn serve_chats(&self, operations: Arc<dyn chat::Operations>) {
+        let (runs, configs) = (&self.services().runs, self.services().config.subscribe());
+        let chats = chat::serve(runs.db.clone(), configs, runs.limits.clone(), operations);
+        (runs.tasks).spawn(runs.stop.clone().run_until_cancelled_owned(chats));
     }
 
     /// Serves `/hooks/{trigger}`.

@@ -15,11 +15,13 @@
 //! - The `outbox` keeps each result until one of the `destinations` has taken it.
 //!
 //! A `checkout` gives a run a repository of a `forge`, and `follow` watches the pull requests made from it.
+//! In a two-way [`chat`], the owner replies and approves where results arrive.
 //!
 //! An agent may ask for a trigger, and only the owner's answer in [`approvals`] creates it.
 
 pub mod approvals;
 pub mod cases;
+pub mod chat;
 mod checkout;
 mod clock;
 mod db;

@@ -26,7 +26,10 @@ async fn slack_gets_a_long_answer_whole_and_can_ping_nobody() {
     let messages = service.taken(2).await;
     let escaped = "&lt;!channel&gt; &amp; &lt;@U1&gt;. ".repeat(150) + "End";
     assert_eq!(joined(&messages, "text"), escaped);
-    for (message, heading) in messages.iter().zip(["orders (1/2)\n", "orders (2/2)\n"]) {
+    for (message, heading) in messages
+        .iter()
+        .zip(["orders (1/2) · order.paid a\n", "orders (2/2)\n"])
+    {
         let sent = text(&message.json["text"]);
         assert!(sent.starts_with(heading) && sent.len() <= 4000, "{sent}");
         assert_eq!(message.json["unfurl_links"], false);
@@ -47,10 +50,10 @@ async fn a_silent_answer_is_not_sent_and_a_failed_run_says_that_it_failed() {
     let messages = service.taken(2).await;
     assert_eq!(
         messages[0].json["text"],
-        "orders\nI could say [SILENT] here"
+        "orders · order.paid c\nI could say [SILENT] here"
     );
     let failure = text(&messages[1].json["text"]);
-    let start = "orders: the run failed\nThere is no answer: the agent failed";
+    let start = "orders: the run failed · order.paid d\nThere is no answer: the agent failed";
     assert!(failure.starts_with(start), "{failure}");
 }
 

@@ -41,7 +41,10 @@ async fn a_refused_result_blocks_nothing_and_can_be_seen_and_sent_again() {
     for id in ["bad-1", "bad-2", "good"] {
         ask(&rouse, id, Some(id)).await;
     }
-    assert_eq!(texts(&service.taken(1).await), ["orders\ngood"]);
+    assert_eq!(
+        texts(&service.taken(1).await),
+        ["orders · order.paid good\ngood"]
+    );
 
     let refused = outbox(&rouse, &["refused", "refused"]).await;
     let [first, second] = [0, 1].map(|at| text(&refused[at]["id"]));
@@ -60,7 +63,10 @@ async fn a_refused_result_blocks_nothing_and_can_be_seen_and_sent_again() {
     rouse.run(["delivery", "retry", second]).await.failure(1);
     rouse.run(["delivery", "retry", first]).await.success();
     outbox(&rouse, &[]).await;
-    let expected = ["orders\ngood", "orders\nbad-1"];
+    let expected = [
+        "orders · order.paid good\ngood",
+        "orders · order.paid bad-1\nbad-1",
+    ];
     assert_eq!(texts(&service.taken(2).await), expected);
     assert_eq!(rouse.read("runs.txt").lines().count(), 3);
     assert_eq!(rouse.json_lines("notices.jsonl").len(), 1);
@@ -83,7 +89,7 @@ async fn a_dead_address_holds_its_results_tells_the_owner_and_is_never_shown() {
     service.interfere(|_| None);
     let retry = ["delivery", "retry", "--destination", "out"];
     rouse.run(retry).await.success();
-    let expected = ["orders\none", "orders\ntwo"];
+    let expected = ["orders · order.paid a\none", "orders · order.paid b\ntwo"];
     assert_eq!(texts(&service.taken(2).await), expected);
 }
 
@@ -95,7 +101,10 @@ async fn fixing_the_configuration_sends_waiting_results_at_once() {
     ask(&rouse, "a", Some("one")).await;
     notice(&rouse, "destination_failing").await;
     rouse.configure(&config(&keys, ""));
-    assert_eq!(texts(&service.taken(1).await), ["orders\none"]);
+    assert_eq!(
+        texts(&service.taken(1).await),
+        ["orders · order.paid a\none"]
+    );
 }
 
 #[tokio::test]

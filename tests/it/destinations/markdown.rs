@@ -14,7 +14,7 @@ async fn sent_by(service: &Service, keys: &str) -> Value {
 #[tokio::test]
 async fn slack_gets_its_own_markup_and_the_code_unchanged() {
     let service = Service::start(slack).await;
-    let expected = "orders\n*😀 Cause*\nA *stale* `cache`: log (https://ci.example/1)\n\
+    let expected = "orders · order.paid a\n*😀 Cause*\nA *stale* `cache`: log (https://ci.example/1)\n\
                     ```\n@cached\n# a **b** &lt; c\n```\nSee __init__.py";
     assert_eq!(
         sent_by(&service, &slack_at(&service)).await["text"],
@@ -72,7 +72,7 @@ async fn discord_gets_the_markdown_under_a_named_version_of_its_api() {
         );
         assert_eq!(
             sent_by(&service, &keys).await["content"],
-            format!("orders\n{ANSWER}")
+            format!("orders · order.paid a\n{ANSWER}")
         );
         assert!(service.requests()[0].uri.path().starts_with("/api/v10/"));
     }

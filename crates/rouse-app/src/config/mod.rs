@@ -2,6 +2,7 @@
 
 mod address;
 mod appwrite;
+mod chats;
 mod features;
 mod file;
 mod forges;
@@ -139,7 +140,8 @@ impl Config {
         config.host.link_forges();
         #[cfg(feature = "mail")]
         features::link_mail(&config.gateway, &config.host);
-        let checked = config.gateway.check();
+        let checked = chats::add_sources(&config.host.destinations, &mut config.gateway.sources);
+        let checked = checked.and_then(|()| config.gateway.check());
         let checked = checked.and_then(|()| config.host.check_without_store());
         checked.map_err(|problem| config.locate(&problem))?;
         Ok(config)

@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 const SECRET_KEYS: &[&str] = &[
     "acp",
     "api_key",
+    "app_token",
     "args",
     "arguments",
     "client_secret",
@@ -17,6 +18,7 @@ const SECRET_KEYS: &[&str] = &[
     "password",
     "prepare",
     "refresh_token",
+    "reply_token",
     "sealing_keys",
     "secret",
     "store",

@@ -12,6 +12,7 @@ pub mod approvals;
 pub mod backup;
 pub mod cases;
 pub(crate) mod certificate;
+pub mod chats;
 pub mod connections;
 pub mod deliveries;
 pub mod doctor;
@@ -26,6 +27,7 @@ pub mod status;
 pub mod subscriptions;
 pub mod tokens;
 pub mod triggers;
+pub mod wait;
 
 use std::sync::Arc;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Fronts, health, notices, replicas};
+use super::{Fronts, chat::ChatFront, health, notices, replicas};
 use crate::{
     App,
     ops::{
@@ -96,6 +96,8 @@ impl Engine {
     pub(super) fn run_sources(&self) {
         let pool = self.app.connections().pool().clone();
         self.gateway.run_sources(pool);
+        let (app, gateway) = (self.app.clone(), Arc::clone(&self.gateway));
+        self.host.serve_chats(Arc::new(ChatFront { app, gateway }));
     }
 
     /// Logs changes of this replica's rank until the store is rolled back, and returns the cause.

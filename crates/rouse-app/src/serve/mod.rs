@@ -3,6 +3,7 @@
 //! It starts in this order: claim the store, bind the ports, join the replicas, start the gateway,
 //! start the host, answer requests, and run the sources. `shut_down` has the order of stopping.
 
+mod chat;
 mod engine;
 mod health;
 mod listener;

@@ -3,12 +3,14 @@
 mod approve;
 mod backup;
 mod case;
+mod chat;
 mod check;
 mod connect;
 mod delivery;
 mod demo;
 mod doctor;
 mod events;
+mod hook;
 mod init;
 mod key;
 mod manual;
@@ -24,6 +26,7 @@ mod subscription;
 mod token;
 mod trigger;
 mod up;
+mod wait;
 mod watch;
 mod why;
 
@@ -79,6 +82,12 @@ enum Command {
     Sandbox(sandbox::Args),
     /// List and show cases, reply in them, and close them
     Case(case::Args),
+    /// Set up a chat in which you can reply and approve, and see what became of its messages
+    Chat(chat::Args),
+    /// Wait for a trigger's next event and print it, for an agent session that is open
+    Wait(wait::Args),
+    /// Make the open sessions of Claude Code or Codex wake on events
+    Hook(hook::Args),
     /// Serve the tools with which an agent subscribes itself, on stdio
     Mcp(ConfigArg),
     /// List the triggers, calls and sign-ins that wait for your approval, or decide one
@@ -131,6 +140,9 @@ impl Cli {
             Command::Run(args) => run::run(args).await,
             Command::Sandbox(args) => sandbox::run(args).await,
             Command::Case(args) => case::run(args).await,
+            Command::Chat(args) => chat::run(args).await,
+            Command::Wait(args) => wait::run(args).await,
+            Command::Hook(args) => hook::run(args).await,
             Command::Mcp(args) => mcp::run(args).await,
             Command::Approve(args) => approve::run(args).await,
             Command::Key(args) => key::run(args),

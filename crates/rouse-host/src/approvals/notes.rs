@@ -45,6 +45,10 @@ pub(super) fn notes(terms: &Trigger, config: &Config) -> BTreeMap<String, String
         ("max_daily_cost", costs.unwrap_or_default().into()),
         ("server", server(&terms.server, config).unwrap_or_default()),
         ("agent", agent.unwrap_or_default()),
+        (
+            "session",
+            terms.session.map(|it| it.describe()).unwrap_or_default(),
+        ),
         ("from", authors.describe().into()),
         ("deliver", Vec::from_iter(deliver).join("; ")),
         ("tools", tool_servers(&terms.tools, config).join("; ")),

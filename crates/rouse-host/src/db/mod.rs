@@ -19,6 +19,8 @@ pub const COMPONENTS: &[Component] = &[
         "pull_requests",
         include_str!("../destinations/pull_request/schema.sql"),
     ),
+    Component::new("chat", include_str!("../chat/schema.sql")),
+    Component::new("open_sessions", include_str!("../runs/sessions/schema.sql")),
 ];
 
 /// Opens a file that only a host uses, for a trial or a test.

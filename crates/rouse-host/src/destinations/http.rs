@@ -20,6 +20,10 @@ use super::{
 /// The most bytes of a reply that are read. Some services echo the whole message.
 const LONGEST_REPLY: usize = 256 << 10;
 
+/// The same for a bot, whose replies hold pages of messages.
+const LONGEST_PAGE: usize = 16 << 20;
+/// How long a bot's request may take, which must be longer than a long poll.
+const BOT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Bounds on a wait that a service asks for, so that a bad value causes no busy loop or stall.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -61,6 +65,7 @@ pub(crate) fn host_and_port(url: &Url) -> &str {
 pub(super) struct Endpoint<'a> {
     pub(super) url: Url,
     timeout: Duration,
+    longest_reply: usize,
     secrets: Redactor,
     client: &'a OnceCell<Client>,
 }
@@ -77,11 +82,31 @@ pub(super) struct Reply {
 
 impl<'a> Endpoint<'a> {
     pub(super) fn new(url: Url, context: &'a DestinationContext) -> Self {
+        Self::with(
+            url,
+            context.limits.result_timeout,
+            LONGEST_REPLY,
+            &context.client,
+        )
+    }
+
+    /// For a bot's requests that deliver nothing.
+    pub(super) fn of_bot(url: Url, client: &'a OnceCell<Client>) -> Self {
+        Self::with(url, BOT_TIMEOUT, LONGEST_PAGE, client)
+    }
+
+    fn with(
+        url: Url,
+        timeout: Duration,
+        longest_reply: usize,
+        client: &'a OnceCell<Client>,
+    ) -> Self {
         let mut endpoint = Self {
             url: url.clone(),
-            timeout: context.limits.result_timeout,
+            timeout,
+            longest_reply,
             secrets: Redactor::default(),
-            client: &context.client,
+            client,
         };
         let query = url.query().unwrap_or_default();
         for part in [url.path(), query, url.username()] {
@@ -109,16 +134,17 @@ impl<'a> Endpoint<'a> {
         let mut response = request.send().await.map_err(|error| self.explain(error))?;
         let mut body = Vec::new();
         // The status already gives the outcome, so a truncated body is not a failure.
-        while body.len() < LONGEST_REPLY
+        while body.len() < self.longest_reply
             && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend(chunk);
         }
+        let start = &body[..body.len().min(LONGEST_REPLY)];
         Ok(Reply {
             status: response.status(),
             json: serde_json::from_slice(&body).unwrap_or_default(),
             headers: std::mem::take(response.headers_mut()),
-            said: excerpt(&self.secrets.text(&String::from_utf8_lossy(&body))),
+            said: excerpt(&self.secrets.text(&String::from_utf8_lossy(start))),
         })
     }
 
@@ -137,8 +163,13 @@ impl<'a> Endpoint<'a> {
             SendErrorKind::Down.because(format!("cannot connect: {cause}"))
         } else if is_timeout {
             let limit = rouse_config::Duration::from(self.timeout);
-            SendErrorKind::Unclear
-                .because(format!("no reply within {limit} (`limits.result_timeout`)"))
+            let is_delivery = self.longest_reply == LONGEST_REPLY;
+            let key = if is_delivery {
+                " (`limits.result_timeout`)"
+            } else {
+                ""
+            };
+            SendErrorKind::Unclear.because(format!("no reply within {limit}{key}"))
         } else {
             SendErrorKind::Unclear.because(format!("no reply: {cause}"))
         }
@@ -171,7 +202,11 @@ impl Reply {
     ) -> SendResult {
         let Some(kind) = kind else {
             let (progress, pause) = (Progress::Done, pace);
-            return Ok(Sent { progress, pause });
+            return Ok(Sent {
+                progress,
+                pause,
+                posted: None,
+            });
         };
         let wait = asked.or_else(|| self.retry_after());
         let wait = wait.or((kind == SendErrorKind::Throttled).then_some(USUAL_WAIT));

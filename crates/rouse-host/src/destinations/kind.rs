@@ -10,7 +10,12 @@ use rouse_notices::ChatId;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::{SendError, host_and_port, outcome::SendResult};
+use super::{
+    SendError,
+    bot::{Bot, Envelope},
+    host_and_port,
+    outcome::SendResult,
+};
 use crate::{db::HostStore, forge::Mirrors, limits::Limits, messages::Delivery};
 
 /// The settings of one kind of destination.
@@ -67,6 +72,11 @@ pub(crate) trait Kind: Send + Sync {
         None
     }
 
+    /// The account with which it can read its service.
+    fn bot(&self) -> Option<&dyn Bot> {
+        None
+    }
+
     /// False if it would pass a notice off as an answer.
     fn takes_notices(&self) -> bool {
         true
@@ -96,6 +106,7 @@ pub(crate) struct SendRequest<'a> {
     pub(crate) delivery: &'a Delivery,
     /// `delivery`, and those behind it that fit [`Kind::batch_size`].
     pub(crate) batch: &'a [Delivery],
+    pub(crate) envelope: &'a Envelope,
     pub(crate) context: &'a DestinationContext,
     /// A kind awaits this just before a side effect that must not be repeated, such as running a
     /// command. It fails if an earlier attempt may already have had that effect.

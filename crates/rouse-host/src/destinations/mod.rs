@@ -3,6 +3,7 @@
 //! Each folder is one kind of destination. It holds the kind's settings, which implement [`Kind`],
 //! and an example for the contract tests in `tests.rs`. The other files are shared by the kinds.
 
+pub(crate) mod bot;
 mod chat;
 mod command;
 mod discord;
@@ -18,6 +19,7 @@ mod ntfy;
 mod outcome;
 pub(crate) mod pull_request;
 mod slack;
+pub(crate) mod summary;
 mod telegram;
 mod tool;
 mod webhook;
@@ -31,7 +33,11 @@ use serde::Deserialize;
 use strum::IntoStaticStr;
 use url::Url;
 
-use self::kind::{ChatRule, Kind};
+pub use self::slack::MANIFEST as SLACK_MANIFEST;
+use self::{
+    bot::Bot,
+    kind::{ChatRule, Kind},
+};
 pub(crate) use self::{
     http::host_and_port,
     kind::{DestinationContext, SendRequest},
@@ -109,6 +115,16 @@ impl Destination {
         self.settings().command()
     }
 
+    /// Its bot, if it is a two-way chat.
+    pub(crate) fn two_way(&self) -> Option<&dyn Bot> {
+        self.settings().bot().filter(|bot| !bot.owners().is_empty())
+    }
+
+    /// Whether its owners can write to Rouse there.
+    pub fn takes_messages(&self) -> bool {
+        self.two_way().is_some_and(Bot::carries_text)
+    }
+
     /// A description that is safe to show to an agent: it holds no secret and no address.
     pub fn describe(&self) -> String {
         let detail = self.settings().detail().map(|detail| format!(" {detail}"));
@@ -135,6 +151,10 @@ impl Destination {
             && !self.settings().default_chat().is_none_or(rule.fits)
         {
             return Err(Problem::new(["destinations", name, rule.key], rule.form));
+        }
+        if let Some(key) = self.missing_chat().filter(|_| self.two_way().is_some()) {
+            let message = "`owners` needs this, as the place for requests";
+            return Err(Problem::new(["destinations", name, key], message));
         }
         self.settings().check(name)
     }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use rouse_connect::redact;
 
+use super::bot::Posted;
+
 /// The outcome of one attempt to send to a destination.
 pub(crate) type SendResult = Result<Sent, SendError>;
 
@@ -12,6 +14,8 @@ pub(crate) struct Sent {
     pub(crate) progress: Progress,
     /// How long to wait before the next message, because of the service's rate limit.
     pub(crate) pause: Duration,
+    /// The message, if a later one may refer to it.
+    pub(crate) posted: Option<Posted>,
 }
 
 /// How much of a delivery has arrived.
@@ -63,7 +67,11 @@ impl SendErrorKind {
 impl From<Progress> for Sent {
     fn from(progress: Progress) -> Self {
         let pause = Duration::ZERO;
-        Self { progress, pause }
+        Self {
+            progress,
+            pause,
+            posted: None,
+        }
     }
 }
 

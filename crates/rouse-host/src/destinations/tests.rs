@@ -229,6 +229,7 @@ impl Fixture {
             let request = SendRequest {
                 delivery: &delivery,
                 batch: std::slice::from_ref(&delivery),
+                envelope: &Default::default(),
                 context: &self.context,
                 record_call: ready(is_recorded.then_some(()).ok_or(not_recorded)).boxed(),
             };

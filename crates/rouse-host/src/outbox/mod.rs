@@ -7,6 +7,7 @@ mod notices;
 mod outcomes;
 mod queue;
 mod retry;
+mod threads;
 mod worker;
 mod workers;
 
@@ -16,7 +17,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::outcomes::{DeliveryState, RunDelivery};
-pub(crate) use self::{outcomes::outcomes_of_run, queue::enqueue, workers::DeliveryWorkers};
+pub(crate) use self::{
+    outcomes::outcomes_of_run,
+    queue::{enqueue, enqueue_as},
+    workers::DeliveryWorkers,
+};
 use crate::{clock::timestamp, messages::OutboxMessage};
 
 /// One delivery that has not arrived.

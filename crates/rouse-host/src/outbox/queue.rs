@@ -7,7 +7,7 @@ use rouse_notices::{Notice, notify};
 use rouse_store::{Error, Result, Tx, params};
 use serde_json::Value;
 
-use super::{DeliveryState, outcomes};
+use super::{DeliveryState, outcomes, threads};
 use crate::{
     clock::millis,
     db::HostStore,
@@ -17,22 +17,34 @@ use crate::{
 /// A batch grows until its messages add up to this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
 
-/// Queues a message for each destination of its audience.
+/// Queues a message for each destination of its audience, and for the chat that asked for it.
 pub(crate) fn enqueue(tx: &Tx<'_>, message: &OutboxMessage, at: Timestamp) -> Result<()> {
+    let mut destinations = message.audience.destinations.clone();
+    destinations.extend(threads::asked_in(tx, &message.content)?);
+    destinations.iter().try_for_each(|destination| {
+        let id = format!("msg_{}", rouse_ids::random_hex::<12>());
+        enqueue_as(tx, &id, destination, message, at)
+    })
+}
+
+/// Queues a message for one destination, as the delivery `id`.
+pub(crate) fn enqueue_as(
+    tx: &Tx<'_>,
+    id: &str,
+    destination: &str,
+    message: &OutboxMessage,
+    at: Timestamp,
+) -> Result<()> {
     let stored = serde_json::to_string(message).map_err(Error::corrupt)?;
     let (trigger, at) = (message.content.trigger(), at.as_millisecond());
     let run_id = message.content.report().map(|report| &report.run_id);
-    for destination in &message.audience.destinations {
-        let id = format!("msg_{}", rouse_ids::random_hex::<12>());
-        tx.execute(
-            "INSERT INTO host_deliveries
-                 (id, destination, position, trigger_name, run_id, created_at, parcel)
-             VALUES (?1, ?2, 1 + COALESCE(
-                 (SELECT MAX(position) FROM host_deliveries WHERE destination = ?2), 0
-             ), ?3, ?4, ?5, ?6)",
-            params![id, destination, trigger, run_id, at, stored],
-        )?;
-    }
+    tx.execute(
+        "INSERT INTO host_deliveries (id, destination, position, trigger_name, run_id, created_at, parcel)
+         VALUES (?1, ?2, 1 + COALESCE(
+            (SELECT MAX(position) FROM host_deliveries WHERE destination = ?2), 0
+         ), ?3, ?4, ?5, ?6)",
+        params![id, destination, trigger, run_id, at, stored],
+    )?;
     tx.announce_change()
 }
 

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     DeliveryState, DeliveryWorkers,
     retry::{Retries, RetryDecision},
+    threads::Threaded,
     workers::Routes,
 };
 use crate::{
@@ -134,9 +135,15 @@ impl DeliveryWorker {
         batch: &[Delivery],
     ) {
         let (db, kind, delivery) = (&self.db, destination.kind(), &batch[0]);
+        let threaded = Threaded::of(&self.name, destination, delivery);
+        let envelope = match &threaded {
+            Some(threaded) => retry_forever("find a thread", || threaded.envelope(db)).await,
+            None => Default::default(),
+        };
         let request = SendRequest {
             delivery,
             batch,
+            envelope: &envelope,
             context,
             record_call: record_call(delivery, db).boxed(),
         };
@@ -148,6 +155,12 @@ impl DeliveryWorker {
             }
         };
         self.paced_until = Instant::now() + sent.pause;
+        if let Some((threaded, posted)) = threaded.as_ref().zip(sent.posted.as_ref()) {
+            retry_forever("record a message", || {
+                threaded.record(db, &envelope, posted)
+            })
+            .await;
+        }
         let record = || async {
             match sent.progress {
                 Progress::Done => db.settle(batch, DeliveryState::Delivered).await,

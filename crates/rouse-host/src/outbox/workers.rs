@@ -45,6 +45,8 @@ impl Routes {
         let takes_notices = |name: &String| match self.destinations.get(name) {
             // Every notice is logged anyway.
             None | Some((Destination::Log { .. }, _)) => false,
+            // A two-way chat gets the request itself, with buttons.
+            Some((it, _)) if notice.request.is_some() && it.two_way().is_some() => false,
             Some((destination, _)) => destination.settings().takes_notices(),
         };
         (audience.destinations).retain(|name| works(name) && takes_notices(name));

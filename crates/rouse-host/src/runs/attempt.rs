@@ -19,6 +19,14 @@ impl Runner {
     pub(super) async fn start(&self, plan: AttemptPlan) -> Option<Arc<Run>> {
         let (context, agreement) = (&self.context, &self.agreement);
         let plan = Arc::new(plan);
+        if self.offers(&plan.work) {
+            let offer = || context.db.offer(agreement, &plan);
+            context
+                .retry_forever("offer a run to sessions", offer)
+                .await;
+            self.gate.lock().started(&plan.work, context.db.now());
+            return None;
+        }
         let start = || context.db.start_attempt(agreement, &plan);
         let run = context.retry_forever("record a run's start", start).await;
         self.gate.lock().started(&plan.work, context.db.now());

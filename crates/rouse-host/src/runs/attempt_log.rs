@@ -146,6 +146,9 @@ impl HostStore {
             {
                 make_run(tx, now, &agreement, id, group)?;
             }
+            if !super::sessions::withdraw(tx, now, id)? {
+                return Ok(None);
+            }
             let prompt = plan.prompt.as_ref().map(|text| json!(text).to_string());
             let started = tx.execute(
                 "UPDATE host_runs

@@ -285,7 +285,8 @@ fn summary(row: &Row<'_>) -> Result<RunSummary> {
         event_count: row.get(5)?,
         started_at: timestamp(row.get(6)?),
         finished_at: optional_time(row, 7)?,
-        retry_at: optional_time(row, 8)?.filter(|_| state == RunState::Waiting),
+        retry_at: optional_time(row, 8)?
+            .filter(|at| state == RunState::Waiting && *at != Timestamp::MAX),
         cost: dollars(row, 9)?,
         case_id: row.get(10)?,
         from_record: row.get(11)?,

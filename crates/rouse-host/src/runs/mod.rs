@@ -17,6 +17,7 @@ mod next_step;
 mod prompt;
 mod rehearsal;
 mod runner;
+pub mod sessions;
 pub mod statistics;
 mod trigger_test;
 

@@ -87,6 +87,9 @@ impl Runner {
             return;
         };
         *self.gate.lock() = self.agreement.terms.gate(starts);
+        let reschedule = || self.context.db.reschedule_offers(&self.agreement);
+        (retire.run_until_cancelled(retry_forever("open a gate", reschedule))).await;
+
         let mut state = LoopState::default();
         while let Some((plan, slot)) = retire.run_until_cancelled(self.next(&mut state)).await {
             // The work was cancelled, as when its case is closed. Some of its events may still wait.
@@ -121,6 +124,13 @@ impl Runner {
         }
     }
 
+    /// Whether the work first goes to open sessions, and needs no agent yet. A reply to the result
+    /// of an ordinary run does not.
+    pub(super) fn offers(&self, work: &Work) -> bool {
+        let is_new = matches!(work, Work::New(group) if group.case_id.is_none());
+        is_new && self.agreement.terms.session.is_some()
+    }
+
     /// Waits until something may start, and there is a slot for it if it needs one.
     async fn next(&self, state: &mut LoopState) -> (AttemptPlan, Option<OwnedSemaphorePermit>) {
         let (context, agreement, channels) = (&self.context, &self.agreement, &self.channels);
@@ -138,7 +148,7 @@ impl Runner {
             let step = self.gate.lock().next(now, &load);
             let until = match step {
                 GateDecision::Start(work) => {
-                    if slot.is_none() && self.agent.is_some() {
+                    if slot.is_none() && self.agent.is_some() && !self.offers(&work) {
                         slot = Arc::clone(&context.slots).try_acquire_owned().ok();
                         if slot.is_none() {
                             // That may take long, so afterwards the gate is asked again.

@@ -65,6 +65,7 @@ impl TriggerTrial<'_> {
         let db = HostStore::open(store, now_millis).await?;
         let mut terms = self.terms.clone();
         terms.retry.clear();
+        terms.session = None;
         let agreement = Agreement::new(self.name, &terms);
         let mut incoming = IncomingBatch::default();
         self.events.iter().for_each(|event| incoming.push(event));

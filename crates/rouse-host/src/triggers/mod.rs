@@ -13,6 +13,7 @@ pub mod cursors;
 pub mod registry;
 mod remote_subscriptions;
 mod server_check;
+mod session;
 mod start;
 mod subscription_state;
 mod terms;
@@ -31,6 +32,7 @@ pub use self::{
     config::{Config, NO_AGENT},
     configure::{set_unapplied_edit, unapplied_edit},
     server_check::StartError,
+    session::SessionWait,
     start::confirm_start,
     terms::{Mode, Trigger},
 };

@@ -13,7 +13,7 @@ use rouse_protocol::DeliveryMode;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Config, NO_AGENT, config::find};
+use super::{Config, NO_AGENT, SessionWait, config::find};
 use crate::{
     clock::Millis,
     destinations::{LOG, check_chat},
@@ -81,6 +81,10 @@ pub struct Trigger {
     /// Whether the agent's folder is a clone of the event's repository, on GitHub or Gitea.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checkout: bool,
+    /// Gives its events to an agent session that you have open, which is not confined. With `true`
+    /// they wait for one. With a duration, they get an ordinary run after waiting that long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<SessionWait>,
     /// How many runs may start. Further events wait in the inbox, and retries do not count.
     #[serde(default)]
     pub max_runs: Rate,
@@ -228,6 +232,7 @@ impl Trigger {
     pub(crate) fn authors(&self, agent: Option<&AgentSettings>) -> Authors {
         match &self.from {
             Some(authors) => authors.clone(),
+            None if self.session.is_some() => Authors::Trusted(BTreeSet::new()),
             None if self.has_tools() || agent.is_some_and(AgentSettings::has_own_tools) => {
                 Authors::Trusted(BTreeSet::new())
             }
@@ -281,6 +286,16 @@ impl Trigger {
         if self.case.is_some() && self.batch.as_ref().is_some_and(|it| it.key.is_some()) {
             let message = "each case has batches of its own, so remove `batch.key`";
             return Err(at("case")(message.into()));
+        }
+        if self.session == Some(SessionWait::Forever) && self.has_agent() {
+            let message = "the agent would never run; set `agent = \"none\"`, or write how long an \
+                           event waits for a session, like \"10m\"";
+            return Err(at("session")(message.into()));
+        }
+        if self.session.is_some() && self.has_cases() {
+            let message =
+                "an open session has no case; remove this, or `case`, `ask` and `checkout`";
+            return Err(at("session")(message.into()));
         }
         if self.retry.len() > MOST_RETRIES {
             return Err(at("retry")(format!("give at most {MOST_RETRIES} pauses")));

@@ -3,6 +3,7 @@
 
 mod cases;
 mod confined;
+mod open_sessions;
 mod walkthrough;
 
 use std::{env, os::unix::fs::symlink, time::Duration};

@@ -61,6 +61,11 @@ pub(super) async fn check(
         }
     });
     let destinations = config.host.destinations.iter().map(async |(name, it)| {
+        if let Some(store) = store
+            && let Some(seen) = rouse_host::chat::diagnose(it, store).await
+        {
+            return Severity::of(format!("destination {name}"), seen);
+        }
         let outcome = it.health(&config.storage.base_dir, pool).await;
         let seen = probe(outcome, prober, "ready; nothing was sent").await;
         Severity::of(format!("destination {name}"), seen)

@@ -68,6 +68,10 @@ impl App {
 
     /// Reads the keys of `[triggers.NAME]`. Without `agent`, it takes the default one.
     pub(crate) fn read_terms(&self, mut keys: JsonObject) -> Result<Trigger> {
+        if keys.get("session") == Some(&true.into()) {
+            keys.entry("agent")
+                .or_insert(rouse_host::triggers::NO_AGENT.into());
+        }
         if !keys.contains_key("agent") {
             let agent = self.live().host.choose_agent().map(Value::from);
             let agent = agent.map_err(|fault| Error::Terms(Problem::new(["agent"], fault)))?;

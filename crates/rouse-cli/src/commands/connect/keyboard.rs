@@ -10,11 +10,11 @@ use crate::output::{errln, safe};
 
 /// A line reader. It starts at its first use, since stdin may be the rest of a script.
 #[derive(Default)]
-pub(super) struct Keyboard(Option<mpsc::UnboundedReceiver<String>>);
+pub(crate) struct Keyboard(Option<mpsc::UnboundedReceiver<String>>);
 
 impl Keyboard {
     /// `None` at the end of input. Cancel-safe.
-    pub(super) async fn line(&mut self) -> Option<String> {
+    pub(crate) async fn line(&mut self) -> Option<String> {
         let lines = self.0.get_or_insert_with(|| {
             let (sender, lines) = mpsc::unbounded_channel();
             let read = move || {
@@ -26,19 +26,19 @@ impl Keyboard {
         lines.recv().await
     }
 
-    pub(super) async fn ask(&mut self, question: &str) -> Option<String> {
+    pub(crate) async fn ask(&mut self, question: &str) -> Option<String> {
         // Discard what is left of a multi-line paste, which is not an answer to this question.
         while (self.0.as_mut()).is_some_and(|lines| lines.try_recv().is_ok()) {}
         let _ = write!(io::stderr(), "{} ", safe(question));
         self.line().await
     }
 
-    pub(super) async fn ask_hidden(&mut self, question: &str) -> anyhow::Result<Option<String>> {
+    pub(crate) async fn ask_hidden(&mut self, question: &str) -> anyhow::Result<Option<String>> {
         let _hidden = Hidden::start().context("cannot hide what you type; use --yes")?;
         Ok(self.ask(question).await)
     }
 
-    pub(super) async fn confirm(&mut self, question: &str) -> bool {
+    pub(crate) async fn confirm(&mut self, question: &str) -> bool {
         loop {
             let Some(answer) = self.ask(&format!("{question} [Y/n]")).await else {
                 return false;

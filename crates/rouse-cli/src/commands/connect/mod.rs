@@ -4,7 +4,7 @@ mod card;
 mod catalog;
 mod custom;
 mod import;
-mod keyboard;
+pub(super) mod keyboard;
 mod list;
 mod registry;
 mod tools;

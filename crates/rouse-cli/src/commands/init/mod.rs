@@ -86,7 +86,7 @@ fn add_secrets(path: &Path) -> anyhow::Result<Vec<&'static str>> {
 }
 
 /// Returns whether the file lacked any of them.
-fn ignore_private_files(path: &Path) -> anyhow::Result<bool> {
+pub(super) fn ignore_private_files(path: &Path) -> anyhow::Result<bool> {
     let listed = fs::read_to_string(path).unwrap_or_default();
     let mut missing = PRIVATE_FILES.to_vec();
     missing.retain(|&name| !listed.lines().any(|line| line == name));
@@ -96,7 +96,7 @@ fn ignore_private_files(path: &Path) -> anyhow::Result<bool> {
 }
 
 /// `mode` is for a file that does not exist yet.
-fn append(path: &Path, lines: &str, mode: u32) -> anyhow::Result<()> {
+pub(super) fn append(path: &Path, lines: &str, mode: u32) -> anyhow::Result<()> {
     let start = match fs::read(path) {
         _ if lines.is_empty() => return Ok(()),
         Ok(bytes) if bytes.contains(&0) => bail!(

@@ -157,7 +157,7 @@ impl Service {
 
 /// This program, by its name on PATH if it has one: a package manager's link outlasts an upgrade,
 /// and the file behind it does not.
-fn program() -> anyhow::Result<PathBuf> {
+pub(super) fn program() -> anyhow::Result<PathBuf> {
     let own = env::current_exe().and_then(fs::canonicalize);
     let own = own.context("cannot find this program's own file")?;
     let path = env::var_os("PATH").unwrap_or_default();

@@ -1,16 +1,24 @@
 //! The `telegram` destination: a bot's `sendMessage`.
 
-use std::{borrow::Cow, num::NonZeroU32, time::Duration};
+mod bot;
+
+use std::{
+    borrow::Cow,
+    num::{NonZeroU32, NonZeroU64},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use rouse_config::{Problem, Secret};
 use rouse_notices::ChatId;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 use url::Url;
 
 use super::{
     SendError, SendErrorKind, SendRequest,
+    bot::{Bot, Posted, buttons},
     chat::{self, ChatMessage, ChatService, Post, no_chat},
     http::{Endpoint, Reply, SecretUrl, seconds},
     kind::{ChatRule, Kind},
@@ -40,6 +48,11 @@ pub struct Telegram {
     chat_id: Option<ChatId>,
     /// The topic of that chat to post in.
     thread_id: Option<NonZeroU32>,
+    /// The user ids of those who may reply and approve. With any, the chat is two-way.
+    #[serde(default)]
+    owners: Vec<NonZeroU64>,
+    #[serde(skip)]
+    client: OnceCell<reqwest::Client>,
 }
 
 #[async_trait]
@@ -74,6 +87,10 @@ impl Kind for Telegram {
     fn default_chat(&self) -> Option<&ChatId> {
         self.chat_id.as_ref()
     }
+
+    fn bot(&self) -> Option<&dyn Bot> {
+        Some(self)
+    }
 }
 
 impl Telegram {
@@ -82,11 +99,15 @@ impl Telegram {
         self.url.as_ref().map_or_else(public, SecretUrl::expose)
     }
 
-    async fn send_message(&self, body: &Value, post: &Post<'_>) -> Result<Reply, SendError> {
+    fn method(&self, name: &str) -> Url {
         let mut url = self.api();
         let base = url.path().trim_end_matches('/');
-        url.set_path(&format!("{base}/bot{}/sendMessage", self.token.expose()));
-        let endpoint = Endpoint::new(url, post.context);
+        url.set_path(&format!("{base}/bot{}/{name}", self.token.expose()));
+        url
+    }
+
+    async fn send_message(&self, body: &Value, post: &Post<'_>) -> Result<Reply, SendError> {
+        let endpoint = Endpoint::new(self.method("sendMessage"), post.context);
         endpoint.post(body.to_string(), |request| request).await
     }
 }
@@ -107,7 +128,7 @@ fn styled(message: &ChatMessage) -> (String, Vec<Value>) {
     let kept = body.text.char_indices();
     let kept =
         Vec::from_iter(kept.filter(|&(at, c)| c != mentions::ZERO_WIDTH_SPACE || !is_code(at)));
-    let heading = format!("{}\n", message.heading);
+    let heading = format!("{}\n", message.first_line());
     let units = |end: usize| {
         let before = kept.iter().take_while(|(at, _)| *at < end);
         heading.encode_utf16().count() + before.map(|(_, c)| c.len_utf16()).sum::<usize>()
@@ -126,6 +147,14 @@ fn styled(message: &ChatMessage) -> (String, Vec<Value>) {
     (text.collect(), entities.collect())
 }
 
+/// The text and `entities` that show `terms` exactly. As code, they hold no link and no mention.
+fn verbatim(heading: &str, terms: &str) -> (String, Vec<Value>) {
+    let heading = mentions::defuse(heading) + "\n";
+    let [offset, length] = [heading.as_str(), terms].map(|it| it.encode_utf16().count());
+    let code = json!({ "type": "pre", "offset": offset, "length": length });
+    (heading + terms, vec![code])
+}
+
 impl ChatService for Telegram {
     const LIMIT: usize = 4096;
 
@@ -134,14 +163,19 @@ impl ChatService for Telegram {
     }
 
     async fn post(&self, post: Post<'_>) -> SendResult {
-        // A topic's id means nothing in another chat.
+        let (message, place) = (post.message, post.envelope.place.as_ref());
+        // A topic's id means nothing in another chat, and a reply stays in the topic of its parent.
         let default = self.default_chat();
         let is_other = post.chat.zip(default).is_some_and(|(a, b)| a != b);
-        let topic = self.thread_id.filter(|_| !is_other);
+        let topic = self.thread_id.filter(|_| !is_other && place.is_none());
         let chat = post.chat.or(default);
         let chat = chat.ok_or_else(|| no_chat("chat_id"))?.as_str();
+        let chat = place.map_or(chat, |place| &place.chat);
         let chat = chat.parse::<i64>().map_or(chat.into(), Value::from);
-        let (text, entities) = styled(post.message);
+        let (text, entities) = match post.envelope.code {
+            Some(_) => verbatim(&message.heading, &message.body),
+            None => styled(message),
+        };
         let mut body = json!({
             "chat_id": chat,
             "text": text,
@@ -151,6 +185,15 @@ impl ChatService for Telegram {
         if let Some(topic) = topic.filter(|id| id.get() != GENERAL_TOPIC) {
             body["message_thread_id"] = topic.get().into();
         }
+        if let Some(id) = place.and_then(|place| place.message.parse::<i64>().ok()) {
+            body["reply_parameters"] =
+                json!({ "message_id": id, "allow_sending_without_reply": true });
+        }
+        if let Some(code) = &post.envelope.code {
+            let button =
+                |(text, data): (&str, String)| json!({ "text": text, "callback_data": data });
+            body["reply_markup"] = json!({ "inline_keyboard": [buttons(code).map(button)] });
+        }
         let mut reply = self.send_message(&body, &post).await?;
         // A group that grows into a supergroup gets a new id.
         let moved = reply.json["parameters"]["migrate_to_chat_id"].clone();
@@ -159,7 +202,15 @@ impl ChatService for Telegram {
             body["chat_id"] = moved;
             reply = self.send_message(&body, &post).await?;
         }
-        outcome(&reply, &chat)
+        let (mut sent, result) = (outcome(&reply, &chat)?, &reply.json["result"]);
+        let ids = result["chat"]["id"]
+            .as_i64()
+            .zip(result["message_id"].as_i64());
+        sent.posted = ids.map(|(chat, message)| Posted {
+            chat: chat.to_string(),
+            message: message.to_string(),
+        });
+        Ok(sent)
     }
 }
 

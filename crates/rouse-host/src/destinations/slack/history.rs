@@ -1,0 +1,111 @@
+//! Fetches the messages that Slack could not deliver, since it soon gives up on an absent app.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::Slack;
+use crate::destinations::{SendError, SendErrorKind, bot::Intake};
+
+const PAGE: usize = 200;
+const MOST_PAGES: usize = 50;
+/// A channel's history shows a thread where it began. Besides those that Rouse knows, threads
+/// that began this long before are searched too.
+const LOOK_BACK: SignedDuration = SignedDuration::from_hours(24);
+
+/// The time in a message's id.
+fn time(ts: &Value) -> Option<Timestamp> {
+    let (seconds, micros) = ts.as_str()?.split_once('.')?;
+    Timestamp::new(
+        seconds.parse().ok()?,
+        micros.parse::<i32>().ok()?.checked_mul(1000)?,
+    )
+    .ok()
+}
+
+impl Slack {
+    /// The messages after `since` in each of the bot's channels, oldest first, in the form of
+    /// events. What cannot be fetched at all is reported as a gap.
+    pub(super) async fn missed(
+        &self,
+        since: Timestamp,
+        intake: &dyn Intake,
+    ) -> Result<Vec<Value>, SendError> {
+        let is_new = |ts: &Value| time(ts).is_some_and(|time| time >= since);
+        let kinds =
+            json!({ "types": "public_channel,private_channel,im", "exclude_archived": true });
+        let mut missed = Vec::new();
+        for channel in self
+            .list("users.conversations", kinds, "channels", intake)
+            .await?
+        {
+            let id = channel["id"].as_str().unwrap_or_default();
+            let oldest = intake.oldest_thread(id).await.unwrap_or(since).min(since);
+            let range = json!({ "channel": id, "oldest": (oldest - LOOK_BACK).as_second() });
+            for first in self
+                .list("conversations.history", range, "messages", intake)
+                .await?
+            {
+                let thread =
+                    json!({ "channel": id, "ts": first["ts"], "oldest": since.as_second() - 1 });
+                let mut messages = match is_new(&first["latest_reply"]) {
+                    true => {
+                        self.list("conversations.replies", thread, "messages", intake)
+                            .await?
+                    }
+                    false => Vec::new(),
+                };
+                messages.push(first);
+                for mut message in messages.into_iter().filter(|it| is_new(&it["ts"])) {
+                    message["channel"] = id.into();
+                    missed.push(message);
+                }
+            }
+        }
+        missed.sort_by_key(|message| time(&message["ts"]));
+        Ok(missed)
+    }
+
+    /// The items under `key` on all pages.
+    async fn list(
+        &self,
+        method: &str,
+        mut arguments: Value,
+        key: &str,
+        intake: &dyn Intake,
+    ) -> Result<Vec<Value>, SendError> {
+        let mut items = Vec::new();
+        arguments["limit"] = PAGE.into();
+        for _ in 0..MOST_PAGES {
+            let mut page = match self.call(method, &arguments).await {
+                Ok(reply) => reply.json,
+                Err(error)
+                    if matches!(error.kind, SendErrorKind::Broken | SendErrorKind::Refused) =>
+                {
+                    intake
+                        .gap(&format!("Slack refuses `{method}` ({})", error.cause))
+                        .await;
+                    return Ok(items);
+                }
+                Err(error) => return Err(error),
+            };
+            if let Value::Array(found) = page[key].take() {
+                // A message's blocks repeat its text at many times the size.
+                items.extend(found.into_iter().map(|mut item| {
+                    item.as_object_mut().map(|fields| fields.remove("blocks"));
+                    item
+                }));
+            }
+            match page["response_metadata"]["next_cursor"].as_str() {
+                None | Some("") => return Ok(items),
+                Some(cursor) => arguments["cursor"] = cursor.into(),
+            }
+        }
+        let most = PAGE * MOST_PAGES;
+        intake
+            .gap(&format!(
+                "`{method}` has more than the {most} entries that Rouse reads"
+            ))
+            .await;
+        Ok(items)
+    }
+}

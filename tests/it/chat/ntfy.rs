@@ -1,0 +1,117 @@
+//! A real ntfy server, and a phone that does what the buttons say.
+
+use std::process::Command;
+
+use super::*;
+
+const TOPIC: &str = "a-topic-that-nobody-guesses";
+
+pub(super) struct Ntfy {
+    origin: String,
+    _server: Process,
+    _folder: Site,
+}
+
+impl Ntfy {
+    /// Every message in the topic, with the updates of earlier ones.
+    async fn published(&self) -> Vec<Value> {
+        let all = Reply::of(http().get(format!("{}/{TOPIC}/json?poll=1", self.origin))).await;
+        all.body.lines().map(|line| line.parse().unwrap()).collect()
+    }
+}
+
+impl Service for Ntfy {
+    async fn start() -> Option<Self> {
+        let (mut command, folder) = (Command::new(conda_program("ntfy")?), Site::empty());
+        let address = folder.listen.address().to_string();
+        folder.write(
+            "server.yml",
+            "visitor-request-limit-exempt-hosts: 127.0.0.1\n",
+        );
+        command
+            .args(["serve", "--listen-http", &address, "--config"])
+            .arg(folder.path("server.yml"));
+        let (_server, origin) = (Process::spawn(command), format!("http://{address}"));
+        wait_until("ntfy", async || {
+            http()
+                .get(format!("{origin}/v1/health"))
+                .send()
+                .await
+                .is_ok()
+        })
+        .await;
+        Some(Self {
+            origin,
+            _server,
+            _folder: folder,
+        })
+    }
+
+    fn keys(&self) -> String {
+        format!(
+            "kind = 'ntfy'\nurl = '{}'\ntopic = '{TOPIC}'\nowners = 'subscribers'",
+            self.origin
+        )
+    }
+
+    async fn messages(&self) -> Vec<Shown> {
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let mut all = Vec::<Shown>::new();
+        for message in self.published().await {
+            let id = text(message.get("sequence_id").unwrap_or(&message["id"]));
+            let actions = message["actions"].as_array().into_iter().flatten();
+            all.retain(|it| it.id != id);
+            all.push(Shown {
+                id,
+                text: text(&message["title"]) + "\n" + &text(&message["message"]),
+                buttons: actions.map(|it| text(&it["body"])).collect(),
+                ..Shown::default()
+            });
+        }
+        all
+    }
+
+    /// A stranger cannot read the topic, and so has to guess the button's data.
+    async fn press(&self, person: Person, message: &Shown, data: &str) {
+        let published = self.published().await;
+        let action = &published.iter().find(|it| it["id"] == *message.id).unwrap()["actions"][0];
+        let body = if person == Owner { data } else { "y:1234" };
+        let sent = Reply::of(
+            http()
+                .post(action["url"].as_str().unwrap())
+                .body(body.to_owned()),
+        );
+        assert_eq!(sent.await.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn set_up_makes_a_private_topic_and_a_guessable_one_is_refused() {
+    let Some(ntfy) = Ntfy::start().await else {
+        return;
+    };
+    let site = Site::new(PUBLISHER);
+    let add = [
+        "chat",
+        "add",
+        "ntfy",
+        "--name",
+        "phone",
+        "--url",
+        &ntfy.origin,
+    ];
+    let said = site.run(add).await.failure(0);
+    let saved = site.read(".env");
+    assert_has(
+        &said,
+        saved.trim().strip_prefix("PHONE_PRIVATE_TOPIC=").unwrap(),
+    );
+    assert_has(&finding(&site).await, "nothing is in the way");
+    assert_has(&site.run(add).await.failure(2), "already");
+
+    site.write(".env", "PHONE_PRIVATE_TOPIC=builds");
+    assert_has(
+        &site.run(["up"]).await.failure(2),
+        "whoever can read this topic can approve",
+    );
+}
