@@ -9,10 +9,10 @@
 import { createHash } from "node:crypto";
 import { faults } from "./github/description.js";
 import { developmentDeeds, logs, moveBranch, reads, write } from "./github/development.js";
-import { GitRepository } from "./github/git.js";
+import { GitRepository, listenForBytes } from "./github/git.js";
 import { failRecordedRun, replay } from "./github/recorded.js";
 import { World, deeds } from "./github/world.js";
-import { listen, report } from "./support.js";
+import { report } from "./support.js";
 
 /** @typedef {import("./github/world.js").Json} Json */
 
@@ -190,7 +190,7 @@ const everyDeed = {
   },
 };
 
-const origin = await listen(async (request) => {
+const origin = await listenForBytes(async (request) => {
   const url = new URL(request.url);
   if (url.pathname !== "/deeds") {
     const response = await answer(request, url);

@@ -19,7 +19,9 @@ async fn the_owner_is_shown_the_checkout_and_what_its_pull_requests_may_change()
     ";
     let rouse = Rouse::start(&config("", forge)).await;
     let agent = Agent::of(&rouse).await;
-    let mut terms = json!({ "name": "hub.issues.opened", "agent": "coder", "deliver": "pr" });
+    let mut terms = json!({
+        "server": "local", "name": "hub.issues.opened", "agent": "coder", "deliver": "pr",
+    });
     let error = agent.refused("subscribe_event", terms.clone()).await;
     assert_has(&error, &["needs `checkout = true`"]);
 

@@ -114,9 +114,9 @@ async fn a_mistake_names_its_key_and_the_fix() {
             "checkout: the agent must be a program",
         ),
         (
-            r#"= "fixer""#,
-            "= 'none'",
-            "checkout: the agent must be a program",
+            "[triggers.tickets]",
+            "[triggers.bare]\nevent = 'github.push'\nagent = 'none'\ncheckout = true\n[triggers.tickets]",
+            "bare.checkout: the agent must be a program",
         ),
         (
             "github.issues.labeled",

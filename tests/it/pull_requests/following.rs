@@ -119,10 +119,9 @@ async fn webhooks_alone_bring_checks_of_any_kind_and_the_closing_but_no_persons_
     let (number, branch) = pull_request(&forge, 1).await;
 
     let sha = forge.switch(&branch);
-    act("failOtherChecks", json!({ "sha": sha })).await;
     act(
         "failJob",
-        json!({ "sha": sha, "branch": branch, "log": "It broke." }),
+        json!({ "sha": sha, "branch": branch, "log": "It broke.", "withOthers": true }),
     )
     .await;
     let is_told = async || rouse.read("prompt").contains("It broke.");

@@ -75,7 +75,8 @@ impl Forge {
              [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {}\nDOMAIN = 127.0.0.1\nDISABLE_SSH = true
              [database]\nDB_TYPE = sqlite3\nSQLITE_JOURNAL_MODE = WAL
              [security]\nINSTALL_LOCK = true\nPASSWORD_HASH_ALGO = pbkdf2_v1
-             [cron.update_checker]\nENABLED = false\n[log]\nLEVEL = Warn",
+             [queue]\nTYPE = channel\nBATCH_LENGTH = 1
+             [cron.update_checker]\nENABLED = false\n[log]\nLEVEL = Error",
             home.display(),
             port.address().port()
         );
@@ -132,7 +133,10 @@ impl Forge {
         let request = http().post(format!("{}/api/v1/users/{user}/tokens", forge.origin));
         let token = send(request.basic_auth(user, Some(PASSWORD)).json(&scopes)).await;
         forge.token = token["sha1"].as_str().unwrap().into();
-        Some(forge.with_first_commit())
+        let forge = forge.with_first_commit();
+        let has_noticed = async || forge.get("").await["empty"] == false;
+        wait_until("Gitea to notice the push", has_noticed).await;
+        Some(forge)
     }
 
     fn with_first_commit(self) -> Self {

@@ -108,6 +108,18 @@ export function write(world, path, body, branches) {
   return [201, pull_request];
 }
 
+/**
+ * Fails a check and a status of other services than Actions.
+ *
+ * @param {World} world
+ * @param {string} sha
+ */
+function failOtherChecks(world, sha) {
+  const output = { ...templates.checkRun.output, summary: "Coverage fell." };
+  checkRuns.push({ ...templates.checkRun, id: ++world.lastId, head_sha: sha, conclusion: "failure", output });
+  statuses.push({ ...templates.status.statuses[0], id: ++world.lastId, sha, state: "error", description: "No agent." });
+}
+
 /** @type {typeof deeds} */
 export const developmentDeeds = {
   moveBranch,
@@ -117,7 +129,8 @@ export const developmentDeeds = {
     world.record("labeled", issue, user(by), { label });
     world.send("issues", "labeled", by, { issue, label });
   },
-  failJob(world, { sha, branch, log }) {
+  failJob(world, { sha, branch, log, withOthers = false }) {
+    if (withOthers) failOtherChecks(world, sha);
     deeds.requestRun(world, {});
     const run = /** @type {Json} */ (world.runs.at(-1));
     Object.assign(run, { name: "CI", head_sha: sha, head_branch: branch });
@@ -125,11 +138,5 @@ export const developmentDeeds = {
     jobs.push({ ...templates.job, id: ++world.lastId, run_id: run.id, head_sha: sha, conclusion: "failure", steps });
     logs.set(world.lastId, log);
     deeds.finishRun(world, { id: run.id, conclusion: "failure" });
-  },
-  // Checks of other services, for which polling brings no event.
-  failOtherChecks(world, { sha }) {
-    const output = { ...templates.checkRun.output, summary: "Coverage fell." };
-    checkRuns.push({ ...templates.checkRun, id: ++world.lastId, head_sha: sha, conclusion: "failure", output });
-    statuses.push({ ...templates.status.statuses[0], id: ++world.lastId, sha, state: "error", description: "No agent." });
   },
 };

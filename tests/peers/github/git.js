@@ -1,6 +1,30 @@
 // The mock's repository as git sees it: a real one, served by git's own `http-backend`.
 
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { buffer } from "node:stream/consumers";
+
+/**
+ * Serves `fetch` on loopback, and gives its origin. The SDK's adapter would read git's packs as text.
+ *
+ * @param {(request: Request) => Promise<Response>} fetch
+ */
+export async function listenForBytes(fetch) {
+  const server = createServer(async (incoming, outgoing) => {
+    const body = await buffer(incoming).catch(() => undefined);
+    if (!body) return;
+    const { method, url } = incoming;
+    const headers = /** @type {Record<string, string>} */ (incoming.headers);
+    const response = await fetch(
+      new Request(`http://${headers.host}${url}`, { method, headers, body: method === "POST" ? body : null }),
+    );
+    outgoing.writeHead(response.status, Object.fromEntries(response.headers));
+    outgoing.end(Buffer.from(await response.arrayBuffer()));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return `http://127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (server.address()).port}`;
+}
 
 export class GitRepository {
   /** @param {string} folder a bare repository */

@@ -35,7 +35,7 @@ use crate::{
 const BACK_OFF: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
 /// Events cause no more than one look in this time, unless the source polls more often.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(10);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Follows the pull requests whenever this replica has the lease for that. It never returns.
 pub(crate) async fn run(
