@@ -21,7 +21,7 @@ use crate::{
     limits::Limits,
     outbox::DeliveryWorkers,
     retention,
-    runs::RunContext,
+    runs::{OpenEventFiles, RunContext},
     supervisor::{Services, Supervisor, report_interrupted},
     triggers::{Config, StartError},
 };
@@ -40,6 +40,8 @@ pub struct Context {
     pub limits: Limits,
     /// Where Rouse's own log ends. A new trigger on `local` gets every event after it.
     pub start: Cursor,
+    /// Without it, no event has files.
+    pub event_files: Option<OpenEventFiles>,
 }
 
 /// The running triggers. Clones share them.
@@ -93,6 +95,7 @@ impl Host {
         runs.folders.protect(config.protected(&runs.base_dir));
         recover(&runs).await?;
         runs.checkouts = checkouts;
+        runs.event_files.open = context.event_files;
         let runs = Arc::new(runs);
         let channel_map = TriggerChannelMap::default();
         let supervisor = Supervisor::new(Services {
@@ -202,6 +205,7 @@ impl Host {
 async fn recover(runs: &RunContext) -> Result<(), StartError> {
     let (db, folders) = (&runs.db, runs.folders.clone());
     let _ = tokio::task::spawn_blocking(move || folders.clear_leftovers()).await;
+    runs.event_files.clear_leftovers();
     (runs.case_folders.clear_leftovers(db, runs.limits.case_idle)).await?;
     // On a shared store the runs may be another replica's, so taking a lease recovers them.
     if !db.store.is_shared() {

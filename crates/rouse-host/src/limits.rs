@@ -22,6 +22,8 @@ rouse_config::limits! {
         concurrent_runs: usize as NonZeroUsize = 4,
         /// The largest answer that an agent may give.
         run_output: u64 as SizeLimit = MIB,
+        /// The most bytes of its events' files, such as attachments, that one run gets.
+        run_files: u64 as SizeLimit = 256 * MIB,
         /// How many times a crash of Rouse may interrupt one run before the run fails.
         run_attempts: u32 as NonZeroU32 = 10,
         /// Rouse sends you a notice when this many runs of one trigger fail in a row.

@@ -1,6 +1,7 @@
 //! What a configuration keeps from every run.
 
 use rouse_agents::Protected;
+use rouse_gateway::Source;
 
 use super::{Config, Tls};
 
@@ -14,6 +15,8 @@ pub(super) fn of(config: &Config) -> Protected {
     }
     // The catalog holds commands that an install would run as the owner.
     let named = connections.key_file.iter().chain(&connections.catalog);
+    let sources = config.gateway.sources.values();
+    let named = named.chain(sources.flat_map(Source::key_files));
     private.extend(named.map(|path| path.resolve(base_dir)));
     Protected {
         data_dir: storage.data_dir.clone(),

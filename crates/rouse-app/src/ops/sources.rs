@@ -1,6 +1,9 @@
 //! What a source has made on the other side.
 
+use std::sync::Arc;
+
 use rouse_gateway::sources::postgres;
+use rouse_host::runs::{EventFile, OpenEventFiles};
 
 use crate::{
     config::Config,
@@ -18,4 +21,21 @@ pub async fn drop_slot(config: &Config, name: &str) -> Result<Option<String>> {
     })?;
     let dropped = source.drop_slot(name, &config.storage.base_dir).await;
     dropped.map_err(|cause| ErrorKind::Unavailable.because(cause))
+}
+
+/// Lets the host open the files that sources gave to their events.
+pub(crate) fn event_files(store: &rouse_store::Store) -> OpenEventFiles {
+    let store = store.clone();
+    Arc::new(move |event, id| {
+        let store = store.clone();
+        Box::pin(async move {
+            let files = rouse_gateway::event_files::open(&store, event, id).await?;
+            let file = |(name, origin, content)| EventFile {
+                name,
+                origin,
+                content,
+            };
+            Ok(files.into_iter().map(file).collect())
+        })
+    })
 }

@@ -50,6 +50,7 @@ impl Engine {
             public_url: config.public_url.clone(),
             limits: config.host_limits.clone(),
             start: ops::events::log_head(store).await?,
+            event_files: Some(ops::sources::event_files(store)),
         };
         let host = match Host::start(&config.host, context).await {
             Err(StartError::Config(problem)) => return Err(config.locate(&problem).into()),

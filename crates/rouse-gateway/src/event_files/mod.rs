@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use rouse_store::{Result, Store, Tx, now_millis, params};
@@ -31,8 +31,8 @@ impl EventFile {
     }
 }
 
-/// A file's name, and its content or why that cannot be read.
-pub type OpenFile = (String, io::Result<Box<dyn Read + Send>>);
+/// A file's name, its place if it is on disk, and its content or why that cannot be read.
+pub type OpenFile = (String, Option<PathBuf>, io::Result<Box<dyn Read + Send>>);
 
 pub(crate) fn save(tx: &Tx<'_>, event: &str, id: &str, files: &[EventFile]) -> Result<()> {
     for (position, file) in files.iter().enumerate() {
@@ -73,13 +73,14 @@ pub async fn open(store: &Store, event: String, id: String) -> Result<Vec<OpenFi
         tx.query(sql, params![event, id], |row| {
             let (name, folder): (String, Option<String>) = (row.get(0)?, row.get(1)?);
             let content: Option<Vec<u8>> = row.get(2)?;
+            let origin = folder.as_ref().map(|it| Path::new(it).join(&name));
             let opened: io::Result<Box<dyn Read + Send>> = match folder {
                 Some(folder) => {
                     open_inside(folder.as_ref(), name.as_ref()).map(|it| Box::new(it) as _)
                 }
                 None => Ok(Box::new(Cursor::new(content.unwrap_or_default()))),
             };
-            Ok((name, opened))
+            Ok((name, origin, opened))
         })
     };
     store.read(read).await

@@ -61,6 +61,11 @@ pub trait SourceKind: Any + Debug + Send + Sync {
         None
     }
 
+    /// The files that hold its secrets, which no run may read.
+    fn key_files(&self) -> Vec<&ConfigPath> {
+        Vec::new()
+    }
+
     /// What the owner should check if the source `name` has no task and has had no event.
     fn hint_when_silent(&self, name: &str, public_url: Option<&Url>) -> String {
         let path = format!("/ingest/{name}");
@@ -106,6 +111,11 @@ impl Source {
     /// See [`SourceKind::health_check`].
     pub fn health_check(&self, pool: &Pool) -> Option<HealthCheck> {
         Arc::clone(&self.settings).health_check(pool)
+    }
+
+    /// See [`SourceKind::key_files`].
+    pub fn key_files(&self) -> Vec<&ConfigPath> {
+        self.settings.key_files()
     }
 
     pub(crate) fn task(&self, context: SourceContext) -> Option<SourceTask> {

@@ -3,12 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use metrics::counter;
-use rouse_agents::{Agent, Conversation, Cost, Job, NoAnswer, RunFailure};
+use rouse_agents::{Agent, Conversation, Cost, Job, NoAnswer, RunFailure, Unavailable};
 use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{AttemptPlan, AttemptResult, NextStep, Run, RunContext, Runner, case_attempt, prompt};
+use super::{
+    AttemptPlan, AttemptResult, NextStep, Run, RunContext, Runner, case_attempt,
+    event_files::Copies, prompt,
+};
 use crate::{gate::AttemptEnd, retry::retry_forever, run_tools::Asking, triggers::Trigger};
 
 /// A service manager may signal the agent and Rouse together. Rouse waits this long for its signal.
@@ -163,6 +166,15 @@ async fn run_agent(
     model_is_up: bool,
     abort: &CancellationToken,
 ) -> AttemptResult {
+    let files = match abort.run_until_cancelled(Copies::of(context, run)).await {
+        Some(Ok(files)) => files,
+        Some(Err(error)) => {
+            let cause = format!("its event's files cannot be copied: {error}");
+            let cause = Unavailable::CannotStart(cause);
+            return not_begun(AttemptResult::caused_by(AttemptEnd::Unavailable, &cause));
+        }
+        None => return not_begun(stopped()),
+    };
     let asking = run.plan.turn.as_ref().map(|turn| Asking {
         agreement: Arc::clone(&run.agreement),
         case_id: turn.id.clone(),
@@ -177,15 +189,19 @@ async fn run_agent(
         }
         None => return not_begun(stopped()),
     };
-    let job = Job {
+    let mut job = Job {
         run_id: run.id().into(),
         prompt: run.plan.prompt.clone().unwrap_or_default(),
-        event: prompt::event_file(terms, &run.plan.events).to_string(),
         tools: endpoint.as_ref().map(|endpoint| endpoint.access.clone()),
         timeout: terms.timeout.map(Into::into),
         max_cost: terms.max_run_cost.map(|it| Cost(it.millionths())),
         ..Job::default()
     };
+    let mut event = prompt::event_file(terms, &run.plan.events);
+    if let Some(files) = &files {
+        files.give(&mut job, &mut event);
+    }
+    job.event = event.to_string();
     let result = match &run.plan.turn {
         Some(turn) => case_attempt::run(context, agent, run, turn, job, abort).await,
         None => agent.run(job, abort).await,

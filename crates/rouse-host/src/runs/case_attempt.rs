@@ -4,7 +4,7 @@ use rouse_agents::{Agent, AgentResult, Job, JobCase, NoAnswer, RunFailure, Unava
 use rouse_store::{Result, Tx};
 use tokio_util::sync::CancellationToken;
 
-use super::{Run, RunContext, case_prompt, prompt};
+use super::{Run, RunContext, case_prompt, event_files, prompt};
 use crate::{cases::Turn, checkout::CheckoutRun};
 
 pub(super) async fn run(
@@ -80,7 +80,7 @@ async fn converse(
         .for_each(|case| case.conversation = None);
     if turn.has_history {
         job.prompt = match prompt_with_record(context, run, turn).await {
-            Ok(prompt) => prompt,
+            Ok(prompt) => event_files::introduced(&job, &prompt),
             Err(error) => {
                 return cannot_start(format!("its case's record cannot be read: {error}"));
             }

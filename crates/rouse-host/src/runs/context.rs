@@ -15,6 +15,7 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
+use super::event_files::EventFiles;
 use crate::{
     cases::CaseFolders,
     checkout::Checkouts,
@@ -39,6 +40,7 @@ pub(crate) struct RunContext {
     pub(crate) folders: RunFolders,
     pub(crate) checkouts: Checkouts,
     pub(crate) case_folders: CaseFolders,
+    pub(crate) event_files: EventFiles,
     /// If this is false, a tool call that would write is only logged.
     pub(super) makes_writes: bool,
     /// `limits.concurrent_runs`. It is fair, so a busy trigger cannot starve another.
@@ -68,6 +70,7 @@ impl RunContext {
             base_dir,
             folders: RunFolders::new(data_dir),
             case_folders: CaseFolders::new(data_dir),
+            event_files: EventFiles::new(data_dir),
             checkouts: Checkouts::default(),
             makes_writes: true,
             slots: Arc::new(Semaphore::new(slots)),

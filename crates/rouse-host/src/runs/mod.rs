@@ -11,6 +11,7 @@ mod case_prompt;
 mod chain;
 mod context;
 mod control;
+mod event_files;
 mod gate_queries;
 mod history;
 mod next_step;
@@ -30,6 +31,7 @@ pub(crate) use self::{
 };
 pub use self::{
     control::RunError,
+    event_files::{EventFile, OpenEventFiles},
     history::{
         AttemptRecord, EventQuery, EventRecord, EventState, RunDetail, RunFilter, RunState,
         RunSummary, Runs,

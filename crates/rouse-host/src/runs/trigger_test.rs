@@ -8,7 +8,7 @@ use rouse_store::{Error, Result, now_millis};
 use serde::Serialize;
 use tokio::sync::watch;
 
-use super::{RunContext, RunDetail, Runner, Runs, attempt::forwarded, prompt};
+use super::{OpenEventFiles, RunContext, RunDetail, Runner, Runs, attempt::forwarded, prompt};
 use crate::{
     checkout::Checkouts,
     db::{HostStore, scratch_store},
@@ -24,6 +24,8 @@ pub struct TriggerTrial<'a> {
     pub terms: &'a Trigger,
     /// At least one, oldest first.
     pub events: &'a [Occurrence],
+    /// Only [`Self::run`] uses it.
+    pub event_files: Option<OpenEventFiles>,
 }
 
 /// What a trigger would do with an event.
@@ -75,6 +77,7 @@ impl TriggerTrial<'_> {
             RunContext::new(db.clone(), pool, limits.clone(), base_dir.into(), scratch);
         context.folders.protect(config.protected(base_dir));
         context.makes_writes = false;
+        context.event_files.open.clone_from(&self.event_files);
         context.checkouts = Checkouts::new(scratch, watch::channel(config.clone().into()).1);
         let abort = context.abort.clone();
         let agent = config.agents.get(&terms.agent).map(|it| it.for_test().0);

@@ -110,7 +110,7 @@ impl App {
     /// `warn` is first called with anything that the agent may still change.
     pub async fn run_test(
         &self,
-        trial: TriggerTrial<'_>,
+        mut trial: TriggerTrial<'_>,
         warn: impl FnOnce(&str),
         interrupt: impl Future<Output = ()>,
     ) -> anyhow::Result<RunDetail> {
@@ -123,6 +123,7 @@ impl App {
         let scratch = tempfile::tempdir().context("cannot make a folder for the run")?;
         let local = Gateway::reader(&config.gateway, config.settings.clone(), self.store.clone());
         pool.set_local(Connection::in_process(local.await?));
+        trial.event_files = Some(crate::ops::sources::event_files(&self.store));
         let (limits, base_dir, pool) =
             (&config.host_limits, &config.storage.base_dir, pool.clone());
         let run = trial.run(&host, limits, base_dir, scratch.path(), pool, interrupt);
@@ -136,5 +137,6 @@ fn trial<'a>(name: &'a str, terms: &'a Trigger, event: &'a Occurrence) -> Trigge
         name,
         terms,
         events,
+        event_files: None,
     }
 }

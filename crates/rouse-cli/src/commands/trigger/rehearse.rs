@@ -58,6 +58,7 @@ pub(super) async fn run(args: Args, app: &App) -> anyhow::Result<()> {
             name: &args.name,
             terms: &terms,
             events: &rehearsal.events_of(number),
+            event_files: None,
         };
         let warn = |caution: &str| {
             if made.is_empty() {

@@ -95,6 +95,10 @@ impl SourceKind for Config {
         self.common().check()
     }
 
+    fn key_files(&self) -> Vec<&rouse_config::ConfigPath> {
+        self.key.iter().collect()
+    }
+
     fn activity(&self) -> Option<String> {
         Some(format!("reads {}", self.topics.as_slice().join(", ")))
     }

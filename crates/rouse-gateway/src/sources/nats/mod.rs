@@ -172,6 +172,10 @@ impl SourceKind for Config {
         self.common().check()
     }
 
+    fn key_files(&self) -> Vec<&ConfigPath> {
+        self.key.iter().chain(&self.credentials).collect()
+    }
+
     fn activity(&self) -> Option<String> {
         Some(format!("reads the stream {}", self.stream))
     }

@@ -159,6 +159,7 @@ async fn start(config: &Config, far: &Far, folder: &TempDir, wall: &Arc<AtomicI6
         data_dir: folder.path().into(),
         public_url: "https://rouse.example".parse().ok(),
         start: Cursor::new("head"),
+        event_files: None,
         limits: Limits {
             inbox_events: INBOX,
             ..Limits::default()
