@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use rouse_auth::route_url;
-use rouse_config::Problem;
+use rouse_config::{ConfigPath, Problem};
 use rouse_connect::Pool;
 use url::Url;
 
