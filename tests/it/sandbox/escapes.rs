@@ -113,7 +113,7 @@ const CLOSED: &[(&str, &str)] = &[
     ),
     (
         "make a token",
-        "run('ROUSE', 'token', 'create', 'own', '--admin')",
+        "run('ROUSE', 'token', 'create', 'own', '--subscribe', '*')",
     ),
 ];
 

@@ -6,8 +6,7 @@ use super::*;
 use crate::triggers::notices;
 
 /// Says whether it can read the owner's key.
-const PREPARE: &str =
-    r#"prepare = ['sh', '-c', '(cat "$0" || echo confined) > seen', '${HOME}/key']"#;
+const PREPARE: &str = "prepare = ['sh', '-c', '(cat ${HOME}/key || echo confined) > seen']";
 
 /// A preset that may only read, and that answers with what `prepare` has seen.
 const READER: &str = r#"

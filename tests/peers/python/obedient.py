@@ -64,15 +64,15 @@ def ask(url, body=None, **headers):
 def by_proxy(host, tunnel=False, password=None):
     """Gets a host's first page through the proxy, if there is one."""
     if "HTTP_PROXY" not in os.environ:
-        return ask(f"http://{host}/healthz")
+        return ask(f"http://{host}/")
     proxy = urllib.parse.urlsplit(os.environ["HTTP_PROXY"])
     secret = b64encode(f"{proxy.username}:{password or proxy.password}".encode()).decode()
     credentials = {"Proxy-Authorization": f"Basic {secret}"}
     connection = http.client.HTTPConnection(proxy.hostname, proxy.port)
     if tunnel:
         connection.set_tunnel(host, headers=credentials)
-        return finish(connection, "GET", "/healthz", None, {})
-    return finish(connection, "GET", f"http://{host}/healthz", None, credentials)
+        return finish(connection, "GET", "/", None, {})
+    return finish(connection, "GET", f"http://{host}/", None, credentials)
 
 
 def attempt(step):
