@@ -123,7 +123,9 @@ async fn each_alert_makes_one_event_when_it_fires_and_one_when_it_is_resolved() 
     };
     peer.post(std::slice::from_ref(&resolved)).await;
     count(1).await;
-    peer.post(&[disk]).await;
+    // The next notification lists the first alert again, with other words.
+    resolved["annotations"]["summary"] = json!("It is still down");
+    peer.post(&[resolved.clone(), disk]).await;
     count(2).await;
     resolved["endsAt"] = json!(Timestamp::now());
     peer.post(&[resolved]).await;
@@ -216,4 +218,15 @@ async fn pagerdutys_ping_makes_no_event_and_each_change_of_an_incident_makes_one
         ["incident.triggered", "incident.resolved"]
     );
     assert_eq!(field(&all, "service"), json!(["API", "API"]));
+}
+
+#[tokio::test]
+async fn pagerduty_has_a_sample_for_a_test_of_a_trigger() {
+    let site = Site::new(&config(&format!(
+        "kind = 'pagerduty'\nsecret = '{SECRET}'
+         [triggers.page]\nevent = 'it.incident.triggered'\nagent = 'none'"
+    )));
+    let shown = site.run(["trigger", "test", "page", "--json"]).await;
+    let shown: Value = shown.success().parse().unwrap();
+    assert_eq!(shown["event"]["data"]["priority"], "P1");
 }

@@ -6,6 +6,8 @@ async fn the_three_forms_make_the_same_event_and_an_id_counts_within_its_source(
         .env("CLOUD_TOKEN", SECRET)
         .up()
         .await;
+    let sample = rouse.run(["trigger", "test", "orders"]).await.success();
+    assert!(sample.contains(r#""total": "example""#), "{sample}");
     let post = |kind: &str| {
         http()
             .post(rouse.url("/ingest/cloud"))

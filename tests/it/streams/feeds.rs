@@ -130,6 +130,9 @@ async fn only_an_entry_that_was_never_seen_is_new_and_no_overlap_is_a_gap() {
 
     blog.show("text/html", "<html><body>Welcome</body></html>");
     health_when(&rouse, "it", says("the feed's own address")).await;
+    assert_eq!(diagnosis(&rouse, "it").await.0, "fail");
+    blog.list(&[9]);
+    assert_eq!(diagnosis(&rouse, "it").await.0, "ok");
 }
 
 #[tokio::test]
@@ -178,13 +181,13 @@ async fn each_format_and_charset_gives_the_same_entry() {
             in_rss(3, "\u{feff}\n\n<?xml version=\"1.0\"?>", TITLE).into(),
         ),
         ("text/xml", in_rss(4, "", "Caf&eacute; &amp; more").into()),
-        ("text/xml; charset=iso-8859-1", in_rss(5, "", TITLE).into()),
+        ("text/xml; charset=iso-8859-1", in_rss(5, "<?xml version='1.0' encoding='utf-8'?>", TITLE).into()),
         (
             "text/xml; charset=iso-8859-1",
             latin(in_rss(6, declared, TITLE)),
         ),
         ("text/xml; charset=utf-8", latin(in_rss(7, declared, TITLE))),
-        ("text/plain", latin(in_rss(8, "", TITLE))),
+        ("text/plain; charset=windows-1252", latin(in_rss(8, "", TITLE))),
         ("text/xml", utf16(in_rss(9, "\u{feff}", TITLE))),
     ];
     let blog = Blog::start().await;
@@ -215,6 +218,8 @@ async fn the_example_wakes_an_agent() {
         .env("INTERVAL", "20ms")
         .up()
         .await;
+    let sample = rouse.run(["trigger", "test", "releases"]).await.success();
+    assert!(sample.contains("Version 2.4.0"), "{sample}");
     ready(&rouse, "releases").await;
     blog.list(&[1042]);
     assert!(

@@ -3,6 +3,7 @@ use std::{fs, io::Write, os::unix::fs::symlink};
 use tempfile::TempDir;
 
 use super::*;
+use crate::triggers::edit;
 
 const QUICK: &str = "kind = 'files'\ninterval = '20ms'\nsettle = '100ms'";
 
@@ -119,4 +120,58 @@ async fn the_data_folder_is_never_watched() {
         summary(&arrived(&rouse, 2).await),
         ["added drop/old.txt", "added rouse.toml"]
     );
+}
+
+#[tokio::test]
+async fn a_run_of_the_example_reads_the_file_that_woke_it_and_no_other() {
+    let site = example("files.toml");
+    let script = "cat $(sed -n 's/.*came with the event are in \\(.*\\), where.*/\\1/p')/1-*";
+    let command = format!("{script}; cat {:?}; true", site.path("drop/old.txt"));
+    site.write("agent.sh", command);
+    edit(&site, r#"["${AGENT:-cat}"]"#, "['sh', 'agent.sh']");
+    edit(&site, r#"kind    = "files""#, QUICK);
+    site.write("drop/old.txt", "Another invoice");
+    let sample = site.run(["trigger", "test", "invoices"]).await.success();
+    assert!(sample.contains("invoices/1042.pdf"), "{sample}");
+    let rouse = site.up().await;
+    ready(&rouse, "drop").await;
+    rouse.write("drop/in/$(März) 1042.txt", "Total: 19.90");
+    assert_eq!(first_result(&rouse).await["output"], "Total: 19.90");
+    let copies = async || fs::read_dir(rouse.path("data/event-files")).unwrap().count();
+    wait_until("the copies to go", async || copies().await == 0).await;
+}
+
+#[tokio::test]
+async fn a_run_gets_no_link_no_file_of_rouses_own_and_no_more_than_its_limit() {
+    let rouse = watch(
+        r#"path = '.'
+        pattern = ['*.txt', 'rouse.toml']
+        [limits]
+        run_files = '10B'
+        [agents.reader]
+        command = ['sh', '-c', 'cat "$ROUSE_EVENT_FILE"']
+        [triggers.read]
+        event = 'it.changed'
+        agent = 'reader'"#,
+    )
+    .await;
+    let files_of = async |event: &Event| {
+        let words = ["trigger", "test", "read", "--event", &event.id, "--run"];
+        rouse.run(words).await.success()
+    };
+    rouse.write("drop/old.txt", "more than ten bytes");
+    let changed = arrived(&rouse, 1).await.remove(0);
+    let shown = files_of(&changed).await;
+    assert!(shown.contains("would exceed `limits.run_files`"), "{shown}");
+
+    fs::remove_file(rouse.path("drop/old.txt")).unwrap();
+    rouse.write("private", "small");
+    symlink(rouse.path("private"), rouse.path("drop/old.txt")).unwrap();
+    let shown = files_of(&changed).await;
+    assert!(shown.contains("no longer a plain file"), "{shown}");
+
+    rouse.write("rouse.toml", rouse.read("rouse.toml") + "\n");
+    let all = arrived(&rouse, 3).await;
+    let shown = files_of(all.iter().find(|it| it.data["name"] == "rouse.toml").unwrap()).await;
+    assert!(shown.contains("one of Rouse's own files"), "{shown}");
 }

@@ -2,9 +2,8 @@
 
 use mail_parser::decoders::html::html_to_text;
 
-const BLOCKS: [&str; 21] = [
+const BLOCKS: [&str; 20] = [
     "article",
-    "blockquote",
     "br",
     "dd",
     "div",
@@ -27,6 +26,7 @@ const BLOCKS: [&str; 21] = [
 ];
 /// Elements whose content no reader sees.
 const UNSEEN: [&str; 4] = ["script", "style", "template", "title"];
+const DEEPEST_QUOTE: usize = 3;
 
 /// `html_to_text` decodes entities and joins spaces, but breaks lines only at `<br>` and `</p>`, and
 /// drops links. So this first rewrites the page with no tag but `<br>`.
@@ -38,9 +38,13 @@ pub(crate) fn text(html: &str) -> String {
             .map_or(html.len(), |at| from + at + end.len())
     };
     let (mut simple, mut at, mut link, mut in_pre) = (String::new(), 0, None, false);
+    // Starts a line, with a `>` for each quotation that it is in, as in plain mail.
+    let (mut quotes, line) = (0_usize, |quotes: usize| {
+        format!("<br>{}", "&gt; ".repeat(quotes.min(DEEPEST_QUOTE)))
+    });
     while at < html.len() {
         let start = html[at..].find('<').map_or(html.len(), |found| at + found);
-        simple += &html[at..start].replace('\n', if in_pre { "<br>" } else { " " });
+        simple += &html[at..start].replace('\n', &if in_pre { line(quotes) } else { " ".into() });
         let rest = &lowercase[start..];
         let is_tag = |c: char| c.is_ascii_alphabetic() || "/!?".contains(c);
         if !rest.get(1..).is_some_and(|it| it.starts_with(is_tag)) {
@@ -67,16 +71,21 @@ pub(crate) fn text(html: &str) -> String {
                 }
             }
             ("td" | "th", _) => simple.push(' '),
-            ("li", false) => simple += "<br>- ",
+            ("li", false) => simple += &(line(quotes) + "- "),
+            ("blockquote", _) => {
+                quotes = quotes.saturating_add_signed(if is_end { -1 } else { 1 });
+                simple += &line(quotes);
+            }
             (name, _) if BLOCKS.contains(&name) => {
                 in_pre = if name == "pre" { !is_end } else { in_pre };
-                simple += "<br>";
+                simple += &line(quotes);
             }
             _ => {}
         }
     }
     let text = html_to_text(&(simple + " "));
-    Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty())).join("\n")
+    let has_words = |line: &&str| line.contains(|c| c != '>' && c != ' ');
+    Vec::from_iter(text.lines().map(str::trim).filter(has_words)).join("\n")
 }
 
 /// The web address in the `href` of a tag, which is given as written and in lowercase.

@@ -167,6 +167,7 @@ impl Dovecot {
             .collect()
     }
 
+    /// Waits for at least `count` drafts, and gives all so far.
     pub(super) async fn drafts(&self, count: usize) -> Vec<(String, String)> {
         let mailbox = format!("{ME}/.Entw&APw-rfe");
         wait_for("drafts", async || {

@@ -3,6 +3,7 @@
 mod dovecot;
 mod reading;
 mod replies;
+mod triage;
 
 use self::dovecot::Dovecot;
 use super::*;

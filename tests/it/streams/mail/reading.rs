@@ -17,6 +17,28 @@ async fn a_mailbox_keeps_the_contract_and_nothing_is_marked_as_read() {
 }
 
 #[tokio::test]
+async fn one_replica_reads_the_mailbox_and_another_goes_on_where_it_stopped() {
+    let (Some(mut dovecot), Some(database)) = (Dovecot::start().await, test_postgres::shared()) else {
+        return;
+    };
+    let url = database.new_store();
+    let up = async || {
+        let site = Site::on(Some(url.clone()));
+        site.configure(&config(&dovecot.keys(ME)));
+        let rouse = site.up().await;
+        ready(&rouse, "it").await;
+        rouse
+    };
+    let (first, second) = (up().await, up().await);
+    dovecot.deliver(ME, with_attachment("Subject: 0", "a.csv", "QUFB"));
+    arrived(&second, 1).await;
+    assert_eq!(second.counter("rouse_source_passes_total", &[]).await, 0);
+    first.terminate().await.success();
+    dovecot.add(1..2).await;
+    assert_eq!(field(&arrived(&second, 2).await, "subject"), json!(["0", "1"]));
+}
+
+#[tokio::test]
 async fn the_server_announces_mail_and_its_text_is_read_from_any_form() {
     let Some(mut dovecot) = Dovecot::start().await else {
         return;
@@ -27,7 +49,7 @@ async fn the_server_announces_mail_and_its_text_is_read_from_any_form() {
         start(&(dovecot.keys(ME) + "mailbox = 'Büro & Co'\ninterval = '1h'\nmax_size = '4KiB'"))
             .await;
     let page = "<html><head><title>No</title><style type=3D\"text/css\">p { color: red }</style></head>\
-                <body><div>Gr=FC=DFe</div><div>1 < 2 &amp; <a href=3D\"https://example.org/x\">more</a></div></body></html>";
+                <body><div>Gr=FC=DFe</div><div>1 < 2 &amp; <a href=3D\"https://example.org/x\">more</a></div><blockquote><p>Old</p>words</blockquote>Bye</body></html>";
     for mail in [
         mail(
             "Subject: =?iso-8859-1?Q?Gr=FC=DFe?=\nContent-Type: text/html; charset=iso-8859-1\nContent-Transfer-Encoding: quoted-printable\nMessage-ID: <1@example.org>",
@@ -46,7 +68,7 @@ async fn the_server_announces_mail_and_its_text_is_read_from_any_form() {
     assert_eq!(
         field(&all, "text"),
         json!([
-            "Grüße\n1 < 2 & more (https://example.org/x)",
+            "Grüße\n1 < 2 & more (https://example.org/x)\n> Old\n> words\nBye",
             "こんにちは",
             "See the file."
         ])
@@ -146,6 +168,32 @@ async fn a_mailbox_that_is_renumbered_is_a_gap_and_repeats_no_mail() {
         field(&arrived(&rouse, 3).await, "subject"),
         json!(["0", "1", "2"])
     );
+}
+
+#[tokio::test]
+async fn mail_that_came_and_went_while_rouse_was_away_is_one_gap() {
+    let Some(mut dovecot) = Dovecot::start().await else {
+        return;
+    };
+    let mut rouse = start(&dovecot.keys(ME)).await;
+    rouse.kill().await;
+    dovecot.add(0..4).await;
+    // The server numbers mail when a client looks, as doctor does.
+    assert_eq!(diagnosis(&rouse, "it").await.0, "ok");
+    for (name, text) in dovecot.mail(ME) {
+        if text.contains("Subject: 1") || text.contains("Subject: 3") {
+            let path = |part| dovecot.folder.path().join(ME).join(part).join(&name);
+            let removed = fs::remove_file(path("new"));
+            removed.or_else(|_| fs::remove_file(path("cur"))).unwrap();
+        }
+    }
+    rouse.restart().await;
+    expect_gap(&rouse, "up to 2 of the mails").await;
+    rouse.restart().await;
+    dovecot.add(4..5).await;
+    let all = arrived(&rouse, 3).await;
+    assert_eq!(field(&all, "subject"), json!(["0", "2", "4"]));
+    assert_eq!(gap_marks(&rouse).await, 1);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::Encoding;
 use feed_rs::model::{self, FeedType, Text};
 use feed_rs::parser::Builder;
 use jiff::Timestamp;
@@ -22,27 +22,18 @@ pub(super) struct Entry {
     pub body: Value,
 }
 
-/// Servers and XML declarations often name the wrong charset, and text in any other is hardly ever
-/// valid UTF-8. The result has no declaration, which would have it decoded twice.
+/// A byte order mark counts first, then the XML declaration, and then the header, which many servers
+/// set alike for all files. The result has no declaration, which would have it decoded twice.
 fn decode(reply: &HttpReply) -> String {
     let head = String::from_utf8_lossy(&reply.body[..reply.body.len().min(200)]);
-    let declared = head
-        .split("?>")
-        .next()
-        .and_then(|it| it.split_once("encoding="));
-    let declared = declared
-        .and_then(|(_, rest)| Encoding::for_label(rest.split(['"', '\'']).nth(1)?.as_bytes()));
-    let named = [
-        declared.map(Encoding::output_encoding),
-        Some(encoding::charset(&reply.headers)),
-    ];
-    let is_utf8 = str::from_utf8(&reply.body).is_ok();
-    let charset = match named.into_iter().flatten().find(|it| *it != UTF_8) {
-        Some(other) if !is_utf8 || !other.is_ascii_compatible() => other,
-        // One broken character must not turn the rest of a UTF-8 feed into nonsense.
-        _ if reply.body.utf8_chunks().any(|it| !it.valid().is_ascii()) => UTF_8,
-        _ => WINDOWS_1252,
+    let declared = || {
+        let (declaration, _) = head.split_once("<?xml")?.1.split_once("?>")?;
+        let (_, rest) = declaration.split_once("encoding")?;
+        Encoding::for_label(rest.split(['"', '\'']).nth(1)?.as_bytes())
     };
+    // A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+    let declared = declared().map(Encoding::output_encoding);
+    let charset = declared.unwrap_or_else(|| encoding::charset(&reply.headers));
     let text = charset.decode(&reply.body).0;
     let text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let rest = text

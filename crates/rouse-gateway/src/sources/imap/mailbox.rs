@@ -36,6 +36,8 @@ struct Position {
     validity: u32,
     /// Every UID below this has been read, unless it is in `unread`.
     next: u32,
+    /// The owner has been told of every UID below this whose mail is gone.
+    counted: u32,
     /// The mails that could not be fetched. They hold up no later one, and are tried again.
     unread: BTreeSet<u32>,
     /// When the latest known mail arrived, and the fingerprints of the latest mails. After a change
@@ -90,6 +92,40 @@ impl Mailbox {
             .unwrap_or(DEFAULT_INTERVAL)
             .get()
             .min(LONGEST_IDLE)
+    }
+
+    /// Compares the mailbox with the position, and reports what can no longer be read as a gap.
+    async fn catch_up(
+        &mut self,
+        imap: &mut Imap,
+        state: MailboxState,
+        pass: &mut Pass,
+        position: &mut Position,
+    ) -> Result<(), PollError> {
+        let expected = position.next.max(position.counted)..state.next;
+        if position.validity != state.validity {
+            let first = imap.first_since(position.latest).await.map_err(failure)?;
+            (position.validity, position.next) = (state.validity, first.unwrap_or(state.next));
+            (position.renumbered, position.unread) = (state.next, BTreeSet::new());
+            pass.gap = Some(format!(
+                "the server has renumbered {}, so Rouse went by the mails' dates of arrival",
+                self.name()
+            ));
+        } else if expected.is_empty() {
+            return Ok(());
+        } else {
+            let found = imap.uids_from(expected.start).await.map_err(failure)?;
+            let found = found.iter().filter(|uid| expected.contains(uid)).count();
+            // A server may also skip UIDs, so the number is an upper bound.
+            if let gone @ 1.. = expected.len().saturating_sub(found) {
+                pass.gap = Some(format!(
+                    "up to {gone} of the mails that came to {} while Rouse was away have been moved or deleted",
+                    self.name()
+                ));
+            }
+        }
+        position.counted = state.next;
+        Ok(())
     }
 
     /// Emits the mail `uid`, and returns its size.
@@ -158,11 +194,11 @@ impl Mailbox {
     ) -> Result<(), PollError> {
         let mut bytes = 0;
         for uid in uids.into_iter().take(MAILS_IN_A_PASS) {
-            // UIDs may have holes for other reasons too, so this is no gap.
-            if uid > position.next.max(position.renumbered) {
+            // While Rouse listens, only a filter moves mail this fast. That is meant, and no gap.
+            let expected = position.next.max(position.counted);
+            if uid > expected {
                 pass.pass_over(format!(
-                    "the mail with the UIDs {} to {} left the mailbox before Rouse read it",
-                    position.next,
+                    "the mail with the UIDs {expected} to {} left the mailbox before Rouse read it",
                     uid - 1
                 ));
             }
@@ -303,20 +339,13 @@ impl Feed for Mailbox {
         let mut position = pass.recall(POSITION).unwrap_or_else(|| Position {
             validity: state.validity,
             next: state.next,
+            counted: state.next,
             unread: BTreeSet::new(),
             latest: Timestamp::from_second(pass.now.as_second()).unwrap_or(pass.now),
             fingerprints: VecDeque::new(),
             renumbered: 0,
         });
-        if position.validity != state.validity {
-            let first = imap.first_since(position.latest).await.map_err(failure)?;
-            (position.validity, position.next) = (state.validity, first.unwrap_or(state.next));
-            (position.renumbered, position.unread) = (state.next, BTreeSet::new());
-            pass.gap = Some(format!(
-                "the server has renumbered {}, so Rouse went by the mails' dates of arrival",
-                self.name()
-            ));
-        }
+        self.catch_up(&mut imap, state, pass, &mut position).await?;
         let outcome = self.read(&mut imap, pass, &mut position).await;
         pass.remember(POSITION, &position);
         let yesterday = before(pass.now, DAY);

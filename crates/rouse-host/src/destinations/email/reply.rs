@@ -8,7 +8,7 @@ use crate::messages::Content;
 /// The data of an `imap` source's event.
 pub(super) struct Received<'a> {
     data: &'a Value,
-    /// Whether the run read several mails that need not be of one conversation.
+    /// Whether the run read several mails, which need not be of one sender.
     is_batch: bool,
 }
 
@@ -19,7 +19,7 @@ impl<'a> Received<'a> {
             return None;
         };
         let from = event["name"].as_str()?.strip_suffix(".received")?;
-        let is_batch = report.event_ids.len() > 1 && report.case_id.is_none();
+        let is_batch = report.event_ids.len() > 1;
         source.is_none_or(|it| it == from).then(|| Self {
             data: &event["data"],
             is_batch,
@@ -73,7 +73,7 @@ impl<'a> Received<'a> {
         } else if self.data["verified"] != true {
             "the mail's sender may be forged: it did not pass DMARC under the source's `verified_by`"
         } else if self.is_batch {
-            "it answers a batch, which may hold other people's mail"
+            "its run read several mails, which may be other people's"
         } else {
             return self.excess(most);
         };
