@@ -11,10 +11,13 @@ use tokio::{net::TcpListener, task::JoinHandle};
 
 use super::*;
 
+/// A content type and a body.
+type Page = (&'static str, Vec<u8>);
+
 /// A site whose `/old` has moved to `/feed` under another name for this machine.
 struct Blog {
-    /// The content type and the body. Without them, it answers 502.
-    page: Arc<Mutex<Option<(&'static str, Vec<u8>)>>>,
+    /// Without one, it answers 502.
+    page: Arc<Mutex<Option<Page>>>,
     not_modified: Arc<Mutex<usize>>,
     origin: String,
     items: Vec<usize>,
@@ -24,7 +27,7 @@ struct Blog {
 impl Blog {
     async fn start() -> Self {
         let (page, not_modified) = (
-            Arc::<Mutex<Option<(&str, Vec<u8>)>>>::default(),
+            Arc::<Mutex<Option<Page>>>::default(),
             Arc::<Mutex<usize>>::default(),
         );
         let (shown, counted) = (Arc::clone(&page), Arc::clone(&not_modified));
@@ -181,13 +184,19 @@ async fn each_format_and_charset_gives_the_same_entry() {
             in_rss(3, "\u{feff}\n\n<?xml version=\"1.0\"?>", TITLE).into(),
         ),
         ("text/xml", in_rss(4, "", "Caf&eacute; &amp; more").into()),
-        ("text/xml; charset=iso-8859-1", in_rss(5, "<?xml version='1.0' encoding='utf-8'?>", TITLE).into()),
+        (
+            "text/xml; charset=iso-8859-1",
+            in_rss(5, "<?xml version='1.0' encoding='utf-8'?>", TITLE).into(),
+        ),
         (
             "text/xml; charset=iso-8859-1",
             latin(in_rss(6, declared, TITLE)),
         ),
         ("text/xml; charset=utf-8", latin(in_rss(7, declared, TITLE))),
-        ("text/plain; charset=windows-1252", latin(in_rss(8, "", TITLE))),
+        (
+            "text/plain; charset=windows-1252",
+            latin(in_rss(8, "", TITLE)),
+        ),
         ("text/xml", utf16(in_rss(9, "\u{feff}", TITLE))),
     ];
     let blog = Blog::start().await;

@@ -137,7 +137,11 @@ async fn a_run_of_the_example_reads_the_file_that_woke_it_and_no_other() {
     ready(&rouse, "drop").await;
     rouse.write("drop/in/$(März) 1042.txt", "Total: 19.90");
     assert_eq!(first_result(&rouse).await["output"], "Total: 19.90");
-    let copies = async || fs::read_dir(rouse.path("data/event-files")).unwrap().count();
+    let copies = async || {
+        fs::read_dir(rouse.path("data/event-files"))
+            .unwrap()
+            .count()
+    };
     wait_until("the copies to go", async || copies().await == 0).await;
 }
 
@@ -172,6 +176,11 @@ async fn a_run_gets_no_link_no_file_of_rouses_own_and_no_more_than_its_limit() {
 
     rouse.write("rouse.toml", rouse.read("rouse.toml") + "\n");
     let all = arrived(&rouse, 3).await;
-    let shown = files_of(all.iter().find(|it| it.data["name"] == "rouse.toml").unwrap()).await;
+    let shown = files_of(
+        all.iter()
+            .find(|it| it.data["name"] == "rouse.toml")
+            .unwrap(),
+    )
+    .await;
     assert!(shown.contains("one of Rouse's own files"), "{shown}");
 }

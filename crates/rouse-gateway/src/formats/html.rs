@@ -3,26 +3,8 @@
 use mail_parser::decoders::html::html_to_text;
 
 const BLOCKS: [&str; 20] = [
-    "article",
-    "br",
-    "dd",
-    "div",
-    "dt",
-    "footer",
-    "h1",
-    "h2",
-    "h3",
-    "h4",
-    "h5",
-    "h6",
-    "header",
-    "hr",
-    "li",
-    "p",
-    "pre",
-    "section",
-    "table",
-    "tr",
+    "article", "br", "dd", "div", "dt", "footer", "h1", "h2", "h3", "h4", "h5", "h6", "header",
+    "hr", "li", "p", "pre", "section", "table", "tr",
 ];
 /// Elements whose content no reader sees.
 const UNSEEN: [&str; 4] = ["script", "style", "template", "title"];

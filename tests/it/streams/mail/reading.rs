@@ -18,7 +18,8 @@ async fn a_mailbox_keeps_the_contract_and_nothing_is_marked_as_read() {
 
 #[tokio::test]
 async fn one_replica_reads_the_mailbox_and_another_goes_on_where_it_stopped() {
-    let (Some(mut dovecot), Some(database)) = (Dovecot::start().await, test_postgres::shared()) else {
+    let (Some(mut dovecot), Some(database)) = (Dovecot::start().await, test_postgres::shared())
+    else {
         return;
     };
     let url = database.new_store();
@@ -35,7 +36,10 @@ async fn one_replica_reads_the_mailbox_and_another_goes_on_where_it_stopped() {
     assert_eq!(second.counter("rouse_source_passes_total", &[]).await, 0);
     first.terminate().await.success();
     dovecot.add(1..2).await;
-    assert_eq!(field(&arrived(&second, 2).await, "subject"), json!(["0", "1"]));
+    assert_eq!(
+        field(&arrived(&second, 2).await, "subject"),
+        json!(["0", "1"])
+    );
 }
 
 #[tokio::test]

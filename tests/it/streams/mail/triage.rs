@@ -35,8 +35,16 @@ async fn the_walk_through_ends_with_a_draft_in_the_thread_and_the_thread_is_a_ca
     let site = at(&dovecot, Site::new(rest.split_once("```").unwrap().0));
     edit(&site, "you@gmail.com", ME);
     // The preset has no tools, so it runs for anyone. A command has to say so.
-    edit(&site, r#"preset = "claude""#, "command = ['sh', 'agent.sh']");
-    edit(&site, "[triggers.triage]", "[triggers.triage]\nfrom = 'anyone'");
+    edit(
+        &site,
+        r#"preset = "claude""#,
+        "command = ['sh', 'agent.sh']",
+    );
+    edit(
+        &site,
+        "[triggers.triage]",
+        "[triggers.triage]\nfrom = 'anyone'",
+    );
     site.write(
         "agent.sh",
         r#"echo >> turns; turn=$(grep -c '' turns)
@@ -56,12 +64,19 @@ async fn the_walk_through_ends_with_a_draft_in_the_thread_and_the_thread_is_a_ca
 
     let rouse = site.up().await;
     ready(&rouse, "inbox").await;
-    dovecot.deliver(ME, mail("Subject: News\nList-Id: <news.example.org>", "Buy"));
+    dovecot.deliver(
+        ME,
+        mail("Subject: News\nList-Id: <news.example.org>", "Buy"),
+    );
     dovecot.deliver(ME, mail("Subject: Thanks", "Thank you"));
     dovecot.deliver(ME, mail(QUESTION, "Are you free on Friday?"));
     let (name, draft) = draft_with(&dovecot, "Gladly, in turn 1.").await;
     assert!(name.contains(":2,D"), "{name}");
-    for line in ["To: friend@example.org", "Subject: Re: Lunch", "In-Reply-To: <1@example.org>"] {
+    for line in [
+        "To: friend@example.org",
+        "Subject: Re: Lunch",
+        "In-Reply-To: <1@example.org>",
+    ] {
         assert!(draft.lines().any(|it| it == line), "{line}: {draft}");
     }
     assert!(!draft.contains("Auto-Submitted"), "{draft}");
@@ -70,14 +85,24 @@ async fn the_walk_through_ends_with_a_draft_in_the_thread_and_the_thread_is_a_ca
     dovecot.deliver(ME, mail(next, "And on Monday?"));
     draft_with(&dovecot, "Gladly, in turn 2.").await;
     // Someone else who names the thread gets a case of their own.
-    dovecot.deliver(ME, mail(next, "What was said?").replace(FRIEND, "other@example.org"));
+    dovecot.deliver(
+        ME,
+        mail(next, "What was said?").replace(FRIEND, "other@example.org"),
+    );
     let (_, draft) = draft_with(&dovecot, "To: other@example.org").await;
     assert!(draft.contains("in turn 1."), "{draft}");
 
     let cases = rouse.run(["case", "list", "--json"]).await.success();
     let mut cases = cases.lines().map(|it| it.parse::<Value>().unwrap());
-    let case = cases.find(|it| it["key"] == json!(["1@example.org", FRIEND])).unwrap();
-    let words = ["case", "reply", case["id"].as_str().unwrap(), "Make it shorter."];
+    let case = cases
+        .find(|it| it["key"] == json!(["1@example.org", FRIEND]))
+        .unwrap();
+    let words = [
+        "case",
+        "reply",
+        case["id"].as_str().unwrap(),
+        "Make it shorter.",
+    ];
     rouse.run(words).await.success();
     let (_, draft) = draft_with(&dovecot, "Short, in turn 3.").await;
     assert!(draft.contains("In-Reply-To: <3@example.org>"), "{draft}");
@@ -96,7 +121,11 @@ async fn a_run_of_the_example_reads_a_colleagues_attachment_and_a_stranger_gets_
     };
     let site = at(&dovecot, example("mail.toml"));
     edit(&site, r#"["${AGENT:-cat}"]"#, "['sh', 'agent.sh']");
-    edit(&site, "[agents.assistant]", "[limits]\nattachments = '12B'\n[agents.assistant]");
+    edit(
+        &site,
+        "[agents.assistant]",
+        "[limits]\nattachments = '12B'\n[agents.assistant]",
+    );
     site.write(
         "agent.sh",
         r#"folder=$(sed -n 's/.*came with the event are in \(.*\), where.*/\1/p')
@@ -116,7 +145,9 @@ async fn a_run_of_the_example_reads_a_colleagues_attachment_and_a_stranger_gets_
     assert!(draft.contains("1-__x__y.csv"), "{draft}");
     draft_with(&dovecot, "No file.").await;
     let all = events(&rouse, "inbox").await;
-    let is_omitted = all.iter().map(|it| it.data["attachments"][0]["omitted"].is_string());
+    let is_omitted = all
+        .iter()
+        .map(|it| it.data["attachments"][0]["omitted"].is_string());
     assert_eq!(Vec::from_iter(is_omitted), [true, false, true]);
     let why = rouse.run(["why", &all[0].id]).await.success();
     assert!(why.contains("does not vouch for its author"), "{why}");
