@@ -90,7 +90,6 @@ async fn workflows_secrets_and_large_patches_wait_for_the_owner_and_no_change_is
     edit(&site, r#"kind   = "pull-request""#, limits);
     let rouse = up(site).await;
 
-    let leak = format!("echo 'key = {}' > settings.ini", forge.token);
     let mut refused = Vec::new();
     for (script, cause) in [
         (
@@ -99,7 +98,6 @@ async fn workflows_secrets_and_large_patches_wait_for_the_owner_and_no_change_is
         ),
         ("touch a b c d", "more than 3 files"),
         ("yes | head -c 100000 > packs-well", "larger than 10KiB"),
-        (&leak, "a secret"),
     ] {
         agent(&rouse, &format!("{script}; echo Done."));
         let ticket = forge.ticket().await;
@@ -122,6 +120,40 @@ async fn workflows_secrets_and_large_patches_wait_for_the_owner_and_no_change_is
     rouse.run(["delivery", "retry", id]).await.success();
     let (_, branch) = pull_request(&forge, *ticket).await;
     assert!(forge.file(&branch, "ci.yml").starts_with("on: push"));
+}
+
+#[tokio::test]
+async fn a_secret_stays_unpushed_while_any_commit_or_message_holds_it() {
+    let Some(forge) = Forge::github().await else {
+        return;
+    };
+    let site = site(&forge);
+    let token = &forge.token;
+    agent(&site, &format!("printf '\\0{token}' > key; echo Added."));
+    let rouse = up(site).await;
+    let ticket = forge.ticket().await;
+    let case = results(&rouse, 1).await[0]["caseId"].take();
+
+    let rewrite = "git reset -q --hard origin/main; echo 1 > sum.txt";
+    for (refused, script) in [
+        (1, "rm key; echo 1 > sum.txt".to_owned()),
+        (2, format!("{rewrite}; git commit -qam 'Use {token}'")),
+        (3, format!("{rewrite}; echo {token} is gone.")),
+    ] {
+        let is_refused = async || {
+            let all = json_lines(&rouse, "delivery list").await;
+            let is_it = |it: &&Value| it["error"].to_string().contains("hold a secret");
+            all.iter().filter(is_it).count() == refused
+        };
+        wait_until("a refusal", is_refused).await;
+        assert_eq!(forge.branches(), [""; 0]);
+        agent(&rouse, &format!("{script}; echo Removed."));
+        let reply = ["case", "reply", case.as_str().unwrap(), "Remove it."];
+        rouse.run(reply).await.success();
+    }
+    let (_, branch) = pull_request(&forge, ticket).await;
+    assert_eq!(forge.file(&branch, "sum.txt"), "1");
+    assert!(!forge.git(&["log", "--patch", "--text"]).contains(token));
 }
 
 #[tokio::test]

@@ -135,7 +135,7 @@ impl CheckoutRun<'_> {
         let job = Job {
             prompt: title(
                 subject.as_ref().filter(|_| checkout.pull.pushed.is_none()),
-                answer,
+                &rouse_connect::redact(answer),
             ),
             ..self.job()
         };

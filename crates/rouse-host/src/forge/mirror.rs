@@ -127,8 +127,13 @@ fn cannot_write(folder: &Path, error: &io::Error) -> GitError {
 impl Git<'_> {
     async fn text(&self) -> Result<String, GitError> {
         let too_long = || GitFailure::Rejected.because("git printed more than 1 MiB");
-        let output = self.output(LONGEST_OUTPUT).await?.ok_or_else(too_long)?;
-        Ok(String::from_utf8_lossy(&output).trim().into())
+        let output = self.text_within(LONGEST_OUTPUT).await?;
+        Ok(output.ok_or_else(too_long)?.trim().into())
+    }
+
+    async fn text_within(&self, most: u64) -> Result<Option<String>, GitError> {
+        let output = self.output(most).await?;
+        Ok(output.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 }
 
@@ -242,8 +247,25 @@ impl Mirror<'_> {
     ) -> Result<Option<String>, GitError> {
         let command = ["diff-tree", "-r", "--no-ext-diff", "--no-textconv"];
         let args = [&command, format, &[from.as_str(), to.as_str()]].concat();
-        let output = self.git(&args, false).output(most).await?;
-        Ok(output.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+        self.git(&args, false).text_within(most).await
+    }
+
+    /// The messages and added lines of the commits that a push of `commit` would bring to the forge,
+    /// or `None` if their patches exceed `most` bytes.
+    pub(crate) async fn unpushed_text(
+        &self,
+        commit: &Commit,
+        most: u64,
+    ) -> Result<Option<String>, GitError> {
+        let command = ["log", "--format=%w(0,1,1)%B", "--cc", "--unified=0"];
+        let format = ["--text", "--irreversible-delete", "--no-textconv"];
+        let commits = [commit.as_str(), "--not", "--branches", "--tags"];
+        let args = [command.as_slice(), &format, &commits].concat();
+        let log = self.git(&args, false).text_within(most).await?;
+        Ok(log.map(|log| {
+            let lines = log.split_inclusive('\n');
+            String::from_iter(lines.filter_map(|line| line.strip_prefix(['+', ' '])))
+        }))
     }
 
     /// Makes a merge commit. `None` if the two conflict.

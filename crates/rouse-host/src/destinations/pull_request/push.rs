@@ -36,6 +36,9 @@ const WORKFLOWS: [&str; 16] = [
 
 const LONGEST_FILE_LIST: u64 = 16 << 20;
 
+/// The patches of the single commits may together exceed `max_size` by this many bytes.
+const HISTORY_ALLOWANCE: u64 = 64 << 20;
+
 /// What is to be done with a run's changes.
 pub(super) enum Plan {
     /// They change no file.
@@ -162,15 +165,25 @@ impl PullRequest {
         for origin in origins {
             let format = ["--binary", "--find-renames", "--unified=0"];
             let patch = mirror.diff(&format, [origin, commit], self.max_size.get());
-            let Some(patch) = patch.await? else { continue };
-            let added =
-                String::from_iter(patch.split_inclusive('\n').filter(|it| it.starts_with('+')));
-            if rouse_connect::redact(&added) != added {
-                return Err(Refused.because("the changes hold a secret that Rouse knows"));
+            if patch.await?.is_some() {
+                return self.refuse_secrets(mirror, commit).await;
             }
-            return Ok(());
         }
         Err(self.too_large())
+    }
+
+    /// Every new commit counts, since a secret that a later one removes is still in the history.
+    async fn refuse_secrets(&self, mirror: &Mirror<'_>, commit: &Commit) -> Result<(), SendError> {
+        let most = self.max_size.get().saturating_add(HISTORY_ALLOWANCE);
+        let text = mirror.unpushed_text(commit, most).await?;
+        let text = text.ok_or_else(|| self.too_large())?;
+        if rouse_connect::redact(&text) != text {
+            return Err(Refused.because(
+                "the agent's commits hold a secret that Rouse knows; reply to the case, and tell \
+                 the agent to rewrite them without it",
+            ));
+        }
+        Ok(())
     }
 
     async fn changed_files(
