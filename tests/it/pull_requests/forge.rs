@@ -16,11 +16,11 @@ const PASSWORD: &str = "a-password-for-tests";
 const WORKFLOW: &str =
     "on: push\njobs:\n  test:\n    runs-on: any\n    steps:\n      - run: make\n";
 
-pub(super) struct Forge {
+pub(crate) struct Forge {
     _process: Process,
-    pub(super) is_gitea: bool,
-    pub(super) origin: String,
-    pub(super) token: String,
+    pub(crate) is_gitea: bool,
+    pub(crate) origin: String,
+    pub(crate) token: String,
     admin_token: String,
     /// It holds `clone`, in which people commit.
     folder: TempDir,
@@ -45,7 +45,7 @@ fn git(folder: &Path, args: &[&str]) -> String {
 }
 
 impl Forge {
-    pub(super) async fn github() -> Option<Self> {
+    pub(crate) async fn github() -> Option<Self> {
         let (mut command, folder) = (peers()?.node("github-api.js"), tempfile::tempdir().unwrap());
         git(
             folder.path(),
@@ -67,7 +67,7 @@ impl Forge {
         Some(forge.with_first_commit())
     }
 
-    pub(super) async fn gitea(is_private: bool) -> Option<Self> {
+    pub(crate) async fn gitea(is_private: bool) -> Option<Self> {
         let (program, folder) = (conda_program("gitea")?, tempfile::tempdir().unwrap());
         let (port, home) = (Port::reserve(), folder.path());
         let settings = format!(
@@ -154,7 +154,7 @@ impl Forge {
     }
 
     /// The keys of a source for this forge, reached at `origin`, apart from its `token`.
-    pub(super) fn source_keys(&self, origin: &str) -> String {
+    pub(crate) fn source_keys(&self, origin: &str) -> String {
         match self.is_gitea {
             true => format!("kind = 'gitea'\nurl = '{origin}'\ninterval = '200ms'"),
             false => format!("kind = 'github'\napi_url = '{origin}/api/v3'\ninterval = '200ms'"),
@@ -162,11 +162,11 @@ impl Forge {
     }
 
     /// Runs git in the people's clone.
-    pub(super) fn git(&self, args: &[&str]) -> String {
+    pub(crate) fn git(&self, args: &[&str]) -> String {
         git(&self.folder.path().join("clone"), args)
     }
 
-    pub(super) fn commit(&self, files: &[(&str, &str)]) -> String {
+    pub(crate) fn commit(&self, files: &[(&str, &str)]) -> String {
         for (name, text) in files {
             let path = self.folder.path().join("clone").join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -178,27 +178,27 @@ impl Forge {
     }
 
     /// Puts the people's clone at the end of `branch`, and returns that commit.
-    pub(super) fn switch(&self, branch: &str) -> String {
+    pub(crate) fn switch(&self, branch: &str) -> String {
         self.git(&["fetch", "origin", branch]);
         self.git(&["checkout", "--detach", "FETCH_HEAD"]);
         self.git(&["rev-parse", "HEAD"])
     }
 
     /// Commits `files` on `branch` as a person, and returns the commit.
-    pub(super) fn push(&self, branch: &str, files: &[(&str, &str)]) -> String {
+    pub(crate) fn push(&self, branch: &str, files: &[(&str, &str)]) -> String {
         self.switch(branch);
         let commit = self.commit(files);
         self.git(&["push", "origin", &format!("HEAD:refs/heads/{branch}")]);
         commit
     }
 
-    pub(super) fn file(&self, branch: &str, name: &str) -> String {
+    pub(crate) fn file(&self, branch: &str, name: &str) -> String {
         self.switch(branch);
         self.git(&["show", &format!("HEAD:{name}")])
     }
 
     /// The branches that Rouse has made.
-    pub(super) fn branches(&self) -> Vec<String> {
+    pub(crate) fn branches(&self) -> Vec<String> {
         let listed = self.git(&["ls-remote", "origin", "refs/heads/rouse/*"]);
         let names = listed
             .lines()
@@ -215,12 +215,12 @@ impl Forge {
     }
 
     /// Reads something below the repository.
-    pub(super) async fn get(&self, path: &str) -> Value {
+    pub(crate) async fn get(&self, path: &str) -> Value {
         send(self.request(Method::GET, &format!("/repos/acme/api/{path}"))).await
     }
 
     /// Posts to Gitea as `user`.
-    pub(super) async fn post(&self, user: &str, path: &str, body: Value) -> Value {
+    pub(crate) async fn post(&self, user: &str, path: &str, body: Value) -> Value {
         send(
             self.request(Method::POST, path)
                 .header("sudo", user)
@@ -230,7 +230,7 @@ impl Forge {
     }
 
     /// Does one deed on the mock, and returns all webhooks since the last.
-    pub(super) async fn act(&self, name: &str, details: Value) -> Vec<Value> {
+    pub(crate) async fn act(&self, name: &str, details: Value) -> Vec<Value> {
         let request = http().post(format!("{}/deeds", self.origin));
         let outcome = send(request.json(&json!([[name, details]]))).await;
         assert_eq!(outcome["faults"], json!([]), "against GitHub's description");
@@ -238,7 +238,7 @@ impl Forge {
     }
 
     /// Opens an issue, labels it and returns its number.
-    pub(super) async fn ticket(&self) -> u64 {
+    pub(crate) async fn ticket(&self) -> u64 {
         if !self.is_gitea {
             let number = self.get("issues?state=all").await.as_array().unwrap().len() as u64 + 1;
             self.act("openIssue", json!({ "number": number })).await;
@@ -254,7 +254,7 @@ impl Forge {
         number.as_u64().unwrap()
     }
 
-    pub(super) async fn pulls(&self) -> Vec<Value> {
+    pub(crate) async fn pulls(&self) -> Vec<Value> {
         self.get("pulls?state=all")
             .await
             .as_array()
@@ -263,7 +263,7 @@ impl Forge {
     }
 
     /// The first line of each comment that Rouse has written on an issue or a pull request.
-    pub(super) async fn answers(&self, number: u64) -> Vec<String> {
+    pub(crate) async fn answers(&self, number: u64) -> Vec<String> {
         let comments = self.get(&format!("issues/{number}/comments")).await;
         let bodies = comments
             .as_array()
@@ -275,7 +275,7 @@ impl Forge {
             .collect()
     }
 
-    pub(super) async fn comment(&self, number: u64, by: &str, body: &str) {
+    pub(crate) async fn comment(&self, number: u64, by: &str, body: &str) {
         if self.is_gitea {
             let path = format!("/repos/acme/api/issues/{number}/comments");
             self.post(by, &path, json!({ "body": body })).await;
@@ -290,7 +290,7 @@ impl Forge {
     }
 
     /// Asks for changes, with one comment on a line.
-    pub(super) async fn review(&self, number: u64, remark: &str) {
+    pub(crate) async fn review(&self, number: u64, remark: &str) {
         if self.is_gitea {
             let line = json!({ "path": "sum.txt", "new_position": 1, "body": remark });
             let review =
@@ -308,7 +308,7 @@ impl Forge {
         }
     }
 
-    pub(super) async fn merge(&self, number: u64) {
+    pub(crate) async fn merge(&self, number: u64) {
         if !self.is_gitea {
             self.act("merge", json!({ "number": number })).await;
             return;
@@ -331,7 +331,7 @@ impl Forge {
     }
 
     /// Fails the job for the end of `branch`. For Gitea, this takes the part of an Actions runner.
-    pub(super) async fn fail_job(&self, branch: &str, log: &str) {
+    pub(crate) async fn fail_job(&self, branch: &str, log: &str) {
         let sha = self.switch(branch);
         if !self.is_gitea {
             self.act(

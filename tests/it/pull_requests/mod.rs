@@ -11,7 +11,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use self::forge::Forge;
+pub(crate) use self::forge::Forge;
 use crate::{
     harness::*,
     triggers::{edit, listed, notices, results},
@@ -24,30 +24,28 @@ fn documented() -> String {
     rest.split_once("```").unwrap().0.into()
 }
 
-/// The walk-through's site for a forge at `origin`, with a script as its agent. Results and notices
-/// also go to `results.jsonl`.
-fn site_at(forge: &Forge, origin: &str) -> Site {
+/// The walk-through's site for a forge at `origin`. `agent` replaces its preset and its key. Results
+/// and notices also go to `results.jsonl`.
+pub(crate) fn site_with(forge: &Forge, origin: &str, agent: &str) -> Site {
     let results = "\n[destinations.results]\nkind = 'file'\npath = 'results.jsonl'\n";
     let site = Site::new(&(results.to_owned() + &documented()));
     edit(&site, r#"kind  = "github""#, &forge.source_keys(origin));
-    let preset = "preset = \"claude\"\nallow  = [\"read\", \"write\", \"shell\"]";
-    edit(
-        &site,
-        preset,
-        "command = ['sh', 'agent.sh']\nrepeatable = true\nsandbox.write = ['.']",
-    );
+    edit(&site, r#"preset     = "claude""#, agent);
+    edit(&site, "env        =", "# env =");
     edit(
         &site,
         r#"deliver      = "pr""#,
         "deliver = ['pr', 'results']\nretry = []",
     );
-    site.write(
-        ".env",
-        format!(
-            "GITHUB_TOKEN={}\nANTHROPIC_API_KEY=a-key-for-no-model",
-            forge.token
-        ),
-    );
+    site.write(".env", format!("GITHUB_TOKEN={}", forge.token));
+    site
+}
+
+/// The same with a script as its agent.
+fn site_at(forge: &Forge, origin: &str) -> Site {
+    let script = "command = ['sh', 'agent.sh']\nsandbox.write = ['.']";
+    let site = site_with(forge, origin, script);
+    edit(&site, "allow      =", "# allow =");
     site
 }
 
@@ -63,7 +61,7 @@ fn agent(site: &Site, script: &str) {
 }
 
 /// Starts Rouse, and waits until its source has learned what is old.
-async fn up(site: Site) -> Rouse {
+pub(crate) async fn up(site: Site) -> Rouse {
     let rouse = site.up().await;
     let passes = async || {
         rouse
@@ -80,7 +78,7 @@ async fn up(site: Site) -> Rouse {
 }
 
 /// Waits for the pull request of a ticket, and returns its number and its branch.
-async fn pull_request(forge: &Forge, ticket: u64) -> (u64, String) {
+pub(crate) async fn pull_request(forge: &Forge, ticket: u64) -> (u64, String) {
     wait_for("a pull request", async || {
         find_pull_request(forge, ticket).await
     })
@@ -96,7 +94,7 @@ async fn find_pull_request(forge: &Forge, ticket: u64) -> Option<(u64, String)> 
 }
 
 /// Waits until Rouse has written `count` comments, and returns their first lines.
-async fn answers(forge: &Forge, number: u64, count: usize) -> Vec<String> {
+pub(crate) async fn answers(forge: &Forge, number: u64, count: usize) -> Vec<String> {
     let enough = async || Some(forge.answers(number).await).filter(|all| all.len() >= count);
     wait_for(&format!("{count} comments"), enough).await
 }

@@ -3,7 +3,10 @@
 use std::fs;
 
 use super::*;
-use crate::triggers::results;
+use crate::{
+    pull_requests::{self, Forge},
+    triggers::results,
+};
 
 pub(super) async fn remembers_a_turn_after_a_restart(cli: Cli) {
     let model = Model::start().await;
@@ -64,4 +67,27 @@ pub(super) async fn remembers_a_turn_after_a_restart(cli: Cli) {
         let cost = |index: usize| runs[index]["cost"].as_f64().unwrap();
         assert!((cost(0) - 2.0 * cost(1)).abs() < 1e-5, "{runs}");
     }
+}
+
+/// The walk-through "From a ticket to a pull request", with its own `allow`.
+pub(super) async fn answers_a_review_of_its_pull_request(cli: Cli) {
+    let (model, forge) = (Model::start().await, Forge::github().await.unwrap());
+    let keys = cli.keys(&model.url, "a-key");
+    let rouse = pull_requests::up(pull_requests::site_with(&forge, &forge.origin, &keys)).await;
+    let first = cli.shell("echo 1 > sum.txt");
+    model.follow(json!({ "calls": [first] }));
+    let (number, branch) = pull_requests::pull_request(&forge, forge.ticket().await).await;
+    assert_eq!(forge.file(&branch, "sum.txt"), "1");
+
+    // The mock skips the first call only if it finds that call's result in the conversation.
+    let second = cli.shell("echo two >> sum.txt && git commit -qam 'Spell it out'");
+    model.follow(json!({ "calls": [cli.shell("rm sum.txt"), second] }));
+    forge.review(number, "Spell it out.").await;
+    pull_requests::answers(&forge, number, 1).await;
+    assert_eq!(forge.file(&branch, "sum.txt"), "1\ntwo");
+    // The CLI has added no file of its own.
+    let history = forge.git(&["log", "--format=%s", "--name-only", "origin/main..HEAD"]);
+    assert_eq!(history, "Spell it out\n\nsum.txt\nFound a bug\n\nsum.txt");
+    assert!(!model.process.stdout().contains(&forge.token));
+    assert!(!rouse.logs().contains("WARN"), "{}", rouse.logs());
 }

@@ -8,7 +8,7 @@ mod walkthrough;
 
 use std::{env, os::unix::fs::symlink, time::Duration};
 
-use self::cases::remembers_a_turn_after_a_restart;
+use self::cases::{answers_a_review_of_its_pull_request, remembers_a_turn_after_a_restart};
 use self::confined::{
     edits_a_file_and_uses_a_shell_that_reaches_nothing_else, is_stopped_at_its_max_run_cost,
 };
@@ -447,6 +447,7 @@ macro_rules! for_each_cli {
 for_each_cli!(
     has_the_triggers_tools_and_no_others,
     remembers_a_turn_after_a_restart,
+    answers_a_review_of_its_pull_request,
     may_read_and_no_more,
     may_write_in_its_workdir,
     may_do_all_that_is_allowed,
