@@ -262,7 +262,7 @@ async fn hooks_are_added_once_and_removed_without_touching_other_settings() {
         ("claude", ".claude/settings.json"),
         ("codex", ".codex/hooks.json"),
     ] {
-        site.write(file, &before);
+        site.write(file, format!("\u{feff}{before}"));
         for _ in 0..2 {
             site.run(["hook", "install", cli, "--trigger", "orders"])
                 .await

@@ -115,3 +115,25 @@ async fn set_up_makes_a_private_topic_and_a_guessable_one_is_refused() {
         "whoever can read this topic can approve",
     );
 }
+
+#[tokio::test]
+async fn a_sign_in_gets_buttons_but_many_do_not_flood_the_chat() {
+    let Some(ntfy) = Ntfy::start().await else {
+        return;
+    };
+    let issuer = "public_url = 'http://${LISTEN}'\noauth.issuer = 'builtin'";
+    let rouse = Rouse::start(&format!(
+        "{issuer}\n{PUBLISHER}\n[destinations.phone]\n{}",
+        ntfy.keys()
+    ))
+    .await;
+    let mut ids = Vec::new();
+    for _ in 0..7 {
+        ids.push(crate::front_door::ask_to_sign_in(&rouse).await);
+    }
+    let request = ntfy.message(&ids[4]).await;
+    ntfy.press(Owner, &request, &request.buttons[1]).await;
+    ntfy.message("it was denied by a subscriber").await;
+    settled(&rouse).await;
+    assert_eq!(ntfy.messages().await.len(), 5);
+}

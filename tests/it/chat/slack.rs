@@ -394,3 +394,30 @@ async fn what_is_written_between_two_sockets_is_fetched_in_order() {
         assert_has(outcome, part);
     }
 }
+
+#[tokio::test]
+async fn a_forwarded_message_has_its_words_and_an_edited_mention_is_no_new_one() {
+    let asked = "[triggers.asked]\nevent = 'phone.message'\nagent = 'talker'";
+    let Some((slack, rouse)) = up::<Slack>(asked).await else {
+        return;
+    };
+    let edited = json!({
+        "type": "app_mention", "user": "U7", "channel": CHANNEL, "ts": "1500000000.000100",
+        "text": format!("<@{BOT}> long ago"), "edited": { "user": "U7", "ts": "1600000000.000100" },
+    });
+    (slack.state.lock()).push(
+        "events_api",
+        json!({ "type": "event_callback", "event": edited }),
+    );
+    let attachments = json!([
+        { "is_share": true, "text": "!pause orders" },
+        { "from_url": "https://a.example", "text": "a preview" },
+    ]);
+    (slack.state.lock())
+        .add(json!({ "user": "U7", "channel": "DU7", "text": "", "attachments": attachments }));
+    assert_eq!(
+        slack.message("Woken by").await.text,
+        "asked\nWoken by phone.message: Forwarded from someone else: !pause orders"
+    );
+    outcomes(&rouse, 1).await;
+}

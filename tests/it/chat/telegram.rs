@@ -299,3 +299,22 @@ async fn an_event_without_an_agent_is_a_line_and_one_way_is_not_read() {
     assert_eq!(telegram.message("orders").await.text, expected);
     assert_eq!(telegram.state.lock().polls, 0);
 }
+
+#[tokio::test]
+async fn set_up_learns_the_topic_in_which_the_code_was_sent() {
+    let telegram = Telegram::start().await.unwrap();
+    let site = Site::new(PUBLISHER).env("TELEGRAM_BOT_TOKEN", &format!("{BOT}:{SECRET}"));
+    let adding = site.spawn(["chat", "add", "telegram", "--url", &telegram.origin]);
+    let line = adding.stdout_line(0).await;
+    {
+        let mut state = telegram.state.lock();
+        let mut message = state.add(user(Owner), GROUP, &line.into(), None).clone();
+        (message["is_topic_message"], message["message_thread_id"]) = (true.into(), 17.into());
+        state.update("message", message);
+    }
+    adding.finish().await.success();
+    assert_has(
+        &site.read("rouse.toml"),
+        "chat_id = -100\nthread_id = 17\nowners = [7]\n",
+    );
+}

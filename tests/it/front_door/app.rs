@@ -48,6 +48,12 @@ pub(super) fn sent_back(reply: &Reply) -> HashMap<String, String> {
     url.query_pairs().into_owned().collect()
 }
 
+/// Has a new client ask the owner for access, and gives the request's id.
+pub(crate) async fn ask_to_sign_in(rouse: &Rouse) -> String {
+    let visit = App::register(rouse).await.visit(&[]).await;
+    visit.ask().await.id().to_owned()
+}
+
 pub(super) struct App {
     pub(super) base: String,
     pub(super) id: String,

@@ -14,6 +14,7 @@ use axum::Router;
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 
+pub(crate) use self::app::ask_to_sign_in;
 use crate::harness::*;
 
 /// Serves `routes` on loopback until the test ends, and gives their origin.

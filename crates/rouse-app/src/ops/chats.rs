@@ -45,7 +45,8 @@ impl NewChat {
         if let Some((other, _)) = others.find(|(_, it)| chat::is_same_bot(&destination, it)) {
             return Err(ErrorKind::Conflict.because(format!(
                 "[destinations.{other}] reads this bot already; for another chat of that bot, copy \
-                 the table under another name"
+                 the table under another name; for another bot, put its token in NAME_BOT_TOKEN, \
+                 where NAME is --name in capitals"
             )));
         }
         let account = chat::account(&destination).await;

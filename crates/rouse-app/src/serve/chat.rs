@@ -44,6 +44,8 @@ impl Operations for ChatFront {
         let open = pending
             .unwrap_or_default()
             .into_iter()
+            // Anyone can ask to sign in, and so could otherwise flood the chat.
+            .filter(|it| !matches!(it, Request::SignIn(it) if it.is_quiet()))
             .map(|request| OpenRequest {
                 id: request.id().into(),
                 terms: request.agreement(),

@@ -21,6 +21,7 @@ const RETRY: Duration = Duration::from_secs(2);
 /// Who sent the code, and where.
 pub struct Pairing {
     pub chat: String,
+    pub topic: Option<i64>,
     pub owner: String,
     /// It is outside text.
     pub owner_name: String,
@@ -53,12 +54,14 @@ pub async fn pair(destination: &Destination, code: &str) -> Result<Pairing, Stri
                 if let Action::Message {
                     text,
                     is_addressed: true,
+                    topic,
                     ..
                 } = &it.action
                     && text.split_whitespace().any(|word| word == self.0)
                 {
                     let _ = self.1.send(Pairing {
                         chat: it.chat,
+                        topic: *topic,
                         owner: it.sender,
                         owner_name: it.sender_name,
                     });

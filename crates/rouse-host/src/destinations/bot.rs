@@ -12,6 +12,8 @@ use super::SendError;
 pub(super) const ASKING: &str = "Rouse asks for your approval";
 /// The `reason` of a notice that is Rouse's own part in a chat.
 pub(crate) const CHAT_NOTICE: &str = "chat";
+/// It stands before words that an owner passes on, so that they are no command.
+pub(super) const FORWARDED: &str = "Forwarded from someone else: ";
 
 /// The account with which Rouse reads a chat service.
 #[async_trait]
@@ -91,6 +93,8 @@ pub(crate) enum Action {
         parent: Option<String>,
         /// Whether it mentions the bot, replies to it or is a direct message.
         is_addressed: bool,
+        /// The topic that it is in, if its chat is divided into topics.
+        topic: Option<i64>,
     },
     /// The text is the button's data, which the sender may have made up.
     Press(String),

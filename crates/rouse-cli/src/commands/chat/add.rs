@@ -226,7 +226,7 @@ async fn secrets(service: Service, name: &str, config: &Config) -> anyhow::Resul
 async fn pair(
     service: Service,
     chat: &NewChat,
-) -> anyhow::Result<[(&'static str, toml::Value); 2]> {
+) -> anyhow::Result<Vec<(&'static str, toml::Value)>> {
     let (code, bot) = (rouse_ids::random_hex::<6>(), safe(&chat.account));
     if service == Service::Telegram {
         errln!(
@@ -258,10 +258,10 @@ async fn pair(
     } else {
         "channel"
     };
-    Ok([
-        (key, id(paired.chat)),
-        ("owners", vec![id(paired.owner)].into()),
-    ])
+    let mut keys = vec![(key, id(paired.chat))];
+    keys.extend(paired.topic.map(|topic| ("thread_id", topic.into())));
+    keys.push(("owners", vec![id(paired.owner)].into()));
+    Ok(keys)
 }
 
 /// The secrets are written first, since `rouse up` reads the table at once.

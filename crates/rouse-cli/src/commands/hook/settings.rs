@@ -25,7 +25,8 @@ pub(super) fn replace(cli: Cli, command: Option<&str>) -> anyhow::Result<(PathBu
         let before: Map<String, Value> = match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Map::new(),
             Ok(text) if text.trim().is_empty() => Map::new(),
-            text => serde_json::from_str(&text?).context("it is not a JSON object")?,
+            text => serde_json::from_str(text?.trim_start_matches('\u{feff}'))
+                .context("it is not a JSON object")?,
         };
         let mut settings = before.clone();
         remove(&mut settings, cli);

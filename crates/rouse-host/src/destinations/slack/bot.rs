@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{MANIFEST, Slack, socket::Socket, verbatim};
 use crate::destinations::{
     SendError,
-    bot::{Action, Bot, Incoming, Intake, Posted},
+    bot::{Action, Bot, FORWARDED, Incoming, Intake, Posted},
     chat,
 };
 
@@ -151,15 +151,28 @@ fn press(payload: &Value) -> Option<Incoming> {
 /// `None` for an edit, a join, and all that an app wrote.
 fn message(event: &Value, me: &str) -> Option<Incoming> {
     let at = |key: &str| event[key].as_str();
-    let is_written = matches!(at("type"), Some("message" | "app_mention"))
+    // Slack sends an edited mention as a new one.
+    let is_new_mention = at("type") == Some("app_mention") && event.get("edited").is_none();
+    let is_written = (at("type") == Some("message") || is_new_mention)
         && matches!(
             at("subtype"),
-            None | Some("thread_broadcast" | "file_share")
+            None | Some("thread_broadcast" | "file_share" | "me_message")
         )
         && at("bot_id").is_none();
     let user = at("user").filter(|user| is_written && *user != me)?;
     let (channel, ts) = (at("channel")?, at("ts")?);
     let (text, mention) = (at("text").unwrap_or_default(), format!("<@{me}>"));
+    let mut words = plain(text.replacen(&mention, "", 1).trim());
+    // The other attachments are previews of links, whose text a web page chooses.
+    let attachments = event["attachments"].as_array().into_iter().flatten();
+    for shared in attachments.filter(|it| it["is_share"] == true || it["is_msg_unfurl"] == true) {
+        let mut texts = ["text", "fallback"]
+            .iter()
+            .filter_map(|key| shared[key].as_str());
+        if let Some(text) = texts.find(|it| !it.is_empty()) {
+            words += &format!("\n{FORWARDED}{}", plain(text));
+        }
+    }
     Some(Incoming {
         // One message may come as a `message`, as an `app_mention` and from the history.
         key: format!("{channel} {ts}"),
@@ -172,7 +185,8 @@ fn message(event: &Value, me: &str) -> Option<Incoming> {
                 || text.contains(&mention)
                 || at("parent_user_id") == Some(me),
             parent: at("thread_ts").filter(|first| *first != ts).map(Into::into),
-            text: plain(text.replacen(&mention, "", 1).trim()),
+            text: words.trim_start().into(),
+            topic: None,
         },
     })
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Telegram, outcome, verbatim};
 use crate::destinations::{
     SendError, SendErrorKind,
-    bot::{Action, Bot, Incoming, Intake, Posted},
+    bot::{Action, Bot, FORWARDED, Incoming, Intake, Posted},
     chat,
     http::Endpoint,
 };
@@ -160,7 +160,7 @@ fn message(message: &Value, me: &Value) -> Option<Incoming> {
     let word = text.split_whitespace().next().unwrap_or_default();
     let is_command = word.starts_with('/') && !word.contains('@');
     if message.get("forward_origin").is_some() {
-        text.insert_str(0, "Forwarded from someone else: ");
+        text.insert_str(0, FORWARDED);
     }
     // In a forum, a message that replies to nothing has the start of its topic here.
     let parent = message.get("reply_to_message");
@@ -178,6 +178,8 @@ fn message(message: &Value, me: &Value) -> Option<Incoming> {
             text,
             parent: parent.and_then(|it| Some(it["message_id"].as_i64()?.to_string())),
             is_addressed: is_direct || is_mentioned || is_command || is_reply_to_me,
+            topic: (message["message_thread_id"].as_i64())
+                .filter(|_| message["is_topic_message"] == true),
         },
     })
 }
