@@ -14,7 +14,13 @@ const [model, key, cert] = process.argv.slice(2);
 
 // Codex reads the expiry from the token.
 const claims = Buffer.from(JSON.stringify({ exp: 4102444800 })).toString("base64url");
-const renewed = { access_token: `e30.${claims}.new-access`, refresh_token: "new-refresh", expires_in: 36000 };
+const renewed = {
+  access_token: `e30.${claims}.new-access`,
+  refresh_token: "new-refresh",
+  expires_in: 36000,
+  // Claude Code saves only a token that may ask a model.
+  scope: "user:inference user:profile",
+};
 let isSpent = false;
 
 const sites = createTlsServer({ key: readFileSync(key), cert: readFileSync(cert) }, async (request, response) => {
