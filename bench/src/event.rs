@@ -31,16 +31,17 @@ static REST: LazyLock<String> = LazyLock::new(|| {
     data.to_string().split_off(1)
 });
 
+pub(crate) fn data(serial: usize) -> String {
+    format!("{{{SERIAL}{serial},{}", *REST)
+}
+
 /// The JSON of one event to publish.
 pub(crate) fn body(serial: usize, with_id: bool) -> String {
     let id = match with_id {
         true => format!(r#""eventId":"order-{serial}","#),
         false => String::new(),
     };
-    format!(
-        r#"{{"name":"{NAME}",{id}"data":{{{SERIAL}{serial},{}}}"#,
-        *REST
-    )
+    format!(r#"{{"name":"{NAME}",{id}"data":{}}}"#, data(serial))
 }
 
 /// The serial numbers in any text that holds whole events.

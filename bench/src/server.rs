@@ -45,8 +45,22 @@ pub(crate) struct Site {
 impl Site {
     /// Keeps the defaults for durability and delivery, and raises the quotas that the load would exceed.
     pub(crate) fn new(options: &Options, more: &str) -> anyhow::Result<Self> {
+        Self::with_source(options, "kind = 'publish'", "", more)
+    }
+
+    /// `source` has the keys of the event type's source, and `payload` its fields, if it has any.
+    pub(crate) fn with_source(
+        options: &Options,
+        source: &str,
+        payload: &str,
+        more: &str,
+    ) -> anyhow::Result<Self> {
         let folder = TempDir::with_prefix_in("bench-", options.folder()?)?;
         let name = event::NAME;
+        let payload = match payload {
+            "" => String::new(),
+            fields => format!(", payload = {{ {fields} }}"),
+        };
         let config = format!(
             r#"
             listen   = "127.0.0.1:0"
@@ -55,8 +69,8 @@ impl Site {
             egress   = {{ allow_loopback = true }}
             limits   = {{ subscriptions = 200000, log_size = "20GiB", publish_rate = "100000000/m", publish_volume = "100GiB/m" }}
             tokens.bench = {{ secret = "{TOKEN}", publish = "*", subscribe = "*" }}
-            sources.app  = {{ kind = "publish" }}
-            events."{name}" = {{ source = "app", description = "An order was paid.", filters = ["shop"] }}
+            sources.order = {{ {source} }}
+            events."{name}" = {{ source = "order", description = "An order was paid.", filters = ["shop"]{payload} }}
             {more}
             "#
         );

@@ -1,5 +1,6 @@
 //! What is measured.
 
+mod backlog;
 mod latency;
 mod reading;
 mod replicas;
@@ -26,6 +27,8 @@ pub(crate) enum Scenario {
     Push,
     /// Poll, catching up
     Poll,
+    /// Taking in a backlog from NATS and from PostgreSQL, beside /publish
+    Backlog,
     /// Publish to receipt, at 100 events a second
     Latency,
     /// Event to the start of a command agent
@@ -53,6 +56,7 @@ impl Scenario {
             Self::Hanging => webhooks::hanging(options).await,
             Self::Push => reading::push(options).await,
             Self::Poll => reading::poll(options).await,
+            Self::Backlog => backlog::rates(options).await,
             Self::Latency => latency::webhook(options).await,
             Self::Agent => latency::agent(options).await,
             Self::Unmatched => scale::unmatched(options).await,

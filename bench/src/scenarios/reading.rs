@@ -119,11 +119,16 @@ impl Backlog {
         server: &Server,
         events: usize,
     ) -> anyhow::Result<Self> {
+        let mut backlog = Self::expect(server, 0..0).await?;
+        backlog.serials = load::fill(options, server, events).await?;
+        Ok(backlog)
+    }
+
+    /// Starts at the end of the log, before these events come.
+    pub(super) async fn expect(server: &Server, serials: Range<usize>) -> anyhow::Result<Self> {
         let mut client = Client::connect(server.address).await?;
-        Ok(Self {
-            cursor: page(&mut client, None, &Tally::new(0, 0)).await?.cursor,
-            serials: load::fill(options, server, events).await?,
-        })
+        let cursor = page(&mut client, None, &Tally::new(0, 0)).await?.cursor;
+        Ok(Self { cursor, serials })
     }
 
     /// Measures the events a second that one client polls. It may stop before the end of the log.
