@@ -151,6 +151,23 @@ async fn discarded_offsets_and_a_topic_made_anew_are_gaps() {
 }
 
 #[tokio::test]
+async fn a_partition_that_has_lost_its_end_is_a_gap_and_its_history_wakes_nothing() {
+    let Some(mut kafka) = Kafka::start().await else {
+        return;
+    };
+    kafka.add(0..1).await;
+    let mut rouse = start(&kafka.keys("")).await;
+    rouse.kill().await;
+    // The mock cannot shorten a partition, so the stored offset is moved past its end.
+    let sql = r#"UPDATE polled_memory SET value = replace(value, '"0":1', '"0":9')"#;
+    rouse.run_sql(sql).await;
+    rouse.restart().await;
+    expect_gap(&rouse, "has lost its end").await;
+    kafka.add(3..4).await;
+    assert_eq!(field(&arrived(&rouse, 1).await, "serial"), json!([3]));
+}
+
+#[tokio::test]
 async fn it_signs_in_over_tls_by_each_mechanism() {
     let (Some(mut kafka), files) = (Kafka::start().await, certificates()) else {
         return;
@@ -174,6 +191,9 @@ async fn it_signs_in_over_tls_by_each_mechanism() {
         verdict == "fail" && detail.contains("check `user`, `password`"),
         "{detail}"
     );
+    let anonymous = kafka.keys(&format!("ca = {:?}", file("ca.pem")));
+    let (_, detail) = diagnosis(&Site::new(&config(&anonymous)), "it").await;
+    assert!(detail.contains("does it need `user`"), "{detail}");
 }
 
 #[tokio::test]
@@ -193,4 +213,11 @@ async fn the_example_wakes_an_agent() {
         )
         .await;
     assert!(first_result(&rouse).await.to_string().contains("o-1042"));
+}
+
+#[tokio::test]
+async fn the_examples_trigger_is_tested_on_a_sample() {
+    let site = example("kafka.toml");
+    let shown = site.run(["trigger", "test", "refunds"]).await.success();
+    assert!(shown.contains("\"total\":"), "{shown}");
 }

@@ -126,6 +126,64 @@ async fn discarded_messages_and_a_stream_made_anew_are_gaps() {
 }
 
 #[tokio::test]
+async fn numbers_that_the_server_gives_out_again_are_a_gap_and_their_messages_are_read() {
+    let Some(mut nats) = Nats::start(json!({})) else {
+        return;
+    };
+    let mut rouse = start(&nats.keys("")).await;
+    nats.add(0..2).await;
+    let (data, copy) = (nats.0.data(), nats.0.data().with_extension("copy"));
+    let mut copying = std::process::Command::new("cp");
+    assert!(
+        copying
+            .arg("-R")
+            .args([&data, &copy])
+            .status()
+            .unwrap()
+            .success()
+    );
+    nats.add(2..4).await;
+    arrived(&rouse, 4).await;
+    let (sql, store) = ("SELECT value FROM polled_memory", rouse.store().await);
+    wait_until("the position", async || {
+        let stored = store.read(|tx| tx.query_one(sql, &[], |row| row.json::<Value>(0)));
+        stored.await.unwrap()["sequence"] == 4
+    })
+    .await;
+    rouse.kill().await;
+
+    // As after a loss of power, the server has forgotten its last two messages.
+    nats.0.kill();
+    std::fs::remove_dir_all(&data).unwrap();
+    std::fs::rename(copy, data).unwrap();
+    nats.crash().await;
+    nats.add(4..8).await;
+    rouse.restart().await;
+    expect_gap(&rouse, "has lost its end").await;
+    assert_eq!(
+        field(&arrived(&rouse, 8).await, "serial"),
+        Value::from_iter(0..8)
+    );
+}
+
+#[tokio::test]
+async fn another_programs_consumer_is_left_alone() {
+    let Some(nats) = Nats::start(json!({ "retention": "interest" })) else {
+        return;
+    };
+    let theirs = json!({ "stream_name": "ORDERS", "config": { "durable_name": "billing", "ack_policy": "explicit" } });
+    let made = (nats.0).api(
+        "CONSUMER.DURABLE.CREATE.ORDERS.billing",
+        &theirs.to_string(),
+    );
+    let rouse = Rouse::start(&config(&nats.keys("consumer = 'billing'"))).await;
+    health_when(&rouse, "it", says("is another program's")).await;
+    let left = nats.0.api("CONSUMER.LIST.ORDERS", "").unwrap();
+    assert_eq!(left["total"], 1);
+    assert_eq!(left["consumers"][0]["created"], made.unwrap()["created"]);
+}
+
+#[tokio::test]
 async fn a_message_that_cannot_be_read_is_recorded_and_holds_up_no_other() {
     let Some(nats) = Nats::start(json!({})) else {
         return;
@@ -237,4 +295,11 @@ async fn one_replica_reads_and_another_goes_on_from_its_position() {
         field(&arrived(&replicas[0], 20).await, "serial"),
         Value::from_iter(0..20)
     );
+}
+
+#[tokio::test]
+async fn the_examples_trigger_is_tested_on_a_sample() {
+    let site = example("nats.toml");
+    let shown = site.run(["trigger", "test", "refunds"]).await.success();
+    assert!(shown.contains("\"total\":"), "{shown}");
 }

@@ -1,3 +1,4 @@
+use rustix::process::{Pid, Signal, kill_process};
 use test_postgres::Server;
 
 use super::*;
@@ -52,9 +53,14 @@ impl Peer for Database {
         ));
     }
 
+    /// When one of its processes is killed, the server ends all the others and recovers.
     async fn crash(&mut self) {
-        self.0.crash().unwrap();
-        self.0.resume().unwrap();
+        let sql = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'";
+        let id = self.sql(sql);
+        let process = Pid::from_raw(id.parse().unwrap()).unwrap();
+        kill_process(process, Signal::KILL).unwrap();
+        let is_back = async || self.0.sql(&self.0.url(), sql).is_ok_and(|it| it != id);
+        wait_until("the recovery", is_back).await;
     }
 }
 
@@ -160,6 +166,28 @@ async fn a_table_whose_updates_would_fail_is_refused_and_left_alone() {
         verdict == "warn" && detail.contains("max_slot_wal_keep_size"),
         "{detail}"
     );
+
+    for (table, made) in [
+        // The next partition would have no identity.
+        (
+            "parted",
+            "(id int) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT;
+             ALTER TABLE parted REPLICA IDENTITY FULL; ALTER TABLE part REPLICA IDENTITY FULL",
+        ),
+        ("deferred", "(id int PRIMARY KEY DEFERRABLE)"),
+        (
+            "bare",
+            "(id int PRIMARY KEY); ALTER TABLE bare REPLICA IDENTITY NOTHING",
+        ),
+    ] {
+        database.sql(&format!("CREATE TABLE {table} {made}"));
+        let site = Site::new(&config(&database.keys(&format!("tables = '{table}'"))));
+        let (_, detail) = diagnosis(&site, "it").await;
+        assert!(
+            detail.contains(&format!("{table} has no usable")),
+            "{detail}"
+        );
+    }
 }
 
 #[tokio::test]
@@ -191,14 +219,82 @@ async fn an_idle_slot_follows_the_log_and_one_that_falls_behind_is_a_gap() {
     database.add(1..2).await;
     assert_eq!(field(&arrived(&rouse, 1).await, "serial"), json!([1]));
 
-    rouse.configure(&format!("{NOTIFY}{PUBLISHER}"));
-    rouse.restart().await;
-    let told = notices(&rouse, "source_removed").await;
+    // An edit that leaves a slot behind says how to drop it.
+    let renamed = database.keys(&format!("tables = 'orders'\nslot = 'rouse_2'\n{ORDERS}"));
+    for (edited, slot) in [
+        (config(&renamed), "rouse_it"),
+        (format!("{NOTIFY}{PUBLISHER}"), "rouse_2"),
+    ] {
+        passes(&rouse, "it", "ok", 1).await;
+        rouse.configure(&edited);
+        rouse.restart().await;
+        let advice = format!("pg_drop_replication_slot('{slot}')");
+        let is_told = async || {
+            json!(notices(&rouse, "source_removed").await)
+                .to_string()
+                .contains(&advice)
+        };
+        wait_until(&advice, is_told).await;
+    }
+}
+
+#[tokio::test]
+async fn a_migration_breaks_neither_the_application_nor_the_other_tables() {
+    let Some(database) = Database::start() else {
+        return;
+    };
+    database.sql("CREATE TABLE notes (id int PRIMARY KEY); INSERT INTO notes VALUES (1)");
+    let rouse = start(&database.keys(&format!("tables = ['orders', 'notes']\n{ORDERS}"))).await;
+
+    database.sql("ALTER TABLE notes DROP CONSTRAINT notes_pkey");
+    expect_gap(&rouse, "the table notes is no longer read").await;
+    database.sql("UPDATE notes SET id = 2; INSERT INTO orders VALUES (1)");
+    arrived(&rouse, 1).await;
+
+    database
+        .sql("ALTER TABLE orders RENAME TO former; CREATE TABLE orders (serial int PRIMARY KEY)");
+    expect_gap(&rouse, "the table orders was made anew").await;
+    database.sql("INSERT INTO former VALUES (2); INSERT INTO orders VALUES (3)");
+    assert_eq!(field(&arrived(&rouse, 2).await, "serial"), json!([1, 3]));
+
+    database.sql("ALTER TABLE notes ADD PRIMARY KEY (id)");
+    health_when(&rouse, "it", |it| it.warning.is_none()).await;
+    let published =
+        "SELECT string_agg(tablename, ' ' ORDER BY tablename) FROM pg_publication_tables";
+    assert_eq!(database.sql(published), "notes orders");
+
+    database.sql("DROP PUBLICATION rouse_it; INSERT INTO orders VALUES (4)");
+    expect_gap(&rouse, "Rouse made a new one").await;
+    database.sql("INSERT INTO orders VALUES (5)");
+    assert_eq!(field(&arrived(&rouse, 3).await, "serial"), json!([1, 3, 5]));
+}
+
+#[tokio::test]
+async fn a_user_with_few_rights_is_told_each_statement_that_it_needs() {
+    let Some(database) = Database::start() else {
+        return;
+    };
+    database.sql("ALTER ROLE app NOSUPERUSER");
+    let site = Site::new(&config(
+        &database.keys(&format!("tables = 'orders'\n{ORDERS}")),
+    ));
+    let (_, detail) = diagnosis(&site, "it").await;
+    database.sql(detail.split_once("; run ").expect(&detail).1);
+    let (verdict, detail) = diagnosis(&site, "it").await;
     assert!(
-        json!(told)
-            .to_string()
-            .contains("pg_drop_replication_slot('rouse_it')")
+        verdict == "fail" && detail.contains("may not publish orders"),
+        "{detail}"
     );
+
+    let rouse = site.up().await;
+    let error = health_when(&rouse, "it", says("owner, run "))
+        .await
+        .last_error;
+    database.sql(error.unwrap().split_once("owner, run ").unwrap().1);
+    ready(&rouse, "it").await;
+    database.sql("INSERT INTO orders VALUES (1)");
+    arrived(&rouse, 1).await;
+    assert_eq!(diagnosis(&rouse, "it").await.0, "warn");
 }
 
 #[tokio::test]
@@ -237,4 +333,13 @@ async fn the_example_wakes_an_agent_and_a_command_drops_its_slot() {
             .stderr
             .contains("warning")
     );
+}
+
+#[tokio::test]
+async fn the_examples_trigger_is_tested_on_a_sample() {
+    let unused = Port::reserve();
+    let url = format!("postgres://rouse@{}/shop", unused.address());
+    let site = example("postgres.toml").env("DATABASE_URL", &url);
+    let shown = site.run(["trigger", "test", "disputes"]).await.success();
+    assert!(shown.contains("\"total\":"), "{shown}");
 }

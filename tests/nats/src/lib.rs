@@ -39,6 +39,11 @@ impl Server {
         server.restart("").map(|()| server)
     }
 
+    /// The folder of its streams.
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
     pub fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {
             let _ = child.kill();

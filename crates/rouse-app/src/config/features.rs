@@ -3,8 +3,10 @@
 use rouse_config::{Document, Problem};
 use serde_json::Value;
 
-/// Each kind's table, its name, its feature, and whether this build has that.
-const OPTIONAL: [(&str, &str, &str, bool); 5] = [
+/// A kind's table, its name, its feature, and whether this build has that.
+type Optional = (&'static str, &'static str, &'static str, bool);
+
+const OPTIONAL: [Optional; 5] = [
     ("sources", "feed", "feeds", cfg!(feature = "feeds")),
     ("sources", "imap", "mail", cfg!(feature = "mail")),
     ("sources", "kafka", "kafka", cfg!(feature = "kafka")),
@@ -14,8 +16,15 @@ const OPTIONAL: [(&str, &str, &str, bool); 5] = [
 
 /// Refuses a kind that this build lacks, and says how to get it.
 pub(super) fn check(document: &Document) -> Result<(), rouse_config::Error> {
+    refuse(document, OPTIONAL.iter().filter(|(.., is_built)| !is_built))
+}
+
+fn refuse<'a>(
+    document: &Document,
+    lacking: impl Iterator<Item = &'a Optional>,
+) -> Result<(), rouse_config::Error> {
     let file: Value = document.deserialize().unwrap_or_default();
-    for (table, kind, feature, _) in OPTIONAL.into_iter().filter(|(.., is_built)| !is_built) {
+    for &(table, kind, feature, _) in lacking {
         let mut entries = file[table].as_object().into_iter().flatten();
         if let Some((name, _)) = entries.find(|(_, entry)| entry["kind"] == kind) {
             let message = format!(
@@ -44,6 +53,24 @@ pub(super) fn link_mail(gateway: &rouse_gateway::Config, host: &rouse_host::Conf
                     .account()
                     .ok()
             });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_that_a_build_lacks_names_its_feature() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("rouse.toml");
+        for optional @ (table, kind, feature, _) in &OPTIONAL {
+            std::fs::write(&path, format!("[{table}.it]\nkind = {kind:?}")).unwrap();
+            let document = Document::read(&path).unwrap();
+            let error = refuse(&document, OPTIONAL.iter()).unwrap_err().to_string();
+            assert!(error.contains(&format!("--features {feature}`")), "{error}");
+            assert!(refuse(&document, OPTIONAL.iter().filter(|it| *it != optional)).is_ok());
         }
     }
 }

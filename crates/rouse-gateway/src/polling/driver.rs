@@ -131,6 +131,13 @@ impl<'a> Poller<'a> {
         // Load in a write, so that it is ordered after the last write of a just-dropped task.
         let load = context.store.write(move |tx| {
             let now = Timestamp::now();
+            for advice in tables::leftovers(tx, &source, &labels)? {
+                let text = format!(
+                    "The source {source} was edited. If it now reads from another place, clear up \
+                     the old one. {advice}"
+                );
+                notify(tx, &Notice::new("source_removed", text))?;
+            }
             tables::mark_removed(tx, &source, now)?;
             let load = |(label, former): (FeedLabel, Option<String>)| {
                 if let Some(former) = former {

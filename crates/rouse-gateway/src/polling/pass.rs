@@ -151,7 +151,7 @@ impl Pass {
     }
 
     /// Says what the feed has made on the other side, and how to delete it. The owner is told when
-    /// the source leaves the configuration.
+    /// the feed leaves the configuration.
     pub fn leaves_behind(&mut self, advice: &str) {
         self.remember(LEFTOVER, &advice);
     }

@@ -28,9 +28,7 @@ pub(super) async fn retain_sources(store: &Store, sources: Vec<String>) -> Resul
         let mut stored: Vec<String> = tx.query(sql, params![], |row| row.get(0))?;
         stored.retain(|source| !sources.contains(source));
         for source in &stored {
-            let sql = "SELECT value FROM polled_memory JOIN polled_feeds ON id = feed
-                       WHERE source = ?1 AND entry = ?2 AND removed_at IS NULL";
-            for advice in tx.query(sql, params![source, LEFTOVER], |row| row.json::<String>(0))? {
+            for advice in leftovers(tx, source, &[])? {
                 let text = format!("The source {source} was removed. {advice}");
                 notify(tx, &Notice::new("source_removed", text))?;
             }
@@ -39,6 +37,17 @@ pub(super) async fn retain_sources(store: &Store, sources: Vec<String>) -> Resul
         Ok(())
     };
     store.write(retain).await
+}
+
+/// What a source's feeds have made on the other side, but for those that are `kept`.
+pub(super) fn leftovers(tx: &Tx<'_>, source: &str, kept: &[FeedLabel]) -> Result<Vec<String>> {
+    let sql = "SELECT id, value FROM polled_memory JOIN polled_feeds ON id = feed
+               WHERE source = ?1 AND entry = ?2 AND removed_at IS NULL";
+    let mut all: Vec<(String, String)> = tx.query(sql, params![source, LEFTOVER], |row| {
+        Ok((row.get(0)?, row.json(1)?))
+    })?;
+    all.retain(|(id, _)| kept.iter().all(|feed| feed.id != *id));
+    Ok(all.into_iter().map(|(_, advice)| advice).collect())
 }
 
 /// Marks a source's feeds as removed, and deletes those that were removed long enough ago.

@@ -59,6 +59,7 @@ pub(super) struct Broker {
     place: String,
     stream: Box<dyn Io>,
     versions: Vec<ApiVersion>,
+    is_signed_in: bool,
     /// When the broker's sign-in is about to end.
     pub expires: Option<Instant>,
 }
@@ -93,6 +94,7 @@ impl Broker {
             stream: stream.map_err(|error| failed(&error))?,
             place: place.clone(),
             versions: Vec::new(),
+            is_signed_in: config.user.is_some(),
             expires: None,
         };
         let versions = broker.call(&ApiVersionsRequest::default(), 0).await;
@@ -173,7 +175,12 @@ impl Broker {
         let version = known.map_or(newest, |it| newest.min(it.max_version));
         let reply = self.call(request, version).await;
         reply.map_err(|error| {
-            FailureKind::Transient.because(format!("{} did not answer: {error}", self.place))
+            // A broker that wants a sign-in only hangs up.
+            let hint = match R::KEY == ApiKey::Metadata && !self.is_signed_in {
+                true => "; does it need `user` and `password`?",
+                false => "",
+            };
+            FailureKind::Transient.because(format!("{} did not answer: {error}{hint}", self.place))
         })
     }
 

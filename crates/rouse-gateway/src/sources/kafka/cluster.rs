@@ -291,6 +291,37 @@ impl Cluster {
         Ok(())
     }
 
+    /// Reports that a partition no longer has the offset `from`, and returns where to go on.
+    async fn skip(
+        &mut self,
+        pass: &mut Pass,
+        leader: &Address,
+        topic: &str,
+        partition: i32,
+        from: i64,
+    ) -> Result<i64, PollError> {
+        let earliest = self.offset(leader, topic, partition, EARLIEST).await?;
+        if earliest > from {
+            pass.gap = Some(format!(
+                "Kafka discarded the offsets {from} to {} of {topic}, partition {partition}",
+                earliest - 1
+            ));
+            return Ok(earliest);
+        }
+        // A topic that was made anew shows by its id, and is then read from its start. Otherwise
+        // that would wake agents for the partition's whole history.
+        let has_id = (pass.recall::<Offsets>(&key(topic))).is_some_and(|it| it.id.is_some());
+        let next = match has_id {
+            true => self.offset(leader, topic, partition, LATEST).await?,
+            false => earliest,
+        };
+        pass.gap = Some(format!(
+            "partition {partition} of {topic} was made anew, or has lost its end"
+        ));
+        self.refreshed = None;
+        Ok(next)
+    }
+
     /// Stores a partition's records from the offset `from` on, and returns the next offset.
     async fn take(
         &mut self,
@@ -302,15 +333,7 @@ impl Cluster {
     ) -> Result<i64, PollError> {
         let index = partition.partition_index;
         if partition.error_code == ResponseError::OffsetOutOfRange.code() {
-            let earliest = self.offset(leader, topic, index, EARLIEST).await?;
-            pass.gap = Some(match earliest > from {
-                true => format!(
-                    "Kafka discarded the offsets {from} to {} of {topic}, partition {index}",
-                    earliest - 1
-                ),
-                false => format!("partition {index} of {topic} was made anew, or has lost its end"),
-            });
-            return Ok(earliest);
+            return self.skip(pass, leader, topic, index, from).await;
         }
         check(partition.error_code, topic)?;
         let aborted = partition.aborted_transactions.unwrap_or_default();

@@ -25,6 +25,8 @@ use crate::sources::queue::{BYTES_IN_A_PASS, Message, header_map};
 
 const POSITION: &str = "position";
 const CONSUMER: &str = "consumer";
+/// Rouse replaces only a consumer that has this description.
+const DESCRIPTION: &str = "Made by Rouse";
 const MESSAGES_IN_A_PASS: usize = 10_000;
 /// After this long without a message, a pass checks that the consumer still works.
 const IDLE: Duration = Duration::from_secs(5);
@@ -109,8 +111,16 @@ fn discarded(config: &Config, sequence: u64) -> String {
     )
 }
 
+/// Whether another message now has the number of the last one that Rouse read. A server that loses
+/// power forgets its newest messages, and gives their numbers out again.
+async fn is_overwritten(stream: &Stream, position: Position) -> bool {
+    // An error is no sign of that: the message may have expired.
+    let found = stream.get_raw_message(position.sequence).await;
+    found.is_ok_and(|it| nanoseconds(it.time) > position.time)
+}
+
 /// Where to go on, which is a gap if it is not where Rouse stopped.
-fn resume(config: &Config, stream: &Stream, pass: &mut Pass) -> Position {
+async fn resume(config: &Config, stream: &Stream, pass: &mut Pass) -> Position {
     let (state, retention) = (
         &stream.cached_info().state,
         stream.cached_info().config.retention,
@@ -130,7 +140,8 @@ fn resume(config: &Config, stream: &Stream, pass: &mut Pass) -> Position {
     };
     let is_newer = state.messages > 0 && nanoseconds(state.first_timestamp) > position.time;
     if state.last_sequence < position.sequence
-        || (state.first_sequence <= position.sequence && is_newer)
+        || (position.sequence > before_first
+            && (is_newer || is_overwritten(stream, position).await))
     {
         pass.gap = Some(format!(
             "the stream {} was made anew, or has lost its end",
@@ -152,9 +163,13 @@ fn holder_of(name: &str) -> String {
     format!("{name}-hold")
 }
 
+/// Fails if the consumer is another program's.
 async fn exists(stream: &Stream, consumer: &str) -> Result<bool, PollError> {
     match stream.consumer_info(consumer).await {
-        Ok(_) => Ok(true),
+        Ok(found) if found.config.description.as_deref() == Some(DESCRIPTION) => Ok(true),
+        Ok(_) => Err(FailureKind::Permanent.because(format!(
+            "the consumer {consumer} is another program's; set `consumer` to a name that is free"
+        ))),
         Err(error) if error.kind() == ConsumerInfoErrorKind::NotFound => Ok(false),
         Err(error) => Err(failure(error)),
     }
@@ -168,6 +183,7 @@ async fn make_consumer(
 ) -> Result<PullConsumer, PollError> {
     let retention = stream.cached_info().config.retention;
     let settings = pull::Config {
+        description: Some(DESCRIPTION.into()),
         filter_subject: config.subject.clone().unwrap_or_default(),
         deliver_policy: match retention {
             RetentionPolicy::WorkQueue => DeliverPolicy::All,
@@ -195,7 +211,7 @@ async fn make_consumer(
         max_ack_pending: 2 * MESSAGES_IN_A_PASS as i64,
         ..settings.clone()
     };
-    let holder = holder_of(name);
+    let (holder, is_replaced) = (holder_of(name), exists(stream, name).await?);
     let needs_holder = retention == RetentionPolicy::Interest;
     if needs_holder {
         stream
@@ -203,7 +219,7 @@ async fn make_consumer(
             .await
             .map_err(refused)?;
     }
-    if exists(stream, name).await? {
+    if is_replaced {
         stream.delete_consumer(name).await.map_err(refused)?;
     }
     let consumer = stream
@@ -231,7 +247,7 @@ impl Reader {
         let lost = CancellationToken::new();
         let client = config.connect(base_dir, lost.clone()).await?;
         let stream = find_stream(config, client.clone(), pass).await?;
-        let position = resume(config, &stream, pass);
+        let position = resume(config, &stream, pass).await;
         pass.remember(POSITION, &position);
         let retention = stream.cached_info().config.retention;
         if retention == RetentionPolicy::Interest

@@ -4,6 +4,7 @@
 //! that is then in the store.
 
 mod pgoutput;
+mod publication;
 mod setup;
 mod values;
 
@@ -38,6 +39,8 @@ const LOG_IN_A_PASS: u64 = 256 << 20;
 const BYTES_IN_MEMORY: usize = 16 << 20;
 /// While the tables are idle, the slot follows the log after this much time or this many bytes.
 const FOLLOW_AFTER: (Duration, u64) = (Duration::from_secs(10), 8 << 20);
+/// The longest time for which a migration of the tables goes unnoticed.
+const REVIEW_AFTER: Duration = Duration::from_secs(10);
 
 /// Events come from the rows that change in a PostgreSQL database.
 #[derive(Debug, PartialEq, Deserialize, schemars::JsonSchema)]
@@ -164,6 +167,7 @@ impl SourceKind for Config {
             client: None,
             idle_to: 0,
             saved: Instant::now(),
+            reviewed: None,
         };
         Some(polling::task(context, vec![feed]))
     }
@@ -173,7 +177,7 @@ impl SourceKind for Config {
         let check = async move {
             let client = self.connect(&base_dir).await?;
             let warning = setup::check_server(&client).await?;
-            setup::check_tables(&client, &self).await.map(|_| warning)
+            publication::check(&client, &self).await.map(|()| warning)
         };
         Some(Box::pin(async {
             check.await.map_err(|error| error.message)
@@ -190,6 +194,8 @@ struct SlotFeed {
     /// The last peek found no change up to here.
     idle_to: u64,
     saved: Instant,
+    /// When the publication was last compared with the tables, and the warning from that.
+    reviewed: Option<(Instant, Option<String>)>,
 }
 
 impl SlotFeed {
@@ -325,13 +331,22 @@ impl Feed for SlotFeed {
         let client = match self.client.take() {
             Some(client) => client,
             None => {
-                self.idle_to = 0;
+                (self.idle_to, self.reviewed) = (0, None);
                 let client = self.config.connect(&self.base_dir).await?;
                 setup::check_server(&client).await?;
-                setup::publish(&client, &self.config, &self.slot).await?;
                 client
             }
         };
+        let review_after = self.interval().saturating_mul(10).min(REVIEW_AFTER);
+        let (time, warning) = match self.reviewed.take() {
+            Some(last) if last.0.elapsed() < review_after => last,
+            _ => {
+                let updated = publication::update(&client, &self.config, &self.slot, pass).await;
+                (Instant::now(), updated?)
+            }
+        };
+        pass.warning.clone_from(&warning);
+        self.reviewed = Some((time, warning));
         self.read(&client, pass).await?;
         self.client = Some(client);
         Ok(())

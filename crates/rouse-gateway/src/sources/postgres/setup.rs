@@ -1,14 +1,11 @@
-//! Checks the server and the tables, and makes and drops the publication and the slot.
+//! Checks the server, and makes and drops the slot.
 //!
 //! A slot's name has only small letters, digits and `_`, so it is safe in a statement.
-
-use std::collections::BTreeSet;
 
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::PgLsn;
 
-use super::{Config, Operation};
 use crate::polling::{FailureKind, PollError};
 
 /// Leaves out the server's detail, which may quote a row.
@@ -30,7 +27,7 @@ pub(super) fn failure(error: tokio_postgres::Error) -> PollError {
     kind.because(format!("PostgreSQL says: {}{hint}", refusal.message()))
 }
 
-fn refuse<T>(message: impl Into<String>) -> Result<T, PollError> {
+pub(super) fn refuse<T>(message: impl Into<String>) -> Result<T, PollError> {
     Err(FailureKind::Permanent.because(message))
 }
 
@@ -61,100 +58,6 @@ pub(super) async fn check_server(client: &Client) -> Result<Option<String>, Poll
     }
 }
 
-/// The table, or a partition of it, whose updates and deletes a publication would make fail.
-const WITHOUT_IDENTITY: &str = "
-    SELECT c.oid::regclass::text FROM pg_class c
-    WHERE c.relkind = 'r'
-      AND (c.oid = $1 OR c.oid IN (SELECT relid FROM pg_partition_tree($1::regclass)))
-      AND NOT (c.relreplident = 'f' AND (
-          current_setting('server_version_num')::int < 180000
-          OR NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '')))
-      AND NOT EXISTS (
-          SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
-          AND (c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident))
-    LIMIT 1";
-
-/// Returns each table's id and its name as SQL writes it.
-pub(super) async fn check_tables(
-    client: &Client,
-    config: &Config,
-) -> Result<BTreeSet<(u32, String)>, PollError> {
-    let needs_identity = config.publishes(Operation::Update) || config.publishes(Operation::Delete);
-    let mut tables = BTreeSet::new();
-    for name in config.tables.as_slice() {
-        let exact = format!(
-            "\"{}\"",
-            name.replace('"', "\"\"").replacen('.', "\".\"", 1)
-        );
-        let sql = "SELECT oid, oid::regclass::text FROM pg_class
-                   WHERE oid = COALESCE(to_regclass($1), to_regclass($2)) AND relkind IN ('r', 'p')";
-        let Some(row) = client
-            .query_opt(sql, &[&exact, name])
-            .await
-            .map_err(failure)?
-        else {
-            return refuse(format!(
-                "the database has no table {name:?}; correct `tables`"
-            ));
-        };
-        let id: u32 = row.get(0);
-        let unfit = client
-            .query_opt(WITHOUT_IDENTITY, &[&id])
-            .await
-            .map_err(failure)?;
-        if let Some(unfit) = unfit.filter(|_| needs_identity) {
-            let unfit: &str = unfit.get(0);
-            return refuse(format!(
-                "the table {unfit} has no usable replica identity, so publishing it would make \
-                 your application's updates and deletes fail. Give it a primary key, or run \
-                 ALTER TABLE {unfit} REPLICA IDENTITY FULL, or set `operations = \"insert\"`"
-            ));
-        }
-        tables.insert((id, row.get(1)));
-    }
-    Ok(tables)
-}
-
-/// Makes the publication `name` match the configuration. If it does already, this needs no rights.
-pub(super) async fn publish(client: &Client, config: &Config, name: &str) -> Result<(), PollError> {
-    let tables = check_tables(client, config).await?;
-    let all = [
-        Operation::Insert,
-        Operation::Update,
-        Operation::Delete,
-        Operation::Truncate,
-    ];
-    let sql = "SELECT ARRAY[pubinsert, pubupdate, pubdelete, pubtruncate], ARRAY(
-                   SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid ORDER BY prrelid)
-               FROM pg_publication p WHERE pubname = $1";
-    let existing = client.query_opt(sql, &[&name]).await.map_err(failure)?;
-    let existing = existing.map(|row| (row.get::<_, Vec<bool>>(0), row.get::<_, Vec<u32>>(1)));
-    let wanted = (
-        all.map(|it| config.publishes(it)).to_vec(),
-        Vec::from_iter(tables.iter().map(|(id, _)| *id)),
-    );
-    let tables = Vec::from_iter(tables.iter().map(|(_, table)| format!("ONLY {table}"))).join(", ");
-    let operations = all.into_iter().filter(|it| config.publishes(*it));
-    let operations =
-        Vec::from_iter(operations.map(|it| format!("{it:?}").to_lowercase())).join(", ");
-    let options = format!("(publish = '{operations}', publish_via_partition_root = true)");
-    let statement = match existing {
-        Some(existing) if existing == wanted => return Ok(()),
-        Some(_) => format!(
-            "ALTER PUBLICATION {name} SET TABLE {tables}; ALTER PUBLICATION {name} SET {options}"
-        ),
-        None => {
-            // A slot cannot read past a change that was made while its publication was missing.
-            drop_slot(client, name).await?;
-            format!("CREATE PUBLICATION {name} FOR TABLE {tables} WITH {options}")
-        }
-    };
-    client.batch_execute(&statement).await.map_err(|error| {
-        let PollError { message, kind } = failure(error);
-        kind.because(format!("{message}; as the tables' owner, run {statement}"))
-    })
-}
-
 /// Makes the slot if it is missing or useless. Returns its position, and whether it is new.
 pub(super) async fn slot(client: &Client, name: &str) -> Result<(u64, bool), PollError> {
     let sql = "SELECT confirmed_flush_lsn, (wal_status = 'lost') IS TRUE,
@@ -180,7 +83,7 @@ pub(super) async fn slot(client: &Client, name: &str) -> Result<(u64, bool), Pol
     Ok((row.get::<_, PgLsn>(0).into(), true))
 }
 
-async fn drop_slot(client: &Client, name: &str) -> Result<bool, PollError> {
+pub(super) async fn drop_slot(client: &Client, name: &str) -> Result<bool, PollError> {
     let sql = "SELECT pg_drop_replication_slot(slot_name) IS NULL FROM pg_replication_slots
                WHERE slot_name = $1 AND database = current_database()";
     Ok(client.execute(sql, &[&name]).await.map_err(failure)? > 0)
