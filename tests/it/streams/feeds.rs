@@ -118,6 +118,7 @@ async fn only_an_entry_that_was_never_seen_is_new_and_no_overlap_is_a_gap() {
     let blog = Blog::start().await;
     blog.list(&[1, 2]);
     let rouse = start(&blog.keys()).await;
+    assert_eq!(diagnosis(&rouse, "it").await.0, "ok");
     for (items, count) in [(&[2, 3][..], 1), (&[], 1), (&[3, 1, 4, 5], 3)] {
         blog.list(items);
         passes(&rouse, "it", "ok", 1).await;
@@ -131,11 +132,19 @@ async fn only_an_entry_that_was_never_seen_is_new_and_no_overlap_is_a_gap() {
         json!(["3", "4", "5", "8", "9"])
     );
 
+    let half = rss("<item><guid>10</guid><title>Half");
+    blog.show("text/xml", half.replace("</channel></rss>", ""));
+    health_when(&rouse, "it", says("cut off")).await;
+    assert_eq!(events(&rouse, "it").await.len(), 5);
+
     blog.show("text/html", "<html><body>Welcome</body></html>");
-    health_when(&rouse, "it", says("the feed's own address")).await;
+    health_when(
+        &rouse,
+        "it",
+        says("no root element); `url` must be the feed's own"),
+    )
+    .await;
     assert_eq!(diagnosis(&rouse, "it").await.0, "fail");
-    blog.list(&[9]);
-    assert_eq!(diagnosis(&rouse, "it").await.0, "ok");
 }
 
 #[tokio::test]
@@ -217,6 +226,34 @@ async fn each_format_and_charset_gives_the_same_entry() {
             "{entry}"
         );
     }
+}
+
+#[tokio::test]
+async fn unescaped_text_is_read_and_an_entry_that_cannot_be_holds_up_no_other() {
+    let blog = Blog::start().await;
+    let rouse = start(&blog.keys()).await;
+    let items = "<item><guid>broken</id></item>
+        <item><guid>a</guid><title>1 < 2</title><author>al@example.com (Al)</author>
+              <description><p>One<br>two</p></description></item>";
+    blog.show("text/xml", rss(items));
+    arrived(&rouse, 1).await;
+    expect_passed_over(&rouse, "1 of the entries").await;
+
+    let items = json!([{ "id": [] }, { "id": 7, "title": "Seven", "content_text": "Text" }, 8]);
+    let feed = json!({ "version": "https://jsonfeed.org/version/1", "items": items });
+    blog.show("application/json", feed.to_string());
+    arrived(&rouse, 2).await;
+    expect_passed_over(&rouse, "2 of the entries").await;
+
+    let video = r#"<feed xmlns="http://www.w3.org/2005/Atom" xmlns:m="http://search.yahoo.com/mrss/">
+        <entry><id>b</id><title>Video</title><m:group><m:content url="https://example.com/v" type="video/mp4"/>
+        <m:description>About it</m:description></m:group></entry><entry><id>&#0;</id></entry></feed>"#;
+    blog.show("text/xml", video);
+    let all = arrived(&rouse, 3).await;
+    assert_eq!(field(&all, "id"), json!(["a", "7", "b"]));
+    assert_eq!(field(&all, "title"), json!(["1 < 2", "Seven", "Video"]));
+    assert_eq!(field(&all, "text"), json!(["One\ntwo", "Text", "About it"]));
+    assert_eq!(all[0].data["authors"], json!(["Al"]));
 }
 
 #[tokio::test]

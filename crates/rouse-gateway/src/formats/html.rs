@@ -34,7 +34,10 @@ pub(crate) fn text(html: &str) -> String {
             at = start + 1;
             continue;
         }
-        at = after(start, if rest.starts_with("<!--") { "-->" } else { ">" });
+        at = match rest.starts_with("<!--") {
+            true => after(start, "-->"),
+            false => start + tag_length(rest),
+        };
         let (tag, is_end) = (&lowercase[start..at], rest.starts_with("</"));
         let mut words = tag
             .trim_start_matches(['<', '/'])
@@ -66,13 +69,32 @@ pub(crate) fn text(html: &str) -> String {
         }
     }
     let text = html_to_text(&(simple + " "));
-    let has_words = |line: &&str| line.contains(|c| c != '>' && c != ' ');
+    // Newsletters pad their previews with characters that take no room.
+    let is_blank = |c: char| c.is_whitespace() || ">\u{ad}\u{34f}\u{200b}\u{200c}".contains(c);
+    let has_words = |line: &&str| !line.chars().all(is_blank);
     Vec::from_iter(text.lines().map(str::trim).filter(has_words)).join("\n")
+}
+
+/// The length of the tag that `html` starts with. A `>` in a quoted value does not end it.
+fn tag_length(html: &str) -> usize {
+    let (mut quote, mut previous) = (None, b'<');
+    for (index, byte) in html.bytes().enumerate() {
+        match (quote, byte) {
+            (None, b'>') => return index + 1,
+            (None, b'"' | b'\'') if previous == b'=' => quote = Some(byte),
+            (Some(open), _) if open == byte => quote = None,
+            _ => {}
+        }
+        if !byte.is_ascii_whitespace() {
+            previous = byte;
+        }
+    }
+    html.len()
 }
 
 /// The web address in the `href` of a tag, which is given as written and in lowercase.
 fn target<'a>(tag: &'a str, lowercase: &str) -> Option<&'a str> {
-    let value = tag[lowercase.find("href=")? + 5..].trim_start_matches(['"', '\'']);
+    let value = tag[lowercase.find("href")? + 4..].trim_start_matches([' ', '=', '"', '\'']);
     let url = value.split(['"', '\'', ' ', '<', '>']).next()?;
     url.starts_with("http").then_some(url)
 }

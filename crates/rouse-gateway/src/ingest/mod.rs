@@ -18,6 +18,6 @@ mod webhook;
 pub use self::context::SourceContext;
 pub(crate) use self::event::ProjectedEvent;
 pub use self::event::{JsonBody, RawEvent};
-pub(crate) use self::pipeline::{Pipeline, Snapshot, gap_notice};
+pub(crate) use self::pipeline::{Pipeline, Snapshot, Trim, gap_notice};
 pub use self::source::{HealthCheck, Source, SourceKind, SourceTask};
 pub use self::webhook::{Webhook, WebhookOutcome, WebhookRequest, header};

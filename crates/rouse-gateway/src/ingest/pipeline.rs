@@ -63,6 +63,16 @@ pub(crate) struct Trim {
     message: String,
 }
 
+impl Trim {
+    pub(crate) fn too_large(field: &str, message: String) -> Self {
+        Self {
+            cause: "too_large",
+            field: field.to_owned(),
+            message,
+        }
+    }
+}
+
 /// An event that is in the log.
 pub(crate) struct StoredEvent {
     pub name: String,
@@ -176,7 +186,7 @@ impl Pipeline {
         Ok(details.into_iter().zip(receipts).map(record).collect())
     }
 
-    pub(super) fn record_trims(&self, source: &str, event: &str, trims: &[Trim]) {
+    pub(crate) fn record_trims(&self, source: &str, event: &str, trims: &[Trim]) {
         for (index, trim) in trims.iter().enumerate() {
             if trims[..index].iter().all(|other| other.cause != trim.cause) {
                 counters::trimmed(source, trim.cause);

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::feed::{FailureKind, PollError};
 use crate::event_files::{self, EventFile};
-use crate::ingest::{ProjectedEvent, RawEvent, SourceContext};
+use crate::ingest::{ProjectedEvent, RawEvent, SourceContext, Trim};
 
 /// JSON texts, by key.
 pub(super) type Memory = BTreeMap<String, String>;
@@ -147,6 +147,19 @@ impl Pass {
     pub fn pass_over(&self, why: String) {
         if let Some(context) = &self.context {
             context.pass_over(why);
+        }
+    }
+
+    /// Records that an event of the type `name` lacks a part of `field`, which was too large.
+    pub fn left_out(&self, name: &str, field: &str, why: String) {
+        if let Some(context) = &self.context {
+            let (event, trim) = (
+                format!("{}.{name}", context.source),
+                Trim::too_large(field, why),
+            );
+            context
+                .pipeline
+                .record_trims(&context.source, &event, &[trim]);
         }
     }
 

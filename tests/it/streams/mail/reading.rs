@@ -53,7 +53,7 @@ async fn the_server_announces_mail_and_its_text_is_read_from_any_form() {
         start(&(dovecot.keys(ME) + "mailbox = 'Büro & Co'\ninterval = '1h'\nmax_size = '4KiB'"))
             .await;
     let page = "<html><head><title>No</title><style type=3D\"text/css\">p { color: red }</style></head>\
-                <body><div>Gr=FC=DFe</div><div>1 < 2 &amp; <a href=3D\"https://example.org/x\">more</a></div><blockquote><p>Old</p>words</blockquote>Bye</body></html>";
+                <body><div>&nbsp;&zwnj;</div><div title=3D'a > b'>Gr=FC=DFe</div><div>1 < 2 &amp; <a href=3D\"https://example.org/x\">more</a></div><blockquote><p>Old</p>words</blockquote>Bye</body></html>";
     for mail in [
         mail(
             "Subject: =?iso-8859-1?Q?Gr=FC=DFe?=\nContent-Type: text/html; charset=iso-8859-1\nContent-Transfer-Encoding: quoted-printable\nMessage-ID: <1@example.org>",
@@ -89,7 +89,8 @@ async fn the_server_announces_mail_and_its_text_is_read_from_any_form() {
             .unwrap()
             .contains("max_size")
     );
-    rouse.process.wait_for_stderr("UID 3 cannot be read").await;
+    expect_passed_over(&rouse, "UID 3 cannot be read").await;
+    expect_passed_over(&rouse, "stored without an attachment").await;
 }
 
 #[tokio::test]

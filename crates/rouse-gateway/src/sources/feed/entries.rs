@@ -1,16 +1,14 @@
-//! Reads the entries of a feed, as real sites write them.
+//! Makes the body of an event from each entry of a feed.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
-use encoding_rs::Encoding;
 use feed_rs::model::{self, FeedType, Text};
-use feed_rs::parser::Builder;
 use jiff::Timestamp;
 use rouse_ids::short_hash;
 use serde_json::{Value, json};
 
-use crate::formats::{encoding, html};
+use super::document;
+use crate::formats::html;
 use crate::polling::web::HttpReply;
 
 pub(super) struct Entry {
@@ -22,48 +20,11 @@ pub(super) struct Entry {
     pub body: Value,
 }
 
-/// A byte order mark counts first, then the XML declaration, and then the header, which many servers
-/// set alike for all files. The result has no declaration, which would have it decoded twice.
-fn decode(reply: &HttpReply) -> String {
-    let head = String::from_utf8_lossy(&reply.body[..reply.body.len().min(200)]);
-    let declared = || {
-        let (declaration, _) = head.split_once("<?xml")?.1.split_once("?>")?;
-        let (_, rest) = declaration.split_once("encoding")?;
-        Encoding::for_label(rest.split(['"', '\'']).nth(1)?.as_bytes())
-    };
-    // A declaration that can be read as ASCII is not in UTF-16, whatever it says.
-    let declared = declared().map(Encoding::output_encoding);
-    let charset = declared.unwrap_or_else(|| encoding::charset(&reply.headers));
-    let text = charset.decode(&reply.body).0;
-    let text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-    let rest = text
-        .strip_prefix("<?xml")
-        .and_then(|it| it.split_once("?>"));
-    rest.map_or(text, |(_, rest)| rest).to_owned()
-}
-
-/// Escapes each `&` that starts no entity, which is the usual fault of a feed made by a template.
-fn escape_ampersands(xml: &str) -> String {
-    let mut escaped = String::new();
-    for (index, section) in xml.split("<![CDATA[").enumerate() {
-        let raw = if index == 0 {
-            0
-        } else {
-            section.find("]]>").unwrap_or(section.len())
-        };
-        escaped += if index == 0 { "" } else { "<![CDATA[" };
-        escaped += &section[..raw];
-        for (index, piece) in section[raw..].split('&').enumerate() {
-            let name = piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '#');
-            escaped += match (index, name.starts_with(';') && name.len() < piece.len()) {
-                (0, _) => "",
-                (_, true) => "&",
-                (_, false) => "&amp;",
-            };
-            escaped += piece;
-        }
-    }
-    escaped
+/// RSS writes an author as `address (name)`.
+fn author(person: &model::Person) -> Option<&str> {
+    let name = person.name.as_deref().or(person.email.as_deref())?;
+    let inner = name.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
+    Some(inner.unwrap_or(name))
 }
 
 fn plain(text: &str, content_type: &str) -> String {
@@ -73,27 +34,9 @@ fn plain(text: &str, content_type: &str) -> String {
     }
 }
 
-/// The entries in the feed's own order. The error holds nothing of the body.
-pub(super) fn read(reply: &HttpReply) -> Result<Vec<Entry>, String> {
-    let text = decode(reply);
-    let text = if text.starts_with('{') {
-        Cow::from(&text)
-    } else {
-        escape_ampersands(&text).into()
-    };
-    // The path and query of a private feed's address are its secret, and must reach no event.
-    let base = reply.url.join("/").map(|mut url| {
-        let _ = (url.set_username(""), url.set_password(None));
-        url
-    });
-    let parser = Builder::new()
-        .base_uri(base.ok())
-        .id_generator(|_, _, _| String::new());
-    let feed = parser
-        .build()
-        .parse(text.as_bytes())
-        .map_err(|error| rouse_text::truncate(&error.to_string(), 120))?;
-
+/// The entries in the feed's own order, and how many others could not be read.
+pub(super) fn read(reply: &HttpReply) -> Result<(Vec<Entry>, usize), String> {
+    let (feed, unreadable) = document::parse(reply)?;
     let is_rss = !matches!(feed.feed_type, FeedType::Atom | FeedType::JSON);
     let words = |text: &Text| plain(&text.content, text.content_type.as_str());
     // RSS does not say whether a title is HTML, so its tags stay and only its entities are decoded.
@@ -168,12 +111,12 @@ pub(super) fn read(reply: &HttpReply) -> Result<Vec<Entry>, String> {
                 "url": link(entry),
                 "summary": summary.as_ref().filter(|_| content.is_some()),
                 "text": content.as_ref().or(summary.as_ref()),
-                "authors": Vec::from_iter(entry.authors.iter().filter_map(|it| it.name.as_ref().or(it.email.as_ref()))),
+                "authors": Vec::from_iter(entry.authors.iter().filter_map(author)),
                 "categories": Vec::from_iter(entry.categories.iter().map(|it| it.term.trim())),
                 "enclosures": Vec::from_iter(media.chain(linked.map(|it| it.href.as_str()))),
                 "published_at": published,
             }),
         }
     };
-    Ok(feed.entries.iter().map(read).collect())
+    Ok((feed.entries.iter().map(read).collect(), unreadable))
 }

@@ -2,6 +2,7 @@
 //!
 //! A feed has no cursor, and its dates and order cannot be trusted. So Rouse remembers each entry.
 
+mod document;
 mod entries;
 
 use std::collections::BTreeMap;
@@ -218,7 +219,7 @@ impl Feed for WebFeed {
                 .map(str::to_owned),
         ];
         let entries = tokio::task::spawn_blocking(move || entries::read(&reply)).await;
-        let entries = entries
+        let (entries, unreadable) = entries
             .unwrap_or_else(|_| Err("the parser failed".into()))
             .map_err(|cause| {
                 FailureKind::Transient.because(format!(
@@ -227,6 +228,12 @@ impl Feed for WebFeed {
                 self.name()
             ))
             })?;
+        if unreadable > 0 {
+            let name = self.name();
+            pass.pass_over(format!(
+                "{unreadable} of the entries of {name} cannot be read"
+            ));
+        }
         self.compare(pass, entries, validators.is_none());
         pass.remember(VALIDATORS, &latest);
         Ok(())

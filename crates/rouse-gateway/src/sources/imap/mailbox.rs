@@ -290,7 +290,11 @@ async fn keep_attachments(
             }
         };
         mail.body["attachments"][index]["omitted"] = omitted.into();
-        pass.pass_over(format!("an attachment was not kept: {omitted}"));
+        pass.left_out(
+            "received",
+            "attachments",
+            format!("stored without an attachment: {omitted}"),
+        );
     }
     Ok(files)
 }

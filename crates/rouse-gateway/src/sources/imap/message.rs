@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::{
-    Address, Encoding, HeaderName, HeaderValue, Message, MessageParser, MessagePart, MimeHeaders,
-    PartType,
+    Address, Encoding, Header, HeaderName, HeaderValue, Message, MessageParser, MessagePart,
+    MimeHeaders, PartType,
 };
 use rouse_ids::short_hash;
 use rouse_mail::SENT_HEADER;
@@ -133,10 +133,12 @@ fn content(message: &Message<'_>, part: &MessagePart<'_>) -> Vec<u8> {
 pub(super) fn read(config: &Config, bytes: &[u8]) -> Option<Mail> {
     let message =
         MessageParser::default().parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes));
+    // The parser takes any line for a header.
+    let is_known = |header: &Header<'_>| !matches!(header.name, HeaderName::Other(_));
     let message = message.filter(|it| {
         it.parts
             .first()
-            .is_some_and(|root| !root.headers.is_empty())
+            .is_some_and(|root| root.headers.iter().any(is_known))
     })?;
     let senders = addresses(message.from());
     let from = senders.first().cloned().unwrap_or_default();
