@@ -3,6 +3,7 @@
 
 mod contract;
 mod ntfy;
+mod sign_in;
 mod slack;
 mod telegram;
 

@@ -8,7 +8,7 @@ use url::{Url, form_urlencoded::Serializer};
 
 use crate::harness::*;
 
-pub(super) const REDIRECT: &str = "https://app.example/callback";
+pub(crate) const REDIRECT: &str = "https://app.example/callback";
 /// The example of RFC 7636.
 const VERIFIER: &str = "dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk";
 const CHALLENGE: &str = "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM";
@@ -17,7 +17,7 @@ const CHALLENGE: &str = "E9Melhoa2OwvFrEMTJguCHaoeK1t8URWbuGJSstw-cM";
 type Changes<'a> = &'a [(&'a str, &'a str)];
 
 /// [`PUBLISHER`] with the built-in issuer. `more` goes into `[oauth]`.
-pub(super) fn config(more: &str) -> String {
+pub(crate) fn config(more: &str) -> String {
     format!(
         "public_url = 'http://${{LISTEN}}'\n{PUBLISHER}\n[events.'user.joined']\nsource = 'app'\n\
          [oauth]\nissuer = 'builtin'\n{more}"
@@ -29,7 +29,7 @@ fn encode(usual: Changes<'_>, changes: Changes<'_>) -> String {
     Serializer::new(String::new()).extend_pairs(all).finish()
 }
 
-pub(super) fn browser() -> reqwest::Client {
+pub(crate) fn browser() -> reqwest::Client {
     http_builder().redirect(Policy::none()).build().unwrap()
 }
 
@@ -41,7 +41,7 @@ fn with_form(request: RequestBuilder, form: String) -> RequestBuilder {
 
 /// The query of the address that a reply redirects to, which must be the client's.
 #[track_caller]
-pub(super) fn sent_back(reply: &Reply) -> HashMap<String, String> {
+pub(crate) fn sent_back(reply: &Reply) -> HashMap<String, String> {
     assert_eq!(reply.status, 303, "{reply:?}");
     let url: Url = reply.headers["location"].to_str().unwrap().parse().unwrap();
     assert!(url.as_str().starts_with(&format!("{REDIRECT}?")), "{url}");
@@ -54,25 +54,25 @@ pub(crate) async fn ask_to_sign_in(rouse: &Rouse) -> String {
     visit.ask().await.id().to_owned()
 }
 
-pub(super) struct App {
-    pub(super) base: String,
-    pub(super) id: String,
+pub(crate) struct App {
+    pub(crate) base: String,
+    pub(crate) id: String,
 }
 
 /// A browser that has opened the consent page.
 #[derive(Clone)]
-pub(super) struct Visit {
-    pub(super) url: String,
-    pub(super) cookie: String,
-    pub(super) form_token: String,
+pub(crate) struct Visit {
+    pub(crate) url: String,
+    pub(crate) cookie: String,
+    pub(crate) form_token: String,
 }
 
 impl App {
-    pub(super) async fn try_register(rouse: &Rouse, metadata: Value) -> Reply {
+    pub(crate) async fn try_register(rouse: &Rouse, metadata: Value) -> Reply {
         Reply::of(http().post(rouse.url("/oauth/register")).json(&metadata)).await
     }
 
-    pub(super) async fn register(rouse: &Rouse) -> Self {
+    pub(crate) async fn register(rouse: &Rouse) -> Self {
         let uris = [REDIRECT, "https://app.example/other"];
         let metadata = json!({ "client_name": "Test App", "redirect_uris": uris });
         let reply = Self::try_register(rouse, metadata).await;
@@ -95,11 +95,11 @@ impl App {
         format!("{}/oauth/authorize?{}", self.base, encode(&usual, changes))
     }
 
-    pub(super) async fn open(&self, changes: Changes<'_>) -> Reply {
+    pub(crate) async fn open(&self, changes: Changes<'_>) -> Reply {
         Reply::of(browser().get(self.link(changes))).await
     }
 
-    pub(super) async fn visit(&self, changes: Changes<'_>) -> Visit {
+    pub(crate) async fn visit(&self, changes: Changes<'_>) -> Visit {
         let page = self.open(changes).await;
         assert_eq!(page.status, 200, "{page:?}");
         let cookie = page.headers["set-cookie"].to_str().unwrap();
@@ -116,14 +116,14 @@ impl App {
     }
 
     /// A code for a request that the owner has approved with `flags`.
-    pub(super) async fn code(&self, site: &Site, changes: Changes<'_>, flags: &[&str]) -> String {
+    pub(crate) async fn code(&self, site: &Site, changes: Changes<'_>, flags: &[&str]) -> String {
         let waiting = self.visit(changes).await.ask().await;
         let approve = [&["approve", waiting.id(), "--yes"][..], flags].concat();
         site.run(approve).await.success();
         sent_back(&waiting.reload().await)["code"].clone()
     }
 
-    pub(super) async fn post(
+    pub(crate) async fn post(
         &self,
         route: &str,
         usual: Changes<'_>,
@@ -137,7 +137,7 @@ impl App {
         .await
     }
 
-    pub(super) async fn trade(&self, code: &str, changes: Changes<'_>) -> Reply {
+    pub(crate) async fn trade(&self, code: &str, changes: Changes<'_>) -> Reply {
         let usual = [
             ("grant_type", "authorization_code"),
             ("code", code),
@@ -147,18 +147,18 @@ impl App {
         self.post("token", &usual, changes).await
     }
 
-    pub(super) async fn refresh(&self, token: &str) -> Reply {
+    pub(crate) async fn refresh(&self, token: &str) -> Reply {
         let form = [("grant_type", "refresh_token"), ("refresh_token", token)];
         self.post("token", &form, &[]).await
     }
 
-    pub(super) async fn sign_in(&self, site: &Site, flags: &[&str]) -> Tokens {
+    pub(crate) async fn sign_in(&self, site: &Site, flags: &[&str]) -> Tokens {
         Tokens::of(self.trade(&self.code(site, &[], flags).await, &[]).await)
     }
 }
 
 impl Visit {
-    pub(super) fn form(&self, more: Changes<'_>) -> RequestBuilder {
+    pub(crate) fn form(&self, more: Changes<'_>) -> RequestBuilder {
         let form = encode(&[("form_token", &*self.form_token)], more);
         with_form(
             browser().post(&self.url).header("cookie", &self.cookie),
@@ -167,7 +167,7 @@ impl Visit {
     }
 
     /// Sends the form, and follows it to the page that waits for the owner.
-    pub(super) async fn ask(self) -> Self {
+    pub(crate) async fn ask(self) -> Self {
         let reply = Reply::of(self.form(&[])).await;
         assert_eq!(reply.status, 303, "{reply:?}");
         let url = reply.headers["location"].to_str().unwrap().into();
@@ -175,23 +175,23 @@ impl Visit {
     }
 
     /// The id of the request that this page waits for.
-    pub(super) fn id(&self) -> &str {
+    pub(crate) fn id(&self) -> &str {
         self.url.rsplit('/').next().unwrap()
     }
 
-    pub(super) async fn reload(&self) -> Reply {
+    pub(crate) async fn reload(&self) -> Reply {
         Reply::of(browser().get(&self.url).header("cookie", &self.cookie)).await
     }
 }
 
-pub(super) struct Tokens {
-    pub(super) access: String,
-    pub(super) refresh: String,
+pub(crate) struct Tokens {
+    pub(crate) access: String,
+    pub(crate) refresh: String,
 }
 
 impl Tokens {
     #[track_caller]
-    pub(super) fn of(reply: Reply) -> Self {
+    pub(crate) fn of(reply: Reply) -> Self {
         assert_eq!(reply.status, 200, "{reply:?}");
         assert_eq!(reply.headers["cache-control"], "no-store");
         let token = |key: &str| reply.json()[key].as_str().unwrap().to_owned();
@@ -202,14 +202,14 @@ impl Tokens {
     }
 
     /// The status of a request to `/mcp`.
-    pub(super) async fn status(&self, rouse: &Rouse) -> u16 {
+    pub(crate) async fn status(&self, rouse: &Rouse) -> u16 {
         let request = rouse.mcp(&self.access).request("events/list", json!({}));
         Reply::of(request).await.status
     }
 }
 
 #[track_caller]
-pub(super) fn assert_refused(reply: Reply, error: &str) {
+pub(crate) fn assert_refused(reply: Reply, error: &str) {
     assert!([400, 401, 429].contains(&reply.status), "{reply:?}");
     assert_eq!(reply.json()["error"], error, "{reply:?}");
 }

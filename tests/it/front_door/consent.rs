@@ -117,7 +117,7 @@ async fn a_forged_form_asks_for_nothing_and_only_the_first_browser_gets_the_code
 }
 
 #[tokio::test]
-async fn a_bad_request_is_redirected_only_to_a_registered_address() {
+async fn a_bad_request_is_redirected_only_to_a_registered_address_on_loopback() {
     let rouse = Rouse::start(&config("")).await;
     let app = App::register(&rouse).await;
     for change in [
@@ -143,8 +143,26 @@ async fn a_bad_request_is_redirected_only_to_a_registered_address() {
             "invalid_target",
         ),
     ] {
-        assert_eq!(sent_back(&app.open(&[change]).await)["error"], error);
+        let page = app.open(&[change]).await;
+        assert_eq!((page.status, page.headers.get("location")), (400, None));
+        assert_has(
+            page.body,
+            &format!(r#"<a href="{REDIRECT}?error={error}&amp;"#),
+        );
     }
+    let local = json!({ "redirect_uris": ["http://127.0.0.1/callback"] });
+    let local = App::try_register(&rouse, local).await.json();
+    let changes = [
+        ("client_id", local["client_id"].as_str().unwrap()),
+        ("redirect_uri", "http://127.0.0.1:4711/callback"),
+        ("response_type", "token"),
+    ];
+    assert_has(
+        app.open(&changes).await.headers["location"]
+            .to_str()
+            .unwrap(),
+        "http://127.0.0.1:4711/callback?error=unsupported_response_type",
+    );
     let script = json!({ "redirect_uris": ["javascript:alert(1)"] });
     assert_refused(
         App::try_register(&rouse, script).await,
@@ -173,6 +191,16 @@ async fn registrations_and_requests_are_capped_and_a_client_with_a_grant_is_kept
     Tokens::of(used.refresh(&tokens.refresh).await);
     assert_has(register().await.body, "limits.oauth_clients");
     assert_has(register().await.body, "limits.sign_in_rate");
+}
+
+#[tokio::test]
+async fn many_requests_do_not_bury_the_rest_of_the_status() {
+    let rouse = Rouse::start(&config("")).await;
+    for _ in 0..5 {
+        ask_to_sign_in(&rouse).await;
+    }
+    assert_eq!(listed(&rouse, "approve").await.len(), 5);
+    assert_has(rouse.run(["status"]).await.stdout, "2 more sign-ins");
 }
 
 #[tokio::test]

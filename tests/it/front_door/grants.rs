@@ -241,18 +241,30 @@ async fn an_access_token_expires_and_takes_its_stream_with_it() {
 }
 
 #[tokio::test]
-async fn a_grant_that_was_revoked_after_a_backup_stays_revoked() {
+async fn a_restore_signs_nobody_out_and_lets_nobody_back_in() {
     let (mut rouse, app) = start("").await;
-    let (kept, revoked) = (
+    let (mut kept, revoked) = (
         app.sign_in(&rouse, &[]).await,
         app.sign_in(&rouse, &[]).await,
     );
+    let (code, known) = (app.code(&rouse, &[], &[]).await, kept.refresh.clone());
     rouse.run(["backup", "copy.db"]).await.success();
+    for _ in 0..2 {
+        kept = Tokens::of(app.refresh(&kept.refresh).await);
+    }
     app.post("revoke", &[("token", &revoked.refresh)], &[])
         .await;
+    Tokens::of(app.trade(&code, &[]).await);
     rouse.terminate().await;
     rouse.run(["restore", "copy.db"]).await.success();
     rouse.restart().await;
-    Tokens::of(app.refresh(&kept.refresh).await);
+
     assert_eq!(revoked.status(&rouse).await, 401);
+    assert_refused(app.refresh(&revoked.refresh).await, "invalid_grant");
+    assert_refused(app.trade(&code, &[]).await, "invalid_grant");
+    let renewed = Tokens::of(app.refresh(&kept.refresh).await);
+    assert_eq!(renewed.status(&rouse).await, 200);
+    // From here on a spent token is found out again.
+    assert_refused(app.refresh(&known).await, "invalid_grant");
+    assert_refused(app.refresh(&renewed.refresh).await, "invalid_grant");
 }

@@ -2,7 +2,7 @@
 //! MCP Registry and HTTP+SSE. The SDKs' sign-ins are among the browser tests, in `console/`.
 
 mod acme;
-mod app;
+pub(crate) mod app;
 mod consent;
 mod everything;
 mod front;

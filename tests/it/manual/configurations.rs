@@ -160,7 +160,9 @@ fn keep_to_site(config: &mut Table, site: &Site) {
         otlp["endpoint"] = here.clone().into();
     }
     if let Some(oauth) = config.get_mut("oauth") {
-        oauth["issuer"] = here.clone().into();
+        if oauth["issuer"].as_str() != Some("builtin") {
+            oauth["issuer"] = here.clone().into();
+        }
         if let Some(Value::Table(introspection)) = oauth.get_mut("introspection") {
             introspection.remove("url");
         }

@@ -184,14 +184,12 @@ pub async fn approve_narrowed(
     id: &str,
     given: Narrowing,
     by: &str,
-) -> Result<Request> {
+) -> Result<SignIn> {
     if !matches!(get(store, id).await?, Request::SignIn(_)) {
         let rule = "only a sign-in can be narrowed; approve this request as it is, or deny it";
         return Err(ErrorKind::Invalid.because(rule));
     }
-    Ok(Request::SignIn(
-        sign_ins::decide(store, id, Some(given), by).await?.into(),
-    ))
+    sign_ins::decide(store, id, Some(given), by).await
 }
 
 /// The request for a trigger that has this id, whatever its state.

@@ -16,6 +16,7 @@ use crate::{
     ops::{
         approvals::{self, ApprovalState, CheckAgainst, Request, Verdict},
         counted,
+        sign_ins::Narrowing,
     },
 };
 
@@ -92,8 +93,8 @@ impl Operations for ChatFront {
         )
     }
 
-    async fn command(&self, command: Command) -> Result<String> {
-        let answer = separate(self.carry_out(command).await)?;
+    async fn command(&self, command: Command, by: &str) -> Result<String> {
+        let answer = separate(self.carry_out(command, by).await)?;
         Ok(answer.unwrap_or_else(|refusal| format!("Nothing has changed: {refusal}.")))
     }
 
@@ -112,7 +113,7 @@ impl Operations for ChatFront {
 }
 
 impl ChatFront {
-    async fn carry_out(&self, command: Command) -> Result<String, Error> {
+    async fn carry_out(&self, command: Command, by: &str) -> Result<String, Error> {
         Ok(match command {
             Command::Status => self.status().await?,
             Command::Pause(name) => {
@@ -128,6 +129,16 @@ impl ChatFront {
             Command::Stop(id) => {
                 self.app.runs().cancel(&id).await??;
                 format!("The run {id} is cancelled.")
+            }
+            Command::Approve { id, events, pins } => {
+                let given = Narrowing {
+                    subscribe: Some(events).filter(|it| !it.is_empty()),
+                    arguments: pins,
+                    ..Narrowing::default()
+                };
+                let sign_in = approvals::approve_narrowed(self.app.store(), &id, given, by).await?;
+                let rights = sign_in.rights.describe().join("; ");
+                format!("Approved. The client may {rights}.")
             }
         })
     }

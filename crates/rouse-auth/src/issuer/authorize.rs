@@ -29,8 +29,8 @@ pub struct Authorization {
 pub enum AuthorizeError {
     /// The redirect cannot be trusted, so the person is told on a page.
     Shown(OAuthError),
-    /// The client is told at this URL.
-    Redirected(Url),
+    /// The client can be told at this URL. The text is the reason.
+    Returned(Url, String),
 }
 
 impl Issuer {
@@ -75,8 +75,9 @@ impl Issuer {
         };
         match self.check(&authorization, query) {
             Ok(()) => Ok(authorization),
-            Err(OAuthError::Refused(code, text)) => Err(AuthorizeError::Redirected(
+            Err(OAuthError::Refused(code, text)) => Err(AuthorizeError::Returned(
                 authorization.reply(&[("error", code), ("error_description", &text)]),
+                text,
             )),
             Err(other) => Err(AuthorizeError::Shown(other)),
         }
@@ -100,7 +101,7 @@ impl Issuer {
 }
 
 /// The host of a web address, or the scheme of an app.
-fn place(url: &Url) -> String {
+pub fn place(url: &Url) -> String {
     match (url.scheme(), url.host_str()) {
         ("https" | "http", Some(host)) => host.into(),
         (scheme, _) => format!("{scheme}:"),

@@ -3,7 +3,7 @@
 //! Each refresh gives a new refresh token. The one that was used stays good until a newer one is
 //! used, so a client whose reply was lost can ask again. After that, using it shows that two parties
 //! hold the grant, and revokes it. A refresh token starts with a secret of its grant, so an old one
-//! is recognized without being stored.
+//! is recognized without being stored. So is one that is newer than a restored backup.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::HeaderMap;
@@ -35,6 +35,7 @@ struct StoredGrant {
     name: String,
     rights: Rights,
     resource: String,
+    is_restored: bool,
 }
 
 /// The id of the grant that an access token for `resource` stands for, and the token's expiry.
@@ -50,6 +51,14 @@ pub(crate) fn find_access(
         let expires = Timestamp::from_millisecond(row.get(1)?);
         Ok((row.get(0)?, expires.unwrap_or_default()))
     })
+}
+
+/// Prepares a backup to become the store. Its requests may have been answered since, and its clients
+/// may have refreshed, so each grant takes one refresh token that the backup does not know.
+pub fn prepare_restore(tx: &Tx<'_>) -> Result<()> {
+    tx.execute("DELETE FROM issuer_requests", &[])?;
+    let sql = "UPDATE issuer_grants SET restored = 1";
+    tx.execute(sql, &[]).map(drop)
 }
 
 impl Issuer {
@@ -139,15 +148,19 @@ impl Issuer {
             let kind = tx.query_opt(sql, params![hash], |row| row.get::<String>(0))?;
             match kind.as_deref() {
                 Some("used") => {}
-                Some("refresh") => {
-                    let sql = "DELETE FROM issuer_tokens
-                               WHERE grant_id = ?1 AND kind <> 'access' AND hash <> ?2";
-                    tx.execute(sql, params![grant.id, hash])?;
-                    let sql = "UPDATE issuer_tokens SET kind = 'used' WHERE hash = ?1";
-                    tx.execute(sql, params![hash])?;
+                None if !grant.is_restored => {
+                    return end_misused(tx, &grant, "refresh token").map(|()| None);
                 }
-                _ => return end_misused(tx, &grant, "refresh token").map(|()| None),
+                _ => {
+                    let sql = "DELETE FROM issuer_tokens WHERE grant_id = ?1 AND kind <> 'access'";
+                    tx.execute(sql, params![grant.id])?;
+                    let sql = "INSERT INTO issuer_tokens (hash, grant_id, kind, serial)
+                               VALUES (?1, ?2, 'used', 0)";
+                    tx.execute(sql, params![hash, grant.id])?;
+                }
             }
+            let sql = "UPDATE issuer_grants SET restored = 0 WHERE id = ?1";
+            tx.execute(sql, params![grant.id])?;
             issue(tx, &secret, &grant.rights, lifetime).map(Some)
         });
         refreshed
@@ -195,7 +208,7 @@ fn secret_in(token: &str) -> &str {
 }
 
 fn find_grant(tx: &Tx<'_>, id: &str, client: &str) -> Result<Option<StoredGrant>> {
-    let sql = "SELECT name, rights, resource FROM issuer_grants JOIN tokens ON hash = id
+    let sql = "SELECT name, rights, resource, restored FROM issuer_grants JOIN tokens ON hash = id
                WHERE id = ?1 AND client_id = ?2";
     tx.query_opt(sql, params![id, client], |row| {
         Ok(StoredGrant {
@@ -203,6 +216,7 @@ fn find_grant(tx: &Tx<'_>, id: &str, client: &str) -> Result<Option<StoredGrant>
             name: row.get(0)?,
             rights: row.json(1)?,
             resource: row.get(2)?,
+            is_restored: row.get(3)?,
         })
     })
 }
@@ -237,8 +251,7 @@ fn end_misused(tx: &Tx<'_>, grant: &StoredGrant, what: &str) -> Result<()> {
     withdraw(tx, std::slice::from_ref(&grant.name))?;
     let text = format!(
         "The grant {} is revoked and its subscriptions have ended, because a spent {what} was used \
-         again. Somebody may have stolen it, or this store was restored from a backup. The client \
-         must sign in again.",
+         again. Somebody may have stolen it. The client must sign in again.",
         grant.name
     );
     notify(tx, &Notice::new("grant_revoked", text))

@@ -17,8 +17,9 @@ use std::sync::Arc;
 use rouse_store::Store;
 use serde_json::{Value, json};
 
-pub use self::authorize::{Authorization, AuthorizeError};
+pub use self::authorize::{Authorization, AuthorizeError, place};
 pub use self::clients::Client;
+pub use self::grants::prepare_restore;
 pub(crate) use self::grants::{ACCESS_PREFIX, find_access};
 pub use self::requests::{Narrowing, RequestError, RequestState, SignInRequest};
 use crate::oauth::Resource;

@@ -21,8 +21,9 @@ const ID_PREFIX: &str = "signin_";
 const WAIT_MS: i64 = 10 * 60 * 1000;
 const CODE_MS: i64 = 2 * 60 * 1000;
 const KEPT_MS: i64 = 60 * 60 * 1000;
-/// Strangers can open requests, so only this many in [`WAIT_MS`] cause a notice.
-const NOTICED: u64 = 5;
+/// Strangers can open requests, so no message is sent while this many of the last [`KEPT_MS`] are
+/// not approved.
+const NOTICED: usize = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -261,7 +262,10 @@ impl Issuer {
             if recent >= most {
                 return Ok(None);
             }
-            request.is_quiet = recent >= NOTICED;
+            let sql = "SELECT request FROM issuer_requests";
+            let mut unwanted = tx.query(sql, &[], |row| row.json::<SignInRequest>(0))?;
+            unwanted.retain(|it| it.state != RequestState::Approved);
+            request.is_quiet = unwanted.len() >= NOTICED;
             request.save(tx)?;
             if !request.is_quiet {
                 let (id, agreement) = (&request.id, request.agreement());

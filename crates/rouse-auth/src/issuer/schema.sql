@@ -19,7 +19,8 @@ CREATE TABLE issuer_requests (
 CREATE TABLE issuer_grants (
     id        TEXT PRIMARY KEY, -- the `hash` in `tokens`
     client_id TEXT NOT NULL,
-    resource  TEXT NOT NULL
+    resource  TEXT NOT NULL,
+    restored  INTEGER NOT NULL DEFAULT 0 -- 1 from the restore of a backup until the next refresh
 );
 
 CREATE TABLE issuer_tokens (

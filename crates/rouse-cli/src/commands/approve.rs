@@ -74,9 +74,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         arguments: args.less.arguments.unwrap_or_default(),
     };
     let request = match verdict {
-        Verdict::Approve if given != Narrowing::default() => {
-            approvals::approve_narrowed(&store, id, given, by).await?
-        }
+        Verdict::Approve if given != Narrowing::default() => Request::SignIn(
+            approvals::approve_narrowed(&store, id, given, by)
+                .await?
+                .into(),
+        ),
         verdict => approvals::decide(&store, id, verdict, by, against).await?,
     };
     if args.json {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use http::StatusCode;
 use rmcp::model::{
-    ClientRequest, CustomRequest, ErrorCode, GetExtensions, GetMeta, JsonRpcMessage, MetaObject,
-    ProtocolVersion, RequestMetaObject, ServerCapabilities,
+    ClientJsonRpcMessage, ClientRequest, CustomRequest, ErrorCode, GetExtensions, GetMeta,
+    JsonRpcMessage, MetaObject, ProtocolVersion, RequestMetaObject, ServerCapabilities,
 };
 use rmcp::service::PeerRequestOptions;
 use rmcp::{ErrorData, Peer, RoleClient};
@@ -180,24 +180,50 @@ async fn over_http(
         cancel.disarm();
     }
 
-    // Many servers report a forgotten session with 400, although MCP asks for 404.
-    let cause = answer["error"]["message"].as_str().unwrap_or_default();
-    let is_forgotten = status == StatusCode::NOT_FOUND
-        || (status == StatusCode::BAD_REQUEST && cause.to_lowercase().contains("session"));
+    // A server may also fail a call that it has made with such a status. It then answers a ping.
+    if session_id.is_some() && is_refusal(status) && is_forgotten(session, &headers).await {
+        return Ok(None);
+    }
     let Value::Object(mut answer) = answer else {
         return match status.is_success() {
-            _ if is_forgotten && session_id.is_some() => Ok(None),
             true => Err(Error::malformed("reply", "it is not MCP")),
             false => Err(Error::http_status(status.as_u16())),
         };
     };
     match (answer.remove("result"), answer.remove("error")) {
-        _ if is_forgotten && session_id.is_some() => Ok(None),
         (Some(result @ Value::Object(_)), _) => Ok(Some(result)),
         (_, Some(error @ Value::Object(_))) => Err(Error::from_reply(parse("error", error)?)),
         _ if status.is_success() => Err(Error::malformed("reply", "it has no result")),
         _ => Err(Error::http_status(status.as_u16())),
     }
+}
+
+/// MCP asks for 404 if a session is unknown, but many servers answer 400.
+fn is_refusal(status: StatusCode) -> bool {
+    [StatusCode::NOT_FOUND, StatusCode::BAD_REQUEST].contains(&status)
+}
+
+/// Whether the server refuses even a ping in the session that `headers` name.
+async fn is_forgotten(session: &Session, headers: &Headers) -> bool {
+    let ping = ClientRequest::CustomRequest(CustomRequest::new("ping", None));
+    let ping = JsonRpcMessage::request(ping, session.next_id());
+    let reply = send_beside(session, &ping, headers).await;
+    reply.is_ok_and(is_refusal)
+}
+
+/// Sends another message in the session of a request, which had these `headers`.
+async fn send_beside(
+    session: &Session,
+    message: &ClientJsonRpcMessage,
+    headers: &Headers,
+) -> Result<StatusCode, Error> {
+    let (endpoint, mut headers) = (&session.endpoint, headers.clone());
+    headers.retain(|name, _| name != "mcp-method" && name != "mcp-name");
+    let sent = endpoint
+        .request(&endpoint.url, Some(message), &headers)
+        .await;
+    sent.map(|it| it.status())
+        .map_err(|error| Error::from_http(&error))
 }
 
 /// Answers a server's own request, so that the server does not wait for ever. Only a ping succeeds.
@@ -215,10 +241,5 @@ async fn answer_request(
             JsonRpcMessage::error(error, Some(id))
         }
     };
-    let (endpoint, mut headers) = (&session.endpoint, headers.clone());
-    headers.retain(|name, _| name != "mcp-method" && name != "mcp-name");
-    let sent = endpoint
-        .request(&endpoint.url, Some(&reply), &headers)
-        .await;
-    sent.map(drop).map_err(|error| Error::from_http(&error))
+    send_beside(session, &reply, headers).await.map(drop)
 }

@@ -57,6 +57,10 @@ impl Session {
         StreamableHttpClientTransport::with_client(self.clone(), config)
     }
 
+    pub(super) fn next_id(&self) -> RequestId {
+        RequestId::Number(self.next_request.fetch_add(1, Ordering::Relaxed))
+    }
+
     /// Gives a request its id, its `_meta` and its headers.
     pub(super) fn prepare(
         &self,
@@ -64,7 +68,7 @@ impl Session {
         request: &mut ClientRequest,
         mirrored: &[(String, String)],
     ) -> (RequestId, Headers, Option<Cancel>) {
-        let id = RequestId::Number(self.next_request.fetch_add(1, Ordering::Relaxed));
+        let id = self.next_id();
         let mut headers = self.endpoint.headers.clone();
         set(&mut headers, "mcp-protocol-version", version.as_str());
         let mut cancel = None;

@@ -65,9 +65,8 @@ async fn decide(
             publish: narrowed.publish,
             tools: narrowed.tools,
         };
-        return Ok(Json(
-            approvals::approve_narrowed(app.store(), &id, given, by).await?,
-        ));
+        let approved = approvals::approve_narrowed(app.store(), &id, given, by).await?;
+        return Ok(Json(Request::SignIn(approved.into())));
     }
     let verdict = match decision.approve {
         true => Verdict::Approve,

@@ -21,7 +21,7 @@ const SPANS = [
 
 /** @type {Record<string, (subject: string) => string>} */
 const WHERE = {
-  approval: (id) => at`/approvals/${id}`,
+  approval: (id) => (id ? at`/approvals/${id}` : "/approvals"),
   trigger: (name) => at`/triggers/${name}`,
   run: (id) => (id ? at`/runs/${id}` : "/runs?state=held"),
   subscription: (id) => at`/subscriptions/${id}`,

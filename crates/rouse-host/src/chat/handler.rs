@@ -114,10 +114,7 @@ impl Chat<'_> {
             let outcome = "the press was refused, since Rouse put no such button on that message";
             return Ok(Handled::silently(outcome));
         };
-        let by = format!(
-            "by {} in the chat {}",
-            received.sender, received.destination
-        );
+        let by = by(received);
         Ok(Handled::silently(
             match self.operations.decide(&id, approve, &by).await? {
                 Ok(()) if approve => format!("the press approved {id}"),
@@ -135,7 +132,7 @@ impl Chat<'_> {
         }
         if let Some(command) = command::parse(text) {
             let answer = match command {
-                Ok(command) => self.operations.command(command).await?,
+                Ok(command) => self.operations.command(command, &by(received)).await?,
                 Err(help) => help,
             };
             let outcome = format!(
@@ -188,6 +185,14 @@ impl Chat<'_> {
         }
         Ok(handled)
     }
+}
+
+/// Who decides, and where.
+fn by(received: &Received) -> String {
+    format!(
+        "by {} in the chat {}",
+        received.sender, received.destination
+    )
 }
 
 /// Gives `text` to the case of the thread. `None` if the thread has no result and no case.

@@ -20,7 +20,7 @@ pub trait Operations: Send + Sync {
     -> Result<Result<(), String>>;
 
     /// Carries out a command, and returns what to tell the owner.
-    async fn command(&self, command: Command) -> Result<String>;
+    async fn command(&self, command: Command, by: &str) -> Result<String>;
 
     /// Stores a message as an event of `destination`, once for each `id`. Returns whether any
     /// trigger takes such events.

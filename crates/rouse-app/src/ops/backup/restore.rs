@@ -139,6 +139,7 @@ async fn make_ready(
         }
         rouse_host::approvals::withdraw_requests(tx, RESTORED)?;
         rouse_host::cases::calls::withdraw_all(tx, RESTORED)?;
+        rouse_auth::issuer::prepare_restore(tx)?;
         rouse_host::chat::forget_unhandled(tx, "it was dropped when a backup was restored")?;
         // The file may be a plain copy of a store.
         if registry::pause_all(tx, PAUSED)? > 0 {

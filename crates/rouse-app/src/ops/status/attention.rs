@@ -24,6 +24,7 @@ use crate::{
 
 /// How many held runs, subscriptions and recent refusals are listed individually.
 const NAMED: usize = 10;
+const SIGN_INS: usize = 3;
 
 const ONLY_OLDER: &str = "No replica runs the latest configuration, so the events of what only that \
     one has are waiting. Start a replica with it, or change a value in this one to make it the latest.";
@@ -91,9 +92,16 @@ impl App {
         if let Some(text) = self.unapplied_edit().await? {
             all.push(Topic::Configuration.about("", text, "doctor"));
         }
-        for request in approvals::pending(&self.store).await? {
+        // Strangers can ask to sign in, and must not bury what follows.
+        let (sign_ins, others): (Vec<_>, _) = (approvals::pending(&self.store).await?.into_iter())
+            .partition(|it| matches!(it, approvals::Request::SignIn(_)));
+        for request in others.iter().chain(sign_ins.iter().take(SIGN_INS)) {
             let (id, text) = (request.id(), request.summary());
             all.push(Topic::Approval.about(id, text, &format!("approve {id}")));
+        }
+        if let more @ 1.. = sign_ins.len().saturating_sub(SIGN_INS) {
+            let text = format!("Not listed here: {}.", counted(more as u64, "more sign-in"));
+            all.push(Topic::Approval.about("", text, "approve"));
         }
         all.extend(triggers.iter().filter_map(of_trigger));
         for alert in self.runs.alerts(None).await? {

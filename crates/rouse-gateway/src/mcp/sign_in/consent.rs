@@ -23,7 +23,8 @@ use super::{Failure, SignIn, pages};
 pub(super) enum Stop {
     Failed(Failure),
     Forged,
-    Redirect(Url),
+    /// The client has asked wrongly: where it can be told, and the reason.
+    Returned(Url, String),
 }
 
 impl<E: Into<Failure>> From<E> for Stop {
@@ -35,7 +36,9 @@ impl<E: Into<Failure>> From<E> for Stop {
 impl IntoResponse for Stop {
     fn into_response(self) -> Response {
         match self {
-            Self::Redirect(url) => redirect(url.as_str()),
+            Self::Returned(url, _) if rouse_net::is_loopback(&url) => redirect(url.as_str()),
+            // Anyone can register any address, so a redirect would let a link to Rouse lead anywhere.
+            Self::Returned(url, reason) => pages::way_back(&reason, &url),
             Self::Forged => pages::refusal(
                 StatusCode::FORBIDDEN,
                 "this sign-in has expired or began in another browser or on another site, or your \
@@ -136,7 +139,7 @@ impl SignIn {
             .authorize(&client, &query)
             .map_err(|error| match error {
                 AuthorizeError::Shown(error) => error.into(),
-                AuthorizeError::Redirected(url) => Stop::Redirect(url),
+                AuthorizeError::Returned(url, reason) => Stop::Returned(url, reason),
             })
     }
 }

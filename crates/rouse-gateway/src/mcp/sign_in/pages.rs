@@ -6,7 +6,8 @@ use http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
     X_FRAME_OPTIONS,
 };
-use rouse_auth::issuer::{Authorization, SignInRequest};
+use rouse_auth::issuer::{Authorization, SignInRequest, place};
+use url::Url;
 
 const STYLE: &str = include_str!("page.css");
 
@@ -106,6 +107,17 @@ pub(super) fn waiting(request: &SignInRequest, form_token: &str) -> Response {
 }
 
 pub(super) fn refusal(status: StatusCode, reason: &str) -> Response {
-    let body = format!(r#"<p class="reason">{}.</p>"#, escape(reason));
+    refusal_with(status, reason, "")
+}
+
+/// A refusal with a link that takes the error to the client.
+pub(super) fn way_back(reason: &str, url: &Url) -> Response {
+    let (place, url) = (escape(&place(url)), escape(url.as_str()));
+    let link = format!(r#"<p><a href="{url}">Go back to {place}</a></p>"#);
+    refusal_with(StatusCode::BAD_REQUEST, reason, &link)
+}
+
+fn refusal_with(status: StatusCode, reason: &str, html: &str) -> Response {
+    let body = format!(r#"<p class="reason">{}.</p>{html}"#, escape(reason));
     (status, page("This sign-in cannot go on", &body, None)).into_response()
 }
