@@ -8,7 +8,10 @@ use crate::triggers::{self, results};
 const EVERYTHING: &str = "node_modules/@modelcontextprotocol/server-everything/dist/index.js";
 
 fn site_with_agent(peers: &Peers, rest: &str) -> Site {
-    triggers::site(&format!("exec {:?}", peers.node("tool-agent.js")), rest)
+    let site = triggers::site(&format!("exec {:?}", peers.node("tool-agent.js")), rest);
+    let reads = format!("sandbox.read = [{:?}]\nworkdir =", peers.path(""));
+    triggers::edit(&site, "workdir =", &reads);
+    site
 }
 
 /// Starts the run that gives the result at `index`, and gives what its agent saw.

@@ -1,8 +1,14 @@
 //! `[front]`, before a shop on the official SDK that speaks the current revision.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use axum::{Json, Router, http::StatusCode, routing::post};
 use serde_json::{Value, json};
 
-use super::{app::App, assert_has};
+use super::{app::App, assert_has, diagnosis, serve};
 use crate::harness::*;
 
 const CONFIG: &str = "
@@ -205,6 +211,54 @@ async fn a_failed_call_is_made_once_and_events_work_without_the_server() {
 }
 
 #[tokio::test]
+async fn a_failure_that_looks_like_a_forgotten_session_does_not_repeat_the_call() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let count = Arc::clone(&calls);
+    // A server of revision 2025-11-25, whose tools fail with the status that they are named after.
+    let server = move |Json(request): Json<Value>| async move {
+        let (status, key, value) = match request["method"].as_str().unwrap() {
+            "initialize" => {
+                let info = json!({ "name": "shop", "version": "1" });
+                let result = json!({ "protocolVersion": "2025-11-25", "capabilities": { "tools": {} }, "serverInfo": info });
+                (200, "result", result)
+            }
+            "notifications/initialized" => (202, "result", json!({})),
+            "ping" => (200, "result", json!({})),
+            "tools/call" => {
+                count.fetch_add(1, Ordering::SeqCst);
+                let status = request["params"]["name"].as_str().unwrap().parse().unwrap();
+                (
+                    status,
+                    "error",
+                    json!({ "code": -32000, "message": "paid, but the checkout session is gone" }),
+                )
+            }
+            _ => (
+                200,
+                "error",
+                json!({ "code": -32601, "message": "no such method" }),
+            ),
+        };
+        let reply = Json(json!({ "jsonrpc": "2.0", "id": request["id"], key: value }));
+        (
+            StatusCode::from_u16(status).unwrap(),
+            [("mcp-session-id", "one")],
+            reply,
+        )
+    };
+    let origin = serve(Router::new().route("/mcp", post(server))).await;
+    let rouse = Site::new(CONFIG).env("SHOP", &origin).up().await;
+    for tool in ["400", "404"] {
+        let reply = rouse
+            .mcp("all")
+            .call("tools/call", json!({ "name": tool }))
+            .await;
+        assert_has(&reply["error"]["message"], "the checkout session is gone");
+        assert_eq!(calls.swap(0, Ordering::SeqCst), 1);
+    }
+}
+
+#[tokio::test]
 async fn headers_questions_and_cancellations_cross_between_the_revisions() {
     let Some(shop) = Shop::start().await else {
         return;
@@ -266,10 +320,19 @@ async fn headers_questions_and_cancellations_cross_between_the_revisions() {
 }
 
 #[tokio::test]
-async fn an_unknown_server_is_refused_at_the_start() {
+async fn an_unknown_server_is_refused_and_one_that_nobody_may_use_is_reported() {
     let site = Site::new("[front]\nserver = 'shop'");
     assert_has(
         site.run(["up"]).await.failure(2),
         "front.server: there is no server \"shop\"",
     );
+    site.configure("front.server = 'shop'\nservers.shop.url = 'http://${LISTEN}/mcp'");
+    site.run(["token", "create", "events", "--subscribe", "*"])
+        .await
+        .success();
+    assert_has(diagnosis(&site, "front").await, "warn: no client sees");
+    site.run(["token", "create", "tools", "--tools", "get_*"])
+        .await
+        .success();
+    assert!(!site.run(["doctor"]).await.stdout.contains("no client sees"));
 }

@@ -5,7 +5,10 @@ use super::*;
 #[tokio::test]
 async fn a_scope_reaches_only_its_tools_and_the_server_learns_the_user_and_their_pins() {
     let Some(peers) = peers() else { return };
-    let (site, issuer) = (Site::empty(), Issuer::start(CLIENT_SECRET, 3600).await.unwrap());
+    let (site, issuer) = (
+        Site::empty(),
+        Issuer::start(CLIENT_SECRET, 3600).await.unwrap(),
+    );
     let mut command = peers.node("shop-server.js");
     command.arg(format!("http://{}", site.listen.address()));
     let shop = Process::spawn(command);
@@ -22,7 +25,8 @@ async fn a_scope_reaches_only_its_tools_and_the_server_learns_the_user_and_their
     let login = Login { issuer, rouse };
     let call = async |scope, name: &str| {
         let mcp = login.rouse.mcp(&token(login.order("acme", scope)).await);
-        mcp.call("tools/call", json!({ "name": name, "arguments": {} })).await
+        mcp.call("tools/call", json!({ "name": name, "arguments": {} }))
+            .await
     };
 
     let seen = &call("events:read", "get_caller").await["result"]["structuredContent"];

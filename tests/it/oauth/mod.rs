@@ -1,6 +1,7 @@
 //! `[oauth]`, against `oidc-provider`.
 
 mod checks;
+mod front;
 mod lifetime;
 
 use reqwest::RequestBuilder;

@@ -48,6 +48,7 @@ export async function signInOfAClient(browser) {
     await publish("order.paid", "of-another-shop", { shop: "globex" });
     await publish("order.paid", "before", { shop: "acme" });
     assert.equal(await told("event"), "before");
+    assert.ok(!facts.some((fact) => fact.refused));
 
     await menu(owner, "Tokens");
     await see(owner, "sign-in");

@@ -160,11 +160,20 @@ async fn check_tokens(live: &LiveConfig, store: &Store) -> anyhow::Result<Vec<Fi
     let configured = live.gateway.tokens.iter();
     let configured = configured.map(|(name, token)| (name.clone(), token.rights()));
     let stored = TokenStore(store.clone()).list().await?;
-    let all = configured.chain(stored.into_iter().map(|token| (token.name, token.rights)));
-    // A gateway for customers may have thousands of tokens with the same rights.
+    let stored = stored.into_iter().map(|token| (token.name, token.rights));
+    let all = Vec::from_iter(configured.chain(stored));
     let (mut findings, mut reported) = (Vec::new(), Vec::new());
-    for (name, rights) in all.take(100) {
-        for warning in live.catalog.warnings(&rights) {
+    let mut scopes = live.gateway.oauth.iter().flat_map(|it| it.rights());
+    if live.gateway.front.is_some()
+        && !all.iter().any(|(_, rights)| rights.reaches_front())
+        && !scopes.any(|(_, rights)| rights.reaches_front())
+    {
+        let detail = r#"no client sees this server; give a token or a scope its tools, as in `tools = ["get_*"]`"#;
+        findings.push(Severity::Warn.on("front", detail));
+    }
+    // A gateway for customers may have thousands of tokens with the same rights.
+    for (name, rights) in all.iter().take(100) {
+        for warning in live.catalog.warnings(rights) {
             if !reported.contains(&warning) {
                 let detail = format!("{warning}; correct the token, or declare the type");
                 findings.push(Severity::Warn.on(format!("token {name}"), detail));
