@@ -135,15 +135,12 @@ async fn only_an_entry_that_was_never_seen_is_new_and_no_overlap_is_a_gap() {
     let half = rss("<item><guid>10</guid><title>Half");
     blog.show("text/xml", half.replace("</channel></rss>", ""));
     health_when(&rouse, "it", says("cut off")).await;
+    blog.list(&[9]);
+    passes(&rouse, "it", "ok", 1).await;
     assert_eq!(events(&rouse, "it").await.len(), 5);
 
     blog.show("text/html", "<html><body>Welcome</body></html>");
-    health_when(
-        &rouse,
-        "it",
-        says("no root element); `url` must be the feed's own"),
-    )
-    .await;
+    health_when(&rouse, "it", says("the feed's own address")).await;
     assert_eq!(diagnosis(&rouse, "it").await.0, "fail");
 }
 

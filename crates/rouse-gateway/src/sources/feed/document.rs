@@ -29,17 +29,20 @@ pub(super) fn parse(reply: &HttpReply) -> Result<(Feed, usize), String> {
         let _ = (url.set_username(""), url.set_password(None));
         url
     });
-    let parser = Builder::new()
-        .base_uri(base.ok())
-        .id_generator(|_, _, _| String::new())
-        .build();
+    // A parser that has failed panics on its next text, so each text gets a new one.
+    let parse = |text: &str| {
+        let builder = Builder::new().base_uri(base.as_ref().ok());
+        let parser = builder.id_generator(|_, _, _| String::new()).build();
+        parser.parse(text.as_bytes())
+    };
     let text = decode(reply);
     let is_json = text.starts_with('{');
     let text = if is_json { text } else { mend_xml(&text) };
-    // The parser would take half of an entry for a whole one.
-    let is_whole = is_json || ROOT_ENDS.iter().any(|end| text.contains(end));
-    let cause = match parser.parse(text.as_bytes()) {
-        Ok(_) if !is_whole => return Err("it is cut off".into()),
+    // The parser may take half of an entry for a whole one.
+    if !is_json && !ROOT_ENDS.iter().any(|end| text.contains(end)) {
+        return Err("it is something else, or is cut off".into());
+    }
+    let cause = match parse(&text) {
         Ok(feed) => return Ok((feed, 0)),
         Err(error) => rouse_text::truncate(&error.to_string(), 120),
     };
@@ -51,7 +54,7 @@ pub(super) fn parse(reply: &HttpReply) -> Result<(Feed, usize), String> {
     };
     let is_small = |it: &Parts| it.before.len() + it.after.len() <= LONGEST_FRAME;
     let parts = parts.filter(is_small).ok_or_else(|| cause.clone())?;
-    let with = |entry: &str| parser.parse([&parts.before, entry, &parts.after].concat().as_bytes());
+    let with = |entry: &str| parse(&[&parts.before, entry, &parts.after].concat());
     let mut feed = with("").map_err(|_| cause)?;
     let readable = parts
         .entries
