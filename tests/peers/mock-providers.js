@@ -1,5 +1,5 @@
 // The models' makers under their own names, for a CLI with a subscription. It is an HTTPS proxy that answers every
-// tunnel itself: it renews a sign-in once, and passes all other requests to the mock model.
+// tunnel itself: it renews a sign-in from its newest refresh token, and passes all other requests to the mock model.
 //
 // Usage: mock-providers.js MODEL_URL KEY_FILE CERTIFICATE_FILE. It reports its URL, and then each request.
 
@@ -27,10 +27,17 @@ const sites = createTlsServer({ key: readFileSync(key), cert: readFileSync(cert)
   const { url = "", method, headers } = request;
   report({ host: headers.host, url, authorization: headers.authorization });
   if (url.endsWith("/oauth/token")) {
-    const isGood = (await text(request)).includes("old-refresh") && !isSpent;
+    const isGood = (await text(request)).includes(isSpent ? "new-refresh" : "old-refresh");
     isSpent = true;
+    report({ renewal: isGood ? "granted" : "refused" });
     response.writeHead(isGood ? 200 : 400, { "content-type": "application/json" });
     response.end(JSON.stringify(isGood ? renewed : { error: "invalid_grant" }));
+    return;
+  }
+  if (url.endsWith("/accounts/check")) {
+    const routing = { workspace_backend_origin: "https://chatgpt.com", account_routing_override: "NO_CONSTRAINT" };
+    response.writeHead(200, { "content-type": "application/json" });
+    response.end(JSON.stringify({ accounts: [{ id: "an-account", ...routing }] }));
     return;
   }
   const passed = forward(model + url, { method, headers }, (reply) => {

@@ -80,6 +80,11 @@ pub(crate) trait Preset: Sync {
     /// How the CLI gets to its model, by the owner's files and the agent's `args`.
     fn account(&self, settings: &ProgramSettings) -> Account;
 
+    /// Whether Rouse may start the CLI outside the sandbox, to renew its sign-in.
+    fn renews_as_owner(&self) -> bool {
+        false
+    }
+
     /// Whether its shell may change the agent's folder only with `write`.
     fn has_read_only_shell(&self) -> bool {
         false

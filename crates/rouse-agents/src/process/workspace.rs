@@ -238,7 +238,7 @@ impl<'a> Workspace<'a> {
         let (sandbox, folder) = (self.sandbox.clone(), self.folder.clone());
         let started = spawn_blocking(move || {
             let sandbox = match sandbox {
-                Some(sandbox) if role != Role::Prepare || sandbox.is_folder_written()? => sandbox,
+                Some(sandbox) if sandbox.confines(role)? => sandbox,
                 _ => return Process::spawn(Launch::unconfined(command), stdin, folder),
             };
             let mut process =

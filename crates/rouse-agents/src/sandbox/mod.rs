@@ -24,6 +24,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::{OsStr, OsString},
     fs, io,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -46,7 +47,7 @@ pub(crate) use self::{
     probe::mechanism,
     proxy::{HostRule, ModelApi, OPENAI_URL},
     settings::{SandboxKey, SandboxSettings},
-    sign_in::SignIn,
+    sign_in::{Refresh, SignIn},
     system::own_program,
 };
 pub use self::{
@@ -91,6 +92,8 @@ pub(crate) enum Role {
     Helper,
     /// A helper that runs as the owner instead, if no run can have written in the folder.
     Prepare,
+    /// The CLI, with no event, while it renews its sign-in. It runs as the owner.
+    Renewal,
     /// A command that the owner runs as the agent, on their terminal.
     Trial,
 }
@@ -140,12 +143,26 @@ impl Sandbox {
         self.proxy.variables().remove(name)
     }
 
+    /// The owner's file from which the run's CLI is signed in.
+    pub(crate) fn sign_in(&self) -> Option<&Path> {
+        Some(&self.policy.sign_in.as_ref()?.file)
+    }
+
+    /// Whether a program in this role is confined. This does blocking I/O.
+    pub(crate) fn confines(&self, role: Role) -> io::Result<bool> {
+        match role {
+            Role::Prepare => self.is_folder_written(),
+            Role::Renewal => Ok(false),
+            Role::Agent | Role::Helper | Role::Trial => Ok(true),
+        }
+    }
+
     pub(crate) fn refused(&self) -> Vec<String> {
         self.proxy.refused()
     }
 
     /// Whether a run may have written in the agent's folder, or will. This does blocking I/O.
-    pub(crate) fn is_folder_written(&self) -> io::Result<bool> {
+    fn is_folder_written(&self) -> io::Result<bool> {
         if self.policy.workdir.is_none() {
             // The home is made just before a run's first confined program starts.
             return self.paths.home.try_exists();
@@ -212,7 +229,7 @@ impl Sandbox {
             env.entry(name.into()).or_insert(own.into());
         }
         let sign_in = match policy.sign_in.as_ref().filter(|_| !is_helper) {
-            Some(sign_in) => Some(self.lend(sign_in, &mut layout, &mut env)?),
+            Some(sign_in) => self.lend(sign_in, &mut layout, &mut env)?,
             None => None,
         };
         layout.link_into(&paths.home);
@@ -249,15 +266,15 @@ impl Sandbox {
         env
     }
 
-    /// Returns the owner's file, and the place where the run finds it.
+    /// Returns the owner's file and the place where the run finds it, if the run may write there.
     fn lend(
         &self,
         sign_in: &SignIn,
         layout: &mut Layout<'_>,
         env: &mut BTreeMap<OsString, OsString>,
-    ) -> io::Result<(PathBuf, PathBuf)> {
-        let folder = match sign_in.variable {
-            Some(variable) => {
+    ) -> io::Result<Option<(PathBuf, PathBuf)>> {
+        let folder = match sign_in.refresh {
+            Refresh::Shared(variable) => {
                 let name = rouse_ids::short_hash(sign_in.file.as_os_str().as_encoded_bytes());
                 let shared = self.protected.data_dir.join("sign-ins").join(name);
                 fs::create_dir_all(&shared)?;
@@ -267,11 +284,18 @@ impl Sandbox {
                 env.insert(variable.into(), folder.clone().into());
                 folder
             }
-            None => make_folders(&self.paths.home.canonicalize()?, sign_in.folder.as_ref())?,
+            _ => make_folders(&self.paths.home.canonicalize()?, sign_in.folder.as_ref())?,
         };
+        if sign_in.refresh == Refresh::Outside {
+            let place = folder.join(sign_in.file.file_name().unwrap_or_default());
+            // A case's home already has the link.
+            let _ = fs::remove_file(&place);
+            symlink(layout.give(&sign_in.file, Access::Read)?, place)?;
+            return Ok(None);
+        }
         let loan = Loan::new(&sign_in.file, &folder, self.mechanism)?;
         let places = (loan.real.clone(), loan.place.clone());
         *self.loan.lock() = Some(loan);
-        Ok(places)
+        Ok(Some(places))
     }
 }

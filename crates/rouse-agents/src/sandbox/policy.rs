@@ -9,7 +9,7 @@ use rouse_config::ConfigPath;
 
 use super::{
     proxy::{HostRule, ModelApi},
-    sign_in::SignIn,
+    sign_in::{Refresh, SignIn},
 };
 
 /// Everything that an agent may reach beyond the system and its own program.
@@ -83,7 +83,10 @@ impl Policy {
         }
         if let Some(sign_in) = &self.sign_in {
             let file = sign_in.file.display();
-            sentences.push(format!("It reads and writes your sign-in, {file}"));
+            sentences.push(match sign_in.refresh {
+                Refresh::Outside => format!("It reads your sign-in, {file}"),
+                _ => format!("It reads and writes your sign-in, {file}"),
+            });
         }
         if self.env.keys().any(|name| is_secret(name)) {
             let names = Vec::from_iter(self.env.keys().filter(|name| is_secret(name)).cloned());

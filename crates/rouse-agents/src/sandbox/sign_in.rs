@@ -1,8 +1,8 @@
 //! Lends a CLI's sign-in to a run: the owner's own file, and none of the files around it.
 //!
-//! A refresh token works once, so a copy would sign the owner out when the run refreshes it. The
-//! CLIs save by renaming a new file over the old, which would turn a link into such a copy. So the
-//! sandbox makes that rename fail, and they then write to the file itself.
+//! A refresh token works once, so a copy would sign the owner out when the run refreshes it. A CLI
+//! may save by renaming a new file over the old, which would turn a link into such a copy. So the
+//! sandbox makes that rename fail, and the CLI then writes to the file itself.
 
 use std::{
     fs::{self, File},
@@ -18,9 +18,19 @@ pub(crate) struct SignIn {
     pub(crate) file: PathBuf,
     /// The CLI's folder in a home folder, such as `.claude`.
     pub(crate) folder: &'static str,
-    /// The variable that moves only the sign-in and its lock to another folder. Runs then share
+    pub(crate) refresh: Refresh,
+}
+
+/// How a sign-in is kept fresh.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Refresh {
+    /// The run's CLI writes to the owner's file.
+    InPlace,
+    /// The same. This variable moves only the sign-in and its lock to another folder. Runs share
     /// that folder, so that two of them never refresh at once.
-    pub(crate) variable: Option<&'static str>,
+    Shared(&'static str),
+    /// The CLI cannot write in place, so it refreshes before a run, which only reads the file.
+    Outside,
 }
 
 /// A sign-in that is in place. The last run that uses the place empties it.

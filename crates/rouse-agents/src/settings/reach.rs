@@ -85,10 +85,14 @@ impl AgentSettings {
 
     /// The agent's commands that may run as the owner, each with the folder that its paths start in.
     pub fn owners_commands(&self, base_dir: &Path) -> Vec<(Vec<String>, PathBuf)> {
-        let Kind::Program(_, program) = &self.kind else {
+        let Kind::Program(interface, program) = &self.kind else {
             return Vec::new();
         };
-        let own = (self.runs_as_owner()).then(|| [&program.command[..], &program.args].concat());
+        let renews = matches!(interface, Interface::Preset(it) if it.renews_as_owner());
+        let own = match self.runs_as_owner() {
+            true => Some([&program.command[..], &program.args].concat()),
+            false => renews.then(|| program.command.clone()),
+        };
         // Where runs write, `prepare` is confined too.
         let is_confined = matches!(self.policy(), Some(Ok(it)) if it.writes_its_folder);
         let prepare =

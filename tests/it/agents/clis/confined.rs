@@ -133,8 +133,7 @@ async fn a_subscription_is_refreshed_in_the_owners_own_file() {
     ] {
         let (rouse, requests, line) = with_a_subscription(cli, namespaces, "").await;
         assert_says(&line, "output", "order.paid");
-        assert_eq!(requests.matches("/oauth/token").count(), 1);
-        assert!(requests.contains("new-access"));
+        assert!(requests.contains("new-access") && !requests.contains("refused"));
         assert!(the_run(&rouse).await["cost"].as_f64().unwrap() > 0.0);
         let mut search = std::process::Command::new("grep");
         search

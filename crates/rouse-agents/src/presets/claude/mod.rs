@@ -12,7 +12,7 @@ use crate::{
     cost::{Cost, Meter},
     outcome::NoAnswer,
     process::{Ability, Output, ProgramSettings, TOKEN_VARIABLE, Workspace, variable},
-    sandbox::{SignIn, TEMPORARY},
+    sandbox::{Refresh, SignIn, TEMPORARY},
 };
 
 const FLAGS: [&str; 7] = [
@@ -70,7 +70,7 @@ impl Preset for Claude {
             account.sign_in = Some(SignIn {
                 file,
                 folder: ".claude",
-                variable: Some("CLAUDE_SECURESTORAGE_CONFIG_DIR"),
+                refresh: Refresh::Shared("CLAUDE_SECURESTORAGE_CONFIG_DIR"),
             });
         } else if cfg!(target_os = "macos") {
             account.folders.extend("~/Library/Keychains".parse());

@@ -1,3 +1,5 @@
+mod renewal;
+
 use std::process::Command;
 
 use async_trait::async_trait;
@@ -10,7 +12,7 @@ use crate::{
     cost::{Meter, Tokens},
     outcome::NoAnswer,
     process::{Ability, Output, ProgramSettings, TOKEN_VARIABLE, Workspace},
-    sandbox::{OPENAI_URL, SignIn},
+    sandbox::{OPENAI_URL, Refresh, SignIn},
 };
 
 const FLAGS: [&str; 4] = [
@@ -84,7 +86,7 @@ impl Preset for Codex {
             account.sign_in = Some(SignIn {
                 file,
                 folder: ".codex",
-                variable: None,
+                refresh: Refresh::Outside,
             });
         } else if let Some(key) = saved["OPENAI_API_KEY"].as_str() {
             account.variables.push((KEY.into(), key.into()));
@@ -92,8 +94,12 @@ impl Preset for Codex {
         let url = configured(settings, "base_url").map(|(_, url)| (OPENAI_URL.into(), url));
         account.variables.extend(url);
         account.key_variable = configured(settings, ".env_key").map(|(_, name)| name);
-        account.hosts = &["auth.openai.com", "chatgpt.com"];
+        account.hosts = &["chatgpt.com"];
         account
+    }
+
+    fn renews_as_owner(&self) -> bool {
+        true
     }
 
     fn has_read_only_shell(&self) -> bool {
@@ -152,6 +158,10 @@ impl Preset for Codex {
         let mut flags = Vec::from_iter(start.into_iter().chain(FLAGS).map(String::from));
         flags.extend(settings.iter().map(|it| format!("--config={it}")));
         let mut command = start_with(workspace, flags, HOME);
+        if let Some(file) = workspace.sandbox.as_ref().and_then(|it| it.sign_in()) {
+            renewal::renew_if_due(workspace, file).await?;
+            command.envs([renewal::NO_REFRESH]);
+        }
         let (own_url, key) = (
             configured(workspace.settings, "base_url"),
             configured(workspace.settings, ".env_key"),

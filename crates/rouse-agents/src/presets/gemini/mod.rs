@@ -25,7 +25,7 @@ use crate::{
     cost::{Meter, Tokens},
     outcome::{NoAnswer, RunFailure},
     process::{Ability, Output, ProgramSettings, TOKEN_VARIABLE, Workspace, remove_folder},
-    sandbox::SignIn,
+    sandbox::{Refresh, SignIn},
 };
 
 const HOME: &str = "GEMINI_CLI_HOME";
@@ -71,7 +71,7 @@ impl Preset for Gemini {
             sign_in: files.find(|file| file.is_file()).map(|file| SignIn {
                 file,
                 folder: ".gemini",
-                variable: None,
+                refresh: Refresh::InPlace,
             }),
             hosts: &[
                 "cloudcode-pa.googleapis.com",
