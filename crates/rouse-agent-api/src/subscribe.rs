@@ -31,7 +31,7 @@ pub(crate) async fn call(
     // The arguments are a trigger's keys, except that its `event` is called `name`.
     let is_blank = |value: &Value| value.as_str().is_some_and(|text| text.trim().is_empty());
     arguments.retain(|key, value| key != "name" && !(key == "instructions" && is_blank(value)));
-    arguments.insert("event".into(), name.into());
+    arguments.insert("event".into(), json!(name));
 
     let request = match access.subscribe(arguments).await? {
         Proposed::Waiting(request) => request,

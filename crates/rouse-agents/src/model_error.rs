@@ -9,6 +9,7 @@ use crate::outcome::{NoAnswer, RunFailure, Unavailable};
 type Cause = fn(String) -> NoAnswer;
 
 const RUN_FAILED: Cause = |said| RunFailure::Reported(said).into();
+const TOO_LONG: Cause = |said| RunFailure::TooLong(said).into();
 const USAGE_LIMIT: Cause = |said| Unavailable::UsageLimit(said).into();
 const SIGNED_OUT: Cause = |said| Unavailable::SignedOut(said).into();
 const UNREACHABLE: Cause = |said| Unavailable::Unreachable(said).into();
@@ -18,13 +19,24 @@ const INTERRUPTED: Cause = |said| NoAnswer::Refused(Unavailable::Unreachable(sai
 /// Lowercase prefixes of errors whose HTTP status is missing or ambiguous. The first match wins.
 const PREFIXES: &[(Cause, &[&str])] = &[
     (
-        RUN_FAILED,
+        TOO_LONG,
         &[
+            "codex ran out of room in the model's context window",
+            "prompt is too long",
             "rate limit exceeded: request too large",
             "request too large",
-            "stream disconnected before completion: incomplete response returned",
             "stream disconnected before completion: request too large",
+            "stream disconnected before completion: your input exceeds the context window",
+            "the input token count",
+            "the request exceeds the available context size",
+            "this endpoint's maximum context length",
+            "this model's maximum context length",
+            "your input exceeds the context window",
         ],
+    ),
+    (
+        RUN_FAILED,
+        &["stream disconnected before completion: incomplete response returned"],
     ),
     (
         USAGE_LIMIT,
@@ -98,6 +110,7 @@ fn by_status(status: u64) -> Cause {
         402 | 429 => USAGE_LIMIT,
         401 => SIGNED_OUT,
         403 => FORBIDDEN,
+        413 => TOO_LONG,
         // A wrong URL or model affects every run, as an overloaded server does.
         300..=399 | 404 | 405 | 407 | 503 | 529 => UNREACHABLE,
         408 | 500..=599 => INTERRUPTED,

@@ -58,6 +58,8 @@ pub enum RunFailure {
     /// The agent itself reported the error.
     #[error("the agent has no answer: {0}")]
     Reported(String),
+    #[error("the prompt is too long for the model: {0}")]
+    TooLong(String),
     #[error("the model refuses this run, though it answers another question{}", quote(.0))]
     Refused(String),
     #[error("the agent was stopped after {limit}; raise {setting}{}", quote(.output_tail))]

@@ -67,7 +67,7 @@ interface SubscriptionDetail extends Subscription {
   failedAttempts: { eventId: string; at: string; error: string }[];
 }
 interface Terms extends Json {
-  server: string; event: string; arguments: Json; agent: string; instructions: string; deliver: string[];
+  server: string; event: string | string[]; arguments: Json; agent: string; instructions: string; deliver: string[];
 }
 interface Trigger {
   name: string; origin: string; state: string; reason?: string; since: string; fault?: string; connectedBy?: string;

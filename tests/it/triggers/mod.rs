@@ -1,6 +1,7 @@
 //! Triggers: from an event, through the inbox and an agent, to a saved result.
 
 mod commands;
+mod digests;
 mod gate;
 mod hooks;
 mod in_effect;

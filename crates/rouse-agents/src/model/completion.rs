@@ -25,7 +25,7 @@ pub(super) fn tool_calls(reply: &Value, number: usize) -> Vec<Value> {
 }
 
 /// The error says why the reply has no answer.
-pub(super) fn read(reply: &Value, prompt: &str) -> Result<String, String> {
+pub(super) fn read(reply: &Value) -> Result<String, String> {
     let choice = &reply["choices"][0];
     let message = &choice["message"];
     match choice["finish_reason"].as_str() {
@@ -42,7 +42,6 @@ pub(super) fn read(reply: &Value, prompt: &str) -> Result<String, String> {
     if let Some(refusal) = refusals.find_map(|it| it.filter(|text| !text.is_empty())) {
         return Err(format!("the model refused: {refusal}"));
     }
-    check_prompt_was_read(&reply["usage"], prompt)?;
 
     let texts = parts().filter(|part| part["type"] == "text");
     let text = match &message["content"] {
@@ -74,7 +73,7 @@ fn without_reasoning(text: &str) -> &str {
 }
 
 /// Ollama drops the start of a prompt that is too long, where the instructions are, and answers 200.
-fn check_prompt_was_read(usage: &Value, prompt: &str) -> Result<(), String> {
+pub(super) fn check_prompt_was_read(usage: &Value, prompt: &str) -> Result<(), String> {
     let count = |tokens: &Value| tokens.as_u64().unwrap_or_default();
     // Some servers count only the tokens that were not in their cache.
     let cached = count(&usage["prompt_tokens_details"]["cached_tokens"]);

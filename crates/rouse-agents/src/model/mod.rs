@@ -99,7 +99,9 @@ impl Chat<'_> {
             let reply = self.ask(tools.as_ref()).await?;
             let calls = completion::tool_calls(&reply, self.messages.len());
             let Some(tools) = tools.as_ref().filter(|_| !calls.is_empty()) else {
-                let answer = completion::read(&reply, &attempt.job.prompt);
+                completion::check_prompt_was_read(&reply["usage"], &attempt.job.prompt)
+                    .map_err(RunFailure::TooLong)?;
+                let answer = completion::read(&reply);
                 return answer.map_err(|why| RunFailure::Reported(output_tail(&why)).into());
             };
             // No call is made whose result the model would never see.
@@ -184,6 +186,9 @@ fn error_in(
         }
     };
     let said = format!("HTTP {status}: {said}");
+    if error["code"] == "context_length_exceeded" {
+        return Some(RunFailure::TooLong(said).into());
+    }
     Some(model_error::classify(Some(status), message, said))
 }
 

@@ -75,11 +75,16 @@ impl LiveConfig {
         if !terms.is_local() {
             return terms.check_reach(name, has_public_url);
         }
-        let Some(event) = self.event_types.iter().find(|it| it.name() == terms.event) else {
-            return terms.check_offer(name, &self.descriptors(), has_public_url);
-        };
-        let checked = event.check_arguments(&terms.arguments, first.settings.max_filter_values);
-        checked.map_err(|error| Problem::new(["triggers", name, "arguments"], error.message))?;
-        terms.check_offer(name, &[event.descriptor(MODES.into())], has_public_url)
+        let mut offered = Vec::new();
+        for wanted in terms.event.iter() {
+            let Some(event) = self.event_types.iter().find(|it| it.name() == wanted) else {
+                return terms.check_offer(name, &self.descriptors(), has_public_url);
+            };
+            let checked = event.check_arguments(&terms.arguments, first.settings.max_filter_values);
+            checked
+                .map_err(|error| Problem::new(["triggers", name, "arguments"], error.message))?;
+            offered.push(event.descriptor(MODES.into()));
+        }
+        terms.check_offer(name, &offered, has_public_url)
     }
 }

@@ -108,7 +108,7 @@ impl Operations for ChatFront {
         let triggers = separate(self.app.triggers_in_effect().await)?.unwrap_or_default();
         Ok(triggers
             .iter()
-            .any(|it| it.terms.is_local() && it.terms.event == name))
+            .any(|it| it.terms.is_local() && it.terms.event.has(&name)))
     }
 }
 

@@ -8,7 +8,7 @@ import { badge, body, empty, facts, link, notice, page, panel, second, table, to
 import { callRequest } from "./call-request.js";
 import { cardTitle } from "./card.js";
 import { clientRequest, clientTitle } from "./client-request.js";
-import { term, termKeys } from "./triggers.js";
+import { eventNames, term, termKeys } from "./triggers.js";
 
 /** @param {Approval} request */
 const wish = (request) => `${request.replaces ? "Change" : "Add"} the trigger ${request.trigger}`;
@@ -17,7 +17,7 @@ const wish = (request) => `${request.replaces ? "Change" : "Add"} the trigger ${
 function summary(request) {
   switch (request.kind) {
     case "trigger":
-      return { title: wish(request), detail: `On each ${request.terms.event}`, by: request.askedBy };
+      return { title: wish(request), detail: `On each ${eventNames(request.terms)}`, by: request.askedBy };
     case "call":
       return { title: `Call ${request.tool}`, detail: h("span.clip", {}, JSON.stringify(request.arguments).slice(0, 200)), by: `A run of ${request.trigger}` };
     case "sign_in":

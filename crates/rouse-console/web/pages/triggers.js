@@ -22,6 +22,9 @@ function state({ state, fault, warnings }) {
   return badge(fault ? "failing" : "warning");
 }
 
+/** @param {Terms} terms */
+export const eventNames = (terms) => [terms.event].flat().join(" or ");
+
 /** @param {Trigger} it */
 const waiting = (it) => [number(it.waiting), it.moreMayWait && muted(" or more")];
 
@@ -40,7 +43,7 @@ export async function triggers() {
   const list = table(all, (it) => it.name, {
     Trigger: (it) => [link(at`/triggers/${it.name}`, it.name), second(it.reason), it.warnings.map((text) => h("div.second.cause", {}, prose(capital(text))))],
     State: state,
-    When: ({ terms }) => [terms.event, terms.server !== "local" && muted(` on ${terms.server}`), second(chips(terms.arguments))],
+    When: ({ terms }) => [eventNames(terms), terms.server !== "local" && muted(` on ${terms.server}`), second(chips(terms.arguments))],
     Then: ({ terms, isUnconfined }) => [terms.agent !== "none" && [terms.agent, muted(" → ")], terms.deliver.join(", "), isUnconfined && second("With no sandbox")],
     Waiting: waiting,
     Actions: pauseOrResume,

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use rouse_schedule::Timetable;
+
 use super::{Batch, Keep, filter::Key};
-use crate::clock::{Millis, millis};
+use crate::clock::{Millis, millis, timestamp};
 
 /// An event that passed the filter, identified by its position in the inbox.
 pub(crate) struct Passed {
@@ -29,6 +31,8 @@ pub(crate) struct Group {
     latest: Option<u64>,
     bytes: u64,
     first_at: Millis,
+    /// The latest time at which it is due.
+    closes_at: Millis,
     pub(super) due: Millis,
 }
 
@@ -44,6 +48,8 @@ impl Group {
 /// The groups that have not started yet.
 pub(super) struct Batches {
     rule: Option<Batch>,
+    /// The times of the rule's `at`.
+    timetable: Option<Timetable>,
     /// Groups that take no more events, oldest first.
     full: VecDeque<Group>,
     /// Groups that still take events, even once due, so that events held by a limit share a run.
@@ -52,7 +58,9 @@ pub(super) struct Batches {
 
 impl Batches {
     pub(super) fn new(rule: Option<Batch>) -> Self {
+        let schedule = rule.as_ref().and_then(Batch::schedule);
         Self {
+            timetable: schedule.and_then(|it| it.timetable().ok()),
             rule,
             full: VecDeque::new(),
             open: BTreeMap::new(),
@@ -61,9 +69,22 @@ impl Batches {
 
     pub(super) fn add(&mut self, event: Passed) {
         let at = event.accepted_at;
+        let at_once = Batch::AT_ONCE;
+        let rule = self.rule.as_ref().unwrap_or(&at_once);
+        let after = |wait: rouse_config::Duration| at + millis(wait.get());
+        let on_the_clock = || {
+            Some(
+                self.timetable
+                    .as_ref()?
+                    .next_after(timestamp(at - at % 1000))?
+                    .as_millisecond(),
+            )
+        };
         let new = || Group {
             key: event.key.clone(),
             first_at: at,
+            // Once `at` has no more times, a batch waits for nothing.
+            closes_at: rule.max_wait.map(after).or_else(on_the_clock).unwrap_or(at),
             due: at,
             ..Group::default()
         };
@@ -71,8 +92,6 @@ impl Batches {
             let events = vec![event.position];
             return self.full.push_back(Group { events, ..new() });
         };
-        let at_once = Batch::AT_ONCE;
-        let rule = self.rule.as_ref().unwrap_or(&at_once);
         let mut group = match self.open.remove(key) {
             Some(group) if rule.keep == Keep::Latest => group,
             Some(group) if group.bytes + event.bytes <= rule.max_size.get() => group,
@@ -95,13 +114,13 @@ impl Batches {
         group.bytes += event.bytes;
         let deadline = match group.case_id {
             Some(_) => group.first_at,
-            None => group.first_at + millis(rule.max_wait.get()),
+            None => group.closes_at,
         };
         if rule.keep == Keep::All && group.events.len() >= rule.max_events.get() {
             group.due = deadline.min(at);
             self.full.push_back(group);
         } else {
-            group.due = deadline.min(at + millis(rule.quiet.get()));
+            group.due = deadline.min(rule.quiet.map_or(deadline, after));
             self.open.insert(key.clone(), group);
         }
     }

@@ -159,6 +159,18 @@ fn a_stream_that_is_never_quiet_waits_no_longer_than_max_wait() {
 }
 
 #[test]
+fn a_batch_with_at_closes_on_the_clock_and_only_if_it_has_events() {
+    let mut b = Bench::new("batch = { at = '0 18 * * *', time_zone = 'Etc/GMT-1' }");
+    b.arrive(HOUR, "a");
+    b.arrive(16 * HOUR, "b");
+    assert_eq!(b.next(16 * HOUR), GateDecision::Idle(Some(17 * HOUR)));
+    assert_eq!(b.runs(17 * HOUR), [[1, 2]]);
+    assert_eq!(b.next(41 * HOUR), GateDecision::Idle(None));
+    b.arrive(41 * HOUR, "c");
+    assert_eq!(b.next(41 * HOUR), GateDecision::Idle(Some(65 * HOUR)));
+}
+
+#[test]
 fn the_default_max_wait_leaves_room_for_a_long_quiet() {
     let mut b = Bench::new("batch = { quiet = '24h' }");
     for (at, due) in [(0, 24), (10, 34), (30, 48)] {

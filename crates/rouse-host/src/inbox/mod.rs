@@ -74,6 +74,7 @@ impl IncomingBatch {
 }
 
 /// Stores the events, their keys and the cursor, and notes a gap. Returns how many were new.
+/// `agreement` is that of one subscription.
 pub(crate) fn accept(
     tx: &Tx<'_>,
     now: Millis,
@@ -85,7 +86,7 @@ pub(crate) fn accept(
     let before = inbox.position;
     for (id, event) in &incoming.events {
         // The key includes the server and type: after an edit, the same id may be a new event.
-        inbox.insert(now, [&terms.server, &terms.event], id, event, None)?;
+        inbox.insert(now, [&terms.server, terms.event.first()], id, event, None)?;
     }
     inbox.save()?;
     if incoming.gap {

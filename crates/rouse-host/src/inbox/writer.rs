@@ -40,11 +40,15 @@ impl<'a> InboxWriter<'a> {
     /// Waits until the inbox has room, and says how many updates to take at once.
     pub(crate) async fn room(&self) -> usize {
         let trigger = &self.revision.agreement.name;
-        let mut needed = 1;
+        let (mut needed, mut has_waited) = (1, false);
         loop {
             let unfinished = retry_forever("read an inbox", || self.db.unfinished(trigger)).await;
             let room = self.capacity.saturating_sub(unfinished);
             if room >= needed {
+                if has_waited {
+                    // The writers of the trigger's other event types may wait too.
+                    self.channels.run_finished.notify_one();
+                }
                 self.channels.inbox_full.store(false, Relaxed);
                 return room.min(BATCH) as usize;
             }
@@ -60,6 +64,7 @@ impl<'a> InboxWriter<'a> {
             // inbox opens only when it can take many.
             needed = self.capacity.div_ceil(10).max(1);
             self.channels.run_finished.notified().await;
+            has_waited = true;
         }
     }
 

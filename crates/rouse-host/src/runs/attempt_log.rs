@@ -1,6 +1,6 @@
 //! A run's attempts: recording each before it starts, and what follows from its end.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rouse_agents::{Conversation, Cost};
 use rouse_notices::{Notice, notify};
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{
     NextStep, chain,
     next_step::{Effects, next_step},
+    split,
 };
 use crate::{
     cases::{Turn, calls},
@@ -84,6 +85,9 @@ impl AttemptResult {
 
     /// The reason when the model refused, and it is not yet known whether the event caused that.
     pub(crate) const REFUSED: &str = "refused";
+
+    /// The reason when the prompt is too long for the model.
+    const TOO_LONG: &str = "too_long";
 
     pub(crate) fn new(end: AttemptEnd, reason: &'static str, text: impl ToString) -> Self {
         Self {
@@ -303,7 +307,14 @@ fn close(
         (false, false) => Effects::None,
     };
     let next_retry = terms.as_ref().and_then(|terms| terms.retry.get(failures));
-    let next_step = next_step(ending.end, effects, next_retry.map(|pause| pause.get()));
+    // The same prompt would be too long again, so only a batch that is split gets another attempt.
+    let is_too_long = ending.reason == AttemptResult::TOO_LONG;
+    let may_split = effects == Effects::None && next_retry.is_some();
+    let next_retry = match is_too_long {
+        true => (may_split && split::halve(tx, now, id)?).then_some(Duration::ZERO),
+        false => next_retry.map(|pause| pause.get()),
+    };
+    let next_step = next_step(ending.end, effects, next_retry);
     let cause = &ending.text;
     let (state, not_before, reason) = match next_step {
         NextStep::Finish => return Ok(Some((next_step, effects))),
@@ -314,7 +325,7 @@ fn close(
     // A run that is under way has a reason only if this attempt is to be its last.
     let sql = "SELECT reason FROM host_runs WHERE id = ?1";
     let last_because: Option<String> = tx.query_one(sql, params![id], |row| row.json(0))?;
-    let failures = failures + usize::from(ending.end == AttemptEnd::Failed);
+    let failures = failures + usize::from(ending.end == AttemptEnd::Failed && !is_too_long);
     tx.execute(
         "UPDATE host_runs SET state = ?2, not_before = ?3, reason = ?4, failures = ?5 WHERE id = ?1",
         params![id, state, not_before, json!(reason).to_string(), failures],

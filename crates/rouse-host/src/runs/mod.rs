@@ -12,6 +12,7 @@ mod chain;
 mod context;
 mod control;
 mod event_files;
+mod event_table;
 mod gate_queries;
 mod history;
 mod next_step;
@@ -19,6 +20,7 @@ mod prompt;
 mod rehearsal;
 mod runner;
 pub mod sessions;
+mod split;
 pub mod statistics;
 mod trigger_test;
 

@@ -5,8 +5,10 @@
 
 use std::fmt::Write;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
+use super::event_table;
 use crate::{cases::Sender, run_tools::without_middle, triggers::Trigger};
 
 const WARNING: &str = "\
@@ -96,7 +98,15 @@ pub(super) fn inputs(events: &[Value], as_list: bool, room: usize) -> Vec<String
             Sender::Outside if stretch.len() == 1 && !as_list => {
                 fence(WARNING, stretch, false, room)
             }
-            Sender::Outside => fence(BATCH_WARNING, stretch, true, room),
+            Sender::Outside => {
+                let mut events = stretch.to_vec();
+                // Each type has its own subscription, so the inbox may have them in another order.
+                if events.iter().any(|it| it["name"] != stretch[0]["name"]) {
+                    let time = |it: &Value| it["timestamp"].as_str()?.parse::<Timestamp>().ok();
+                    events.sort_by_cached_key(time);
+                }
+                fence(BATCH_WARNING, &events, true, room)
+            }
             Sender::Owner => format!("{OWNER}\n\n> {}", text("text").replace('\n', "\n> ")),
             Sender::Rouse => {
                 let keys = ["tool", "arguments", "outcome", "result"].into_iter();
@@ -113,16 +123,23 @@ pub(super) fn inputs(events: &[Value], as_list: bool, room: usize) -> Vec<String
 /// Puts values from outside in a block that they cannot close, below `words`.
 pub(super) fn fence(words: &str, values: &[Value], as_list: bool, room: usize) -> String {
     let mut values = values.to_vec();
-    let words = match shorten(&mut values, room) {
-        true => &format!("{words} {SHORTENED}"),
-        false => words,
-    };
+    let mut words = words.to_owned();
+    if shorten(&mut values, room) {
+        words = format!("{words} {SHORTENED}");
+    }
     let json = match &values[..] {
         [value] if !as_list => format!("{value:#}"),
-        // One line for each event, so that `batch.max_size` is also about the size of the prompt.
+        // One line for each event, so that `batch.max_size` also bounds the size of the prompt.
         _ => {
             let lines = Vec::from_iter(values.iter().map(Value::to_string));
-            format!("[\n{}\n]", lines.join(",\n"))
+            let list = format!("[\n{}\n]", lines.join(",\n"));
+            match event_table::of(&values).filter(|table| table.len() < list.len()) {
+                Some(table) => {
+                    words = format!("{words} {}", event_table::LEGEND);
+                    table
+                }
+                None => list,
+            }
         }
     };
     format!("{words}\n\n```json\n{}\n```", escape(&json))

@@ -25,8 +25,9 @@ const MOST_BYTES: u64 = 32 << 20;
 /// What a rehearsal reads from the store.
 pub struct PastEvents {
     agreement: Arc<Agreement>,
-    /// Newest first.
+    /// Those of each type newest first.
     events: Vec<InboxEvent>,
+    of_earlier_types: usize,
     bytes: u64,
     /// Whether older events of the period are left out.
     pub is_partial: bool,
@@ -72,6 +73,7 @@ impl PastEvents {
         let mut past = Self {
             agreement: Agreement::new(name, terms),
             events: Vec::new(),
+            of_earlier_types: 0,
             bytes: 0,
             is_partial: false,
             average_cost: average_cost(tx, name, terms)?,
@@ -84,19 +86,33 @@ impl PastEvents {
         Ok(past)
     }
 
-    /// Adds an event that is older than those so far. Returns false if there is no room for it.
+    /// Goes on with the next of the trigger's event types.
+    pub fn next_type(&mut self) {
+        (self.of_earlier_types, self.bytes) = (self.events.len(), 0);
+    }
+
+    /// Adds an event that is older than those of its type so far. Returns false if there is no room.
     pub fn add(&mut self, tx: &Tx<'_>, received_at: Timestamp, event: &Occurrence) -> Result<bool> {
         self.add_stored(tx, received_at.as_millisecond(), stored_form(event))
     }
 
     fn add_stored(&mut self, tx: &Tx<'_>, at: Millis, event: Value) -> Result<bool> {
-        self.is_partial |= self.events.len() >= MOST_EVENTS || self.bytes >= MOST_BYTES;
-        if !self.is_partial {
+        let terms = &self.agreement.terms;
+        // The log is read one type at a time, and the types share the room.
+        let shares = if terms.is_local() {
+            terms.event.iter().len()
+        } else {
+            1
+        };
+        let is_full = (self.events.len() - self.of_earlier_types) * shares >= MOST_EVENTS
+            || self.bytes * shares as u64 >= MOST_BYTES;
+        self.is_partial |= is_full;
+        if !is_full {
             let event = InboxEvent::rehearsed(tx, &self.agreement.name, at, event)?;
             self.bytes += event.bytes;
             self.events.push(event);
         }
-        Ok(!self.is_partial)
+        Ok(!is_full)
     }
 
     fn read_inbox(&mut self, tx: &Tx<'_>, since: Millis) -> Result<()> {
@@ -110,7 +126,9 @@ impl PastEvents {
         for (position, at) in found {
             let sql = "SELECT event FROM host_events WHERE trigger_name = ?1 AND position = ?2";
             let event = tx.query_opt(sql, params![name, position], |row| row.json::<Value>(0))?;
-            if let Some(event) = event.filter(|it| it["name"] == self.agreement.terms.event)
+            let names = &self.agreement.terms.event;
+            let is_wanted = |it: &Value| it["name"].as_str().is_some_and(|name| names.has(name));
+            if let Some(event) = event.filter(is_wanted)
                 && !self.add_stored(tx, at, event)?
             {
                 break;
@@ -151,7 +169,8 @@ impl PastEvents {
 
     /// Applies the filter and the gate, as if runs took no time. It evaluates expressions, so it may
     /// block. At `deadline` it leaves out the older events.
-    pub fn rehearse(self, config: &Config, deadline: Option<Instant>) -> Rehearsal {
+    pub fn rehearse(mut self, config: &Config, deadline: Option<Instant>) -> Rehearsal {
+        self.events.sort_by_key(|it| Reverse(it.accepted_at));
         let (terms, total) = (&self.agreement.terms, self.events.len());
         let filter = terms.event_filter(config.agents.get(&terms.agent));
         let in_time = |_: &InboxEvent| deadline.is_none_or(|end| Instant::now() < end);

@@ -3,9 +3,10 @@
 //! The client library refreshes, backs off and reconnects. This module decides what to do when the
 //! library gives up, or cannot know that events were missed.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use metrics::counter;
+use parking_lot::Mutex;
 use rouse_client::{Connection, Error, ErrorKind, Subscription, Update, Webhook};
 use rouse_notices::Notice;
 use rouse_protocol::DeliveryMode;
@@ -20,7 +21,7 @@ use crate::{
     db::HostStore,
     inbox::InboxWriter,
     retry::retry_forever,
-    triggers::{LONG_ABSENCE, RemoteSubscription, ResumePoint, TriggerRevision},
+    triggers::{LONG_ABSENCE, RemoteSubscription, ResumePoint, Trigger, TriggerRevision},
 };
 
 /// How often the clocks are compared, as no timer fires when the machine wakes.
@@ -35,9 +36,18 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Time for the pool to put a new connection in the place of one that it closed.
 const REPLACEMENT: Duration = Duration::from_millis(250);
 
-/// One trigger's subscription at its server.
+/// What the subscribers of one trigger share.
+pub(super) struct Subscribers<'a> {
+    /// The terms with all of their event types.
+    pub(super) terms: &'a Trigger,
+    /// The types that get no events for now. The trigger has a fault while there is one.
+    pub(super) failing: Mutex<BTreeSet<String>>,
+}
+
+/// One trigger's subscription to one event type at its server.
 pub(super) struct Subscriber<'a> {
     task: &'a TriggerTask,
+    all: &'a Subscribers<'a>,
     revision: &'a TriggerRevision,
     db: &'a HostStore,
     remote: Option<RemoteSubscription>,
@@ -96,6 +106,7 @@ fn shows_server_is_up(update: &Update) -> bool {
 impl<'a> Subscriber<'a> {
     pub(super) fn new(
         task: &'a TriggerTask,
+        all: &'a Subscribers<'a>,
         revision: &'a TriggerRevision,
         remote: Option<RemoteSubscription>,
         is_stale: bool,
@@ -107,6 +118,7 @@ impl<'a> Subscriber<'a> {
             routed: None,
             must_rewind: is_stale,
             task,
+            all,
             revision,
             remote,
         }
@@ -170,7 +182,7 @@ impl<'a> Subscriber<'a> {
         self.has_cursor = resume.cursor.is_some();
 
         let mut request = connection
-            .subscribe(&terms.event)
+            .subscribe(terms.event.first())
             .arguments(terms.arguments.clone())
             .cursor(resume.cursor)
             .mode(terms.mode.required());
@@ -241,7 +253,8 @@ impl<'a> Subscriber<'a> {
             for update in batch.updates() {
                 ended = self.observe(update).await;
             }
-            let caught_up = self.health.is_up() && !more_to_come;
+            let caught_up =
+                self.health.is_up() && !more_to_come && self.all.failing.lock().is_empty();
             channels.caught_up.store(caught_up, Relaxed);
             batch.ack();
             if let Some(error) = ended {
@@ -252,10 +265,9 @@ impl<'a> Subscriber<'a> {
 
     /// Checks the terms again: the server may have been down before, and may ignore bad arguments.
     async fn schema_mismatch(&self, connection: &Connection) -> Result<Option<String>, Error> {
-        let terms = &self.revision.agreement.terms;
-        let offered = connection.list().await?;
-        let event = offered.iter().find(|event| event.name == terms.event);
-        let problem = event.and_then(|event| terms.check_schemas(&self.task.name, event).err());
+        let (terms, offered) = (self.all.terms, connection.list().await?);
+        let events = Vec::from_iter(offered.iter().filter(|event| terms.event.has(&event.name)));
+        let problem = terms.check_schemas(&self.task.name, &events).err();
         Ok(problem.map(|problem| problem.to_string()))
     }
 
@@ -302,8 +314,12 @@ impl<'a> Subscriber<'a> {
         match update {
             Update::Connected { mode, .. } => {
                 self.health.connected();
-                // A failure here affects only what `rouse trigger show` prints.
-                let _ = self.db.connected(self.revision, *mode).await;
+                self.all.failing.lock().remove(terms.event.first());
+                let are_all_up = self.all.failing.lock().is_empty();
+                if are_all_up {
+                    // A failure here affects only what `rouse trigger show` prints.
+                    let _ = self.db.connected(self.revision, *mode).await;
+                }
                 tracing::info!(%trigger, %server, %mode, "listening for {}", terms.event);
             }
             Update::Fault {
@@ -336,6 +352,8 @@ impl<'a> Subscriber<'a> {
         let (trigger, server) = (&self.task.name, &self.revision.agreement.terms.server);
         let error = self.explain(error);
         let fault = format!("server {server:?}: {error}");
+        let event = self.revision.agreement.terms.event.first();
+        self.all.failing.lock().insert(event.into());
         let response = self.health.failed(&fault, cause, Instant::now());
         count_problem("fault");
         if response.is_new {

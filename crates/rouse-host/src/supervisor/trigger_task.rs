@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, join_all};
 use rouse_agents::AgentSettings;
 use rouse_connect::ServerConfig;
 use rouse_store::Lease;
@@ -15,7 +15,7 @@ use url::Url;
 
 use super::{
     Services, release,
-    subscriber::{Subscriber, outage_notice},
+    subscriber::{Subscriber, Subscribers, outage_notice},
     subscription_health::FaultCause,
 };
 use crate::{
@@ -116,8 +116,14 @@ impl TriggerTask {
                         // Each run puts its end in the inbox itself, so no event waits elsewhere.
                         self.channels.caught_up.store(true, Relaxed);
                     } else if subscribes {
-                        let subscriber = Subscriber::new(self, &revision, remote, is_stale);
-                        subscriber.run().await;
+                        let all = Subscribers {
+                            terms: &revision.agreement.terms,
+                            failing: Default::default(),
+                        };
+                        let each = revision.subscriptions();
+                        let run =
+                            |one| Subscriber::new(self, &all, one, remote.clone(), is_stale).run();
+                        join_all(each.iter().map(run)).await;
                     }
                 };
                 tokio::join!(runner.run(self.retire.clone()), subscribe, release);
@@ -140,10 +146,10 @@ impl TriggerTask {
     fn webhook(&self, revision: &TriggerRevision) -> Option<RemoteSubscription> {
         let terms = &revision.agreement.terms;
         let public_url = self.services.public_url.as_ref();
-        let public_url = public_url.filter(|_| !terms.is_chained())?;
+        let public_url = public_url.filter(|_| !terms.is_chained() && !terms.event.is_several())?;
         matches!(terms.mode, Mode::Auto | Mode::Webhook).then(|| RemoteSubscription {
             server: terms.server.clone(),
-            event: terms.event.clone(),
+            event: terms.event.first().into(),
             arguments: terms.arguments.clone(),
             callback: callback(public_url, &self.name),
         })

@@ -9,7 +9,7 @@ use rouse_protocol::key::canonical_json;
 use rouse_store::{Result, Tx, params};
 use serde_json::json;
 
-use super::{Entry, Trigger};
+use super::{Entry, EventNames, Trigger};
 use crate::{clock::Millis, db::HostStore};
 
 /// A trigger as its owner approved it. Other terms make another agreement, with another id.
@@ -18,7 +18,8 @@ pub(crate) struct Agreement {
     pub(crate) id: String,
     pub(crate) name: String,
     pub(crate) terms: Trigger,
-    /// Identifies the sequence of events that the trigger's cursor points into.
+    /// Identifies the sequence of events that the trigger's cursor points into. With several event
+    /// types, only that of each of its [`subscriptions`](Self::subscriptions) is used.
     pub(super) history: String,
 }
 
@@ -33,7 +34,7 @@ pub(crate) struct TriggerRevision {
 impl Agreement {
     pub(crate) fn new(name: &str, terms: &Trigger) -> Arc<Self> {
         let id = short_hash(canonical_json(&json!([name, terms])));
-        Self::with_id(id, name, terms)
+        Arc::new(Self::with_id(id, name, terms))
     }
 
     /// A notice about this trigger.
@@ -41,7 +42,21 @@ impl Agreement {
         Notice::new(reason, text).about(&self.name, self.terms.audience())
     }
 
-    fn with_id(id: String, name: &str, terms: &Trigger) -> Arc<Self> {
+    /// For each of its event types, the same agreement with only that type. Each has its own cursor.
+    pub(super) fn subscriptions(&self) -> Vec<Arc<Self>> {
+        let narrow = |name| {
+            let mut terms = self.terms.clone();
+            terms.event = EventNames::one(name);
+            let mut one = Self::with_id(self.id.clone(), &self.name, &terms);
+            if self.terms.event.is_several() && terms.is_local() {
+                one.history = format!("{LOCAL} {name}");
+            }
+            Arc::new(one)
+        };
+        self.terms.event.iter().map(narrow).collect()
+    }
+
+    fn with_id(id: String, name: &str, terms: &Trigger) -> Self {
         // Rouse's own cursors are positions in one log, whatever the event and arguments. Another
         // server's are opaque, so each selection keeps its own, and undoing an edit loses nothing.
         let history = if terms.is_local() {
@@ -50,21 +65,29 @@ impl Agreement {
             let selection = json!([terms.server, terms.event, terms.arguments]);
             short_hash(canonical_json(&selection))
         };
-        Arc::new(Self {
+        Self {
             id,
             name: name.into(),
             terms: terms.clone(),
             history,
-        })
+        }
     }
 }
 
 impl TriggerRevision {
     pub(crate) fn of(entry: &Entry) -> Self {
         Self {
-            agreement: Agreement::with_id(entry.agreement_id.clone(), &entry.name, &entry.terms),
+            agreement: Agreement::with_id(entry.agreement_id.clone(), &entry.name, &entry.terms)
+                .into(),
             number: entry.revision,
         }
+    }
+
+    /// This revision, once for each of its event types.
+    pub(crate) fn subscriptions(&self) -> Vec<Self> {
+        let number = self.number;
+        let all = self.agreement.subscriptions().into_iter();
+        all.map(|agreement| Self { agreement, number }).collect()
     }
 
     pub(super) fn is_current(&self, tx: &Tx<'_>) -> Result<bool> {

@@ -50,7 +50,7 @@ pub(super) fn descriptor() -> EventDescriptor {
 impl Trigger {
     /// Whether its events are the ends of runs.
     pub fn is_chained(&self) -> bool {
-        self.is_local() && self.event == RUN_FINISHED
+        self.is_local() && self.event.has(RUN_FINISHED)
     }
 
     /// The triggers whose runs it follows.

@@ -25,7 +25,8 @@ impl Config {
     /// The source of a trigger's events and its account, if it is a forge.
     pub(crate) fn forge_of(&self, terms: &Trigger) -> Option<(&str, &Forge)> {
         let is_of = |source: &str| {
-            (terms.event.strip_prefix(source)).is_some_and(|rest| rest.starts_with('.'))
+            let mut rests = terms.event.iter().map(|name| name.strip_prefix(source));
+            rests.all(|rest| rest.is_some_and(|it| it.starts_with('.')))
         };
         let (source, forge) = self.forges.iter().rfind(|(source, _)| is_of(source))?;
         terms.is_local().then_some((source, forge))

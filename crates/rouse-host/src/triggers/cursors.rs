@@ -1,12 +1,11 @@
 //! Where a trigger's events begin.
 
 use jiff::Timestamp;
-use rouse_connect::LOCAL;
 use rouse_protocol::{Cursor, SigningSecret};
 use rouse_store::{Result, Tx, params};
 use serde_json::json;
 
-use super::{Agreement, Origin, State, Trigger, registry};
+use super::{Agreement, Entry, Origin, State, Trigger, registry};
 use crate::clock::timestamp;
 
 /// Whether a trigger is sure to get the events that happen from now on.
@@ -23,7 +22,10 @@ impl StartStatus {
         let Some(entry) = registry::get(tx, name)? else {
             return Ok(None);
         };
-        let has_cursor = stored(tx, &Agreement::new(name, &entry.terms))?.is_some();
+        let mut has_cursor = true;
+        for one in Agreement::new(name, &entry.terms).subscriptions() {
+            has_cursor &= stored(tx, &one)?.is_some();
+        }
         Ok(Some(match (entry.state, entry.fault) {
             _ if has_cursor => Self::Started,
             (State::On, Some(fault)) => Self::Failed(fault),
@@ -56,11 +58,12 @@ pub fn reserve(tx: &Tx<'_>, name: &str, terms: &Trigger, start: Cursor) -> Resul
         registry::adopt(tx, now, &agreement, Origin::Configuration, None)?;
         registry::unconfigure(tx, name)?;
     }
-    begin(tx, &agreement, Some(start))
+    let all = agreement.subscriptions();
+    (all.iter()).try_for_each(|one| begin(tx, one, Some(start.clone())))
 }
 
 /// Creates the trigger's subscription row for the agreement's history. An existing cursor stays.
-pub(super) fn begin(tx: &Tx<'_>, agreement: &Agreement, start: Option<Cursor>) -> Result<()> {
+fn begin(tx: &Tx<'_>, agreement: &Agreement, start: Option<Cursor>) -> Result<()> {
     let start = start.map(|cursor| json!(cursor).to_string());
     let secret = SigningSecret::generate();
     tx.execute(
@@ -73,22 +76,51 @@ pub(super) fn begin(tx: &Tx<'_>, agreement: &Agreement, start: Option<Cursor>) -
     .map(drop)
 }
 
-/// Leaves the history of the agreement `old_id` for that of `new`, if they differ. Gives the cursor
-/// to take along when only the arguments change: a server that cannot use it reports a gap (O7).
-pub(super) fn leave(tx: &Tx<'_>, old_id: &str, new: &Agreement) -> Result<Option<Cursor>> {
+/// Gives each subscription of `new` its cursor. `old_id` is the agreement that it replaces, and
+/// `start` is where a new event type on `local` begins.
+pub(super) fn take_over(
+    tx: &Tx<'_>,
+    old_id: Option<&str>,
+    new: &Agreement,
+    start: Option<Cursor>,
+) -> Result<()> {
     let sql = "SELECT terms FROM host_agreements WHERE id = ?1";
     // Terms that cannot be read must not keep the owner from replacing them.
-    let old = tx.query_one(sql, params![old_id], |row| Ok(row.json::<Trigger>(0).ok()))?;
-    let old = old.map(|terms| Agreement::new(&new.name, &terms));
-    let Some(old) = old.filter(|old| old.history != new.history) else {
-        return Ok(None);
-    };
-    let sql = "UPDATE host_triggers SET mode = NULL WHERE name = ?1";
-    tx.execute(sql, params![new.name])?;
-    match (&old.terms.server, &old.terms.event) == (&new.terms.server, &new.terms.event) {
-        true => stored(tx, &old),
-        false => Ok(None),
+    let old = tx.query_opt(sql, params![old_id], |row| Ok(row.json::<Trigger>(0).ok()))?;
+    let old = old.flatten().map(|terms| Agreement::new(&new.name, &terms));
+    let mut left = old.map(|old| old.subscriptions()).unwrap_or_default();
+    let current = new.subscriptions();
+    let is_same = Vec::from_iter(left.iter().map(|it| &it.history))
+        == Vec::from_iter(current.iter().map(|it| &it.history));
+    if !is_same {
+        let sql = "UPDATE host_triggers SET mode = NULL WHERE name = ?1";
+        tx.execute(sql, params![new.name])?;
     }
+    left.retain(|old| current.iter().all(|it| it.history != old.history));
+    for one in &current {
+        // A type takes its cursor along. A server that cannot use it reports a gap (O7).
+        let (server, event) = (&one.terms.server, &one.terms.event);
+        let earlier =
+            (left.iter()).find(|it| (&it.terms.server, &it.terms.event) == (server, event));
+        let carried = earlier.map(|it| stored(tx, it)).transpose()?.flatten();
+        if !one.terms.is_local() {
+            begin(tx, one, carried)?;
+            continue;
+        }
+        begin(tx, one, start.clone())?;
+        if let Some(cursor) = carried {
+            save(tx, one, &cursor)?;
+        }
+    }
+    // A type that comes back to the list later begins anew.
+    for old in left
+        .iter()
+        .filter(|it| it.terms.is_local() && new.terms.is_local())
+    {
+        let sql = "DELETE FROM host_subscriptions WHERE trigger_name = ?1 AND history = ?2";
+        tx.execute(sql, params![old.name, old.history])?;
+    }
+    Ok(())
 }
 
 fn stored(tx: &Tx<'_>, agreement: &Agreement) -> Result<Option<Cursor>> {
@@ -115,13 +147,16 @@ pub struct LocalPlace {
     pub cursor: Option<Cursor>,
 }
 
-/// `None` if no host has seen the trigger yet.
-pub fn local_place(tx: &Tx<'_>, trigger: &str) -> Result<Option<LocalPlace>> {
+/// Its position among the events of the type `event`. `None` if no host has seen the trigger yet.
+pub fn local_place(tx: &Tx<'_>, trigger: &Entry, event: &str) -> Result<Option<LocalPlace>> {
+    let all = Agreement::new(&trigger.name, &trigger.terms).subscriptions();
+    let history = all.iter().find(|it| it.terms.event.has(event));
+    let history = history.map(|it| it.history.as_str());
     let sql = "SELECT created_at, cursor
                FROM host_triggers JOIN host_agreements ON id = agreement_id
                LEFT JOIN host_subscriptions place ON place.trigger_name = name AND history = ?2
                WHERE name = ?1";
-    tx.query_opt(sql, params![trigger, LOCAL], |row| {
+    tx.query_opt(sql, params![trigger.name, history], |row| {
         Ok(LocalPlace {
             agreed_at: timestamp(row.get(0)?),
             cursor: row.json(1)?,

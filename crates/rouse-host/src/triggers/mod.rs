@@ -10,6 +10,7 @@ mod checkout;
 mod config;
 mod configure;
 pub mod cursors;
+mod event_names;
 pub mod registry;
 mod remote_subscriptions;
 mod server_check;
@@ -31,6 +32,7 @@ pub use self::{
     chains::RUN_FINISHED,
     config::{Config, NO_AGENT},
     configure::{set_unapplied_edit, unapplied_edit},
+    event_names::EventNames,
     server_check::StartError,
     session::SessionWait,
     start::confirm_start,

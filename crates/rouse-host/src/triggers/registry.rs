@@ -247,12 +247,8 @@ pub(crate) fn adopt(
          ON CONFLICT (name) DO UPDATE SET agreement_id = ?2, origin = ?3, removed = 0",
         params![name, id, origin.as_str(), now],
     )?;
-    let carried = match old {
-        Some(old) => cursors::leave(tx, &old.agreement_id, agreement)?,
-        None => None,
-    };
-    let start = start.filter(|_| terms.is_local()).or(carried);
-    cursors::begin(tx, agreement, start)?;
+    let old_id = old.as_ref().map(|old| old.agreement_id.as_str());
+    cursors::take_over(tx, old_id, agreement, start)?;
     revise(tx, name)
 }
 

@@ -27,12 +27,17 @@ impl Trigger {
     ) -> Result<(), Problem> {
         let at = |key| move |message: String| Problem::new(["triggers", name, key], message);
         if self.is_chained() {
-            return self.check_schemas(name, &chains::descriptor());
+            return self.check_schemas(name, &[&chains::descriptor()]);
         }
-        let event = offered.iter().find(|event| event.name == self.event);
-        let event = event.ok_or_else(|| at("event")(self.no_such_event(offered)))?;
-        self.check_schemas(name, event)?;
-        self.check_mode(&event.delivery, has_public_url)
+        let find = |wanted: &str| {
+            let event = offered.iter().find(|event| event.name == wanted);
+            event.ok_or_else(|| at("event")(self.no_such_event(wanted, offered)))
+        };
+        let events = self.event.iter().map(find);
+        let events = events.collect::<Result<Vec<_>, _>>()?;
+        self.check_schemas(name, &events)?;
+        (events.iter())
+            .try_for_each(|event| self.check_mode(&event.delivery, has_public_url))
             .map_err(at("mode"))
     }
 
@@ -42,27 +47,36 @@ impl Trigger {
         !self.arguments.is_empty() || self.filter.is_some() || self.case.is_some() || has_key
     }
 
-    /// Checks `arguments` against the type's `inputSchema`, and expressions against its
-    /// `payloadSchema`.
-    pub(crate) fn check_schemas(&self, name: &str, event: &EventDescriptor) -> Result<(), Problem> {
+    /// Checks `arguments` against each type's `inputSchema`, and expressions against its
+    /// `payloadSchema`. `where` only has to fit one of the types.
+    pub(crate) fn check_schemas(
+        &self,
+        name: &str,
+        events: &[&EventDescriptor],
+    ) -> Result<(), Problem> {
         let at = |keys: &'static [&'static str]| {
             move |message: String| Problem::new(["triggers", name].iter().chain(keys), message)
         };
-        self.check_arguments(event).map_err(at(&["arguments"]))?;
-        let payload = Payload {
-            schema: &event.payload_schema.clone().into(),
-            // Rouse's own gateway keeps only declared fields. Its schemas stay open, so that a
-            // subscriber's copy still fits once a field is added.
-            is_closed: self.is_local(),
-        };
-        if let Some(filter) = &self.filter {
-            filter.check_as_condition(payload).map_err(at(&["where"]))?;
-        }
-        if let Some(key) = self.batch.as_ref().and_then(|batch| batch.key.as_ref()) {
-            key.check_as_key(payload).map_err(at(&["batch", "key"]))?;
-        }
-        if let Some(case) = &self.case {
-            case.check_as_key(payload).map_err(at(&["case"]))?;
+        let mut unfit = Vec::new();
+        for event in events {
+            self.check_arguments(event).map_err(at(&["arguments"]))?;
+            let payload = Payload {
+                schema: &event.payload_schema.clone().into(),
+                // Rouse's own gateway keeps only declared fields. Its schemas stay open, so that a
+                // subscriber's copy still fits once a field is added.
+                is_closed: self.is_local(),
+            };
+            unfit
+                .extend((self.filter.as_ref()).and_then(|it| it.check_as_condition(payload).err()));
+            if unfit.len() == events.len() {
+                return Err(at(&["where"])(unfit.remove(0)));
+            }
+            if let Some(key) = self.batch.as_ref().and_then(|batch| batch.key.as_ref()) {
+                key.check_as_key(payload).map_err(at(&["batch", "key"]))?;
+            }
+            if let Some(case) = &self.case {
+                case.check_as_key(payload).map_err(at(&["case"]))?;
+            }
         }
         Ok(())
     }
@@ -73,14 +87,14 @@ impl Trigger {
         checked.map_err(|message| Problem::new(["triggers", name, "mode"], message))
     }
 
-    fn no_such_event(&self, offered: &[EventDescriptor]) -> String {
+    fn no_such_event(&self, wanted: &str, offered: &[EventDescriptor]) -> String {
         let names = offered.iter().map(|event| event.name.as_str());
-        let fix = match rouse_text::nearest(&self.event, names) {
+        let fix = match rouse_text::nearest(wanted, names) {
             Some(nearest) => format!("the nearest is {nearest:?}"),
             None if self.is_local() => "add it to [sources] and [events]".into(),
             None => format!("the server {:?} offers none", self.server),
         };
-        format!("there is no event type {:?}; {fix}", self.event)
+        format!("there is no event type {wanted:?}; {fix}")
     }
 
     fn check_arguments(&self, event: &EventDescriptor) -> Result<(), String> {
@@ -115,6 +129,17 @@ impl Trigger {
                     "the server delivers this event only by {}; use that, or remove `mode`",
                     offered.join(" or ")
                 ));
+            }
+            required
+                if self.event.is_several()
+                    && (required == Some(DeliveryMode::Webhook)
+                        || offered == [DeliveryMode::Webhook]) =>
+            {
+                return Err(
+                    "several event types come only by push or poll; give each type that \
+                            is to come by webhook a trigger of its own"
+                        .into(),
+                );
             }
             Some(DeliveryMode::Webhook) => {
                 "webhook mode needs `public_url`; set that, or remove `mode`"

@@ -5,10 +5,10 @@ use std::time::Duration;
 use rouse_client::Update;
 use rouse_connect::Pool;
 use rouse_protocol::{Cursor, DeliveryMode};
-use rouse_store::{Result, Store};
+use rouse_store::{Result, Store, Tx};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{StartStatus, Trigger, cursors, registry};
+use super::{Agreement, StartStatus, Trigger, cursors, registry};
 
 /// This is shorter than an agent's app waits for a tool call.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -34,18 +34,21 @@ pub async fn confirm_start(
                 sleep(INTERVAL).await;
             }
             (Some((StartStatus::Connecting, entry)), Some(pool)) if !is_running => {
-                let asked = timeout(TIMEOUT, ask_for_cursor(pool, &entry.terms)).await;
-                let cursor = match asked.unwrap_or_else(|_| Err("it did not answer".into())) {
-                    Ok(cursor) => cursor,
-                    Err(cause) => {
-                        return Ok(Err(format!(
-                            "`rouse up` is not running, and its server gave no cursor: {cause}"
-                        )));
-                    }
-                };
-                let keep =
-                    store.write(move |tx| cursors::reserve(tx, &entry.name, &entry.terms, cursor));
-                return keep.await.map(Ok);
+                for one in Agreement::new(name, &entry.terms).subscriptions() {
+                    let asked = timeout(TIMEOUT, ask_for_cursor(pool, &one.terms)).await;
+                    let cursor = match asked.unwrap_or_else(|_| Err("it did not answer".into())) {
+                        Ok(cursor) => cursor,
+                        Err(cause) => {
+                            return Ok(Err(format!(
+                                "`rouse up` is not running, and its server gave no cursor: {cause}"
+                            )));
+                        }
+                    };
+                    let keep =
+                        move |tx: &Tx<'_>| cursors::reserve(tx, &one.name, &one.terms, cursor);
+                    store.write(keep).await?;
+                }
+                return Ok(Ok(()));
             }
             (Some((start, _)), _) => return Ok(start.why_not().map_or(Ok(()), Err)),
         }
@@ -56,7 +59,7 @@ pub async fn confirm_start(
 async fn ask_for_cursor(pool: &Pool, terms: &Trigger) -> Result<Cursor, String> {
     let connection = pool.events(&terms.server).map_err(|it| it.to_string())?;
     let mut probe = connection
-        .subscribe(&terms.event)
+        .subscribe(terms.event.first())
         .arguments(terms.arguments.clone())
         .mode((terms.mode.required()).filter(|mode| *mode != DeliveryMode::Webhook))
         .start();

@@ -13,7 +13,7 @@ use rouse_protocol::DeliveryMode;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Config, NO_AGENT, SessionWait, config::find};
+use super::{Config, EventNames, NO_AGENT, SessionWait, config::find};
 use crate::{
     clock::Millis,
     destinations::{LOG, check_chat},
@@ -25,6 +25,9 @@ const LONGEST_NAME: usize = 100;
 /// Few enough that the list cannot push the other terms off the screen at an approval.
 const MOST_RETRIES: usize = 20;
 
+/// Each is a subscription of its own.
+const MOST_EVENT_TYPES: usize = 50;
+
 /// `[triggers.NAME]`: which events start which agent, and where its answers go.
 ///
 /// As JSON, this is also the stored form of the trigger's agreement.
@@ -34,9 +37,10 @@ pub struct Trigger {
     /// Where the events come from: `"local"` for Rouse's own, or the name of a connected server.
     #[serde(default = "default_server")]
     pub server: String,
-    /// The event type to listen for. `rouse events` lists a server's types.
-    pub event: String,
-    /// Values for the event type's filters.
+    /// The event type to listen for, or a list of them. `rouse events` lists a server's types.
+    #[schemars(with = "OneOrMany<String>")]
+    pub event: EventNames,
+    /// Values for the event type's filters. With several types, each must have these filters.
     #[serde(default)]
     pub arguments: Map<String, Value>,
     /// A name in `[agents]`, or `"none"` to deliver the event itself.
@@ -275,8 +279,17 @@ impl Trigger {
                 return Err(at(key)(message.into()));
             }
         }
-        if self.event.trim().is_empty() {
+        if self.event.first().trim().is_empty() {
             return Err(at("event")("name an event type".into()));
+        }
+        if self.event.iter().len() > MOST_EVENT_TYPES {
+            return Err(at("event")(format!(
+                "name at most {MOST_EVENT_TYPES} types"
+            )));
+        }
+        if self.event.is_several() && self.is_chained() {
+            let message = format!("{:?} goes with no other type", super::RUN_FINISHED);
+            return Err(at("event")(message));
         }
         find("agent", &self.agent, &config.agents, Some(NO_AGENT)).map_err(at("agent"))?;
         if self.case.is_some() && !self.has_agent() {

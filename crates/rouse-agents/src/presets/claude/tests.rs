@@ -19,7 +19,7 @@ async fn claude_reports_its_answer_and_the_cost_of_any_run() {
 
     let ended = claude(true, "Prompt is too long", cost).await;
     assert_eq!(ended.cost, Some(Cost(12_300)));
-    assert_no_answer(outcome(ended), "failed, reported", "Prompt is too long");
+    assert_no_answer(outcome(ended), "failed, too_long", "Prompt is too long");
 
     let ended = claude(false, &"x".repeat(4097), json!({})).await;
     assert_no_answer(outcome(ended), "failed, output", "");

@@ -6,7 +6,10 @@ use std::{
 };
 
 use rouse_connect::LOCAL;
-use rouse_host::{Trigger, approvals, triggers::registry};
+use rouse_host::{
+    Trigger, approvals,
+    triggers::{EventNames, registry},
+};
 use rouse_protocol::{JsonObject, key::canonical_json};
 use serde::Deserialize;
 use serde_json::json;
@@ -30,7 +33,7 @@ pub struct AgentAccess {
 #[derive(Deserialize)]
 pub struct Selection {
     pub(super) server: String,
-    pub name: String,
+    pub name: EventNames,
     #[serde(default)]
     pub(super) arguments: JsonObject,
 }
@@ -45,7 +48,8 @@ impl Selection {
     }
 
     fn trigger_name(&self, caller_id: Option<&str>) -> String {
-        let words = self.name.split(|c: char| !c.is_ascii_alphanumeric());
+        let names = self.name.to_string();
+        let words = names.split(|c: char| !c.is_ascii_alphanumeric());
         let mut slug = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
         slug.truncate(60);
         let all = canonical_json(&json!([self.server, self.name, self.arguments]));

@@ -158,9 +158,9 @@ fn infer(
     unchanged_filters: &[String],
     running: bool,
 ) -> Result<EventTrail> {
-    let listens = |it: &&registry::Entry| it.terms.is_local() && it.terms.event == event.name();
+    let listens = |it: &&registry::Entry| it.terms.is_local() && it.terms.event.has(event.name());
     let listeners = triggers.iter().filter(listens).map(|trigger| {
-        let place = cursors::local_place(tx, &trigger.name)?;
+        let place = cursors::local_place(tx, trigger, event.name())?;
         Ok(TriggerTrail {
             name: trigger.name.clone(),
             explanation: explanation::of_absence(event, trigger, place, running),

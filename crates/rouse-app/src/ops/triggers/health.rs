@@ -90,15 +90,16 @@ fn with_unread(
 ) -> rouse_store::Result<TriggerHealth> {
     let is_reading = running && entry.state == State::On && entry.fault.is_none();
     let mut more_may_wait = !is_reading && !entry.terms.is_local();
-    if !is_reading
-        && entry.terms.is_local()
-        && !entry.terms.is_chained()
-        && let Some(cursor) = cursors::local_place(tx, &entry.name)?.and_then(|it| it.cursor)
-    {
-        let (event, arguments) = (&entry.terms.event, &entry.terms.arguments);
-        let unread = admin::unread(tx, &live.event_types, event, arguments, &cursor)?;
-        entry.waiting += unread.events;
-        more_may_wait = unread.is_partial;
+    if !is_reading && entry.terms.is_local() && !entry.terms.is_chained() {
+        for event in entry.terms.event.iter() {
+            if let Some(cursor) = cursors::local_place(tx, &entry, event)?.and_then(|it| it.cursor)
+            {
+                let arguments = &entry.terms.arguments;
+                let unread = admin::unread(tx, &live.event_types, event, arguments, &cursor)?;
+                entry.waiting += unread.events;
+                more_may_wait |= unread.is_partial;
+            }
+        }
     }
     Ok(TriggerHealth {
         entry,

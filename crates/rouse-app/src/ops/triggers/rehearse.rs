@@ -54,9 +54,13 @@ impl App {
         let read = self.store.read(move |tx| {
             let mut past = PastEvents::read(tx, &name, &terms, since)?;
             if terms.is_local() && !terms.is_chained() {
-                let (types, wanted) = (&live.event_types, (&*terms.event, &terms.arguments));
-                let add = |at, event| past.add(tx, at, &event);
-                past.is_partial = !admin::visit_latest(tx, types, wanted, since, add)?;
+                for event in terms.event.iter() {
+                    past.next_type();
+                    let (types, wanted) = (&live.event_types, (event, &terms.arguments));
+                    let add = |at, event| past.add(tx, at, &event);
+                    let is_whole = admin::visit_latest(tx, types, wanted, since, add)?;
+                    past.is_partial |= !is_whole;
+                }
             }
             Ok(past)
         });

@@ -55,12 +55,13 @@ impl App {
             TestEvent::Stored(id) => (self.stored_event(name, &terms, id.as_deref()).await?, None),
         };
         let (is_sample, now) = (stored.is_none(), Timestamp::now().to_string());
-        let (data, note) = match (data, self.live().catalog.sample(&terms.event)) {
+        let (data, note) = match (data, self.live().catalog.sample(terms.event.first())) {
             (None, Some(sample)) if is_sample && terms.is_local() => (Some(sample), Some(SAMPLE)),
             (None, _) if is_sample => (None, Some(NO_EVENT)),
             (data, _) => (data, None),
         };
-        let sample = || Occurrence::new("sample", &terms.event, now, data.unwrap_or_default());
+        let sample =
+            || Occurrence::new("sample", terms.event.first(), now, data.unwrap_or_default());
         let event = stored.unwrap_or_else(sample);
         Ok(TriggerTest {
             preview: trial(name, &terms, &event).preview(&self.live().host),
@@ -85,9 +86,13 @@ impl App {
     ) -> Result<Option<Occurrence>> {
         let kind = &terms.event;
         let mut stored = self.runs.event(name, id).await?;
-        stored.take_if(|event| event.name != *kind);
+        stored.take_if(|event| !kind.has(&event.name));
         if stored.is_none() && terms.is_local() {
-            stored = admin::find_event(&self.store, kind, id).await?;
+            let mut found = Vec::new();
+            for name in kind.iter() {
+                found.extend(admin::find_event(&self.store, name, id).await?);
+            }
+            stored = (found.into_iter()).max_by_key(|it| it.timestamp.parse::<Timestamp>().ok());
         }
         if let (None, Some(id)) = (&stored, id) {
             let text = format!("no {kind} event has the id {id:?}; see `rouse run events`");
@@ -100,7 +105,7 @@ impl App {
         let live = self.live();
         let read = self.store.read(move |tx| {
             let stored = admin::stored_events(tx, &id, &live.event_types)?;
-            let event = stored.iter().find(|it| it.name() == terms.event);
+            let event = stored.iter().find(|it| terms.event.has(it.name()));
             Ok(event.and_then(|it| it.misses(&terms.arguments).ok()))
         });
         Ok(read.await?.unwrap_or_default())

@@ -13,9 +13,9 @@ use crate::{
 pub(super) struct Args {
     /// The trigger's name, made of letters, digits, `-`, `_` and `.`
     name: String,
-    /// The event type, such as github.workflow_run.completed
-    #[arg(long)]
-    event: String,
+    /// The event type, such as github.workflow_run.completed. For several, repeat it
+    #[arg(long, required = true)]
+    event: Vec<String>,
     /// The server that the events come from [default: local]
     #[arg(long)]
     server: Option<String>,

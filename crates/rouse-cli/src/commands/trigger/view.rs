@@ -24,7 +24,7 @@ pub(super) async fn list(json: bool, app: &App) -> anyhow::Result<()> {
                 (state, _) => state.as_str().into(),
             },
             entry.terms.server,
-            entry.terms.event,
+            entry.terms.event.to_string(),
             entry.terms.agent,
             waiting,
             entry.origin.as_str().into(),

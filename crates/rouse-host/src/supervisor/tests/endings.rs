@@ -16,7 +16,7 @@ async fn a_terminal_code_of_either_dialect_ends_a_trigger_and_the_owner_is_told_
         world.expect_within(30, &[]).await;
         let entry = world.entry().await;
         assert_eq!(
-            (entry.state, &*entry.terms.event),
+            (entry.state, entry.terms.event.first()),
             (State::Ended, "e"),
             "{code}"
         );

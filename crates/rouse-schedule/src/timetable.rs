@@ -6,8 +6,7 @@ use croner::Cron;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-
-use crate::polling::{after, before, between};
+use serde_json::{Value, json};
 
 const LATE: Duration = Duration::from_secs(60);
 const MOST_COUNTED: usize = 10_000;
@@ -16,20 +15,20 @@ const MOST_COUNTED: usize = 10_000;
 const CORRECTION: Duration = Duration::from_secs(3 * 60 * 60);
 
 /// The times at which a schedule ticks.
-pub(super) struct Timetable {
-    pub recurrence: Recurrence,
-    pub zone: TimeZone,
+pub struct Timetable {
+    pub(crate) recurrence: Recurrence,
+    pub(crate) zone: TimeZone,
 }
 
 /// A cron expression or a fixed interval.
-pub(super) enum Recurrence {
+pub(crate) enum Recurrence {
     Cron(Box<Cron>),
     Every(Duration),
 }
 
-/// How far a schedule has come. The feed stores it between passes.
+/// How far a schedule has come. The caller stores it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Position {
+pub struct Position {
     /// The last tick, or the start. Only later times are still to come.
     pub from: Timestamp,
     pub previous: Option<Timestamp>,
@@ -37,15 +36,26 @@ pub(super) struct Position {
 
 /// One event of a schedule, which also counts the times that were missed before it.
 #[derive(Debug, PartialEq)]
-pub(super) struct Tick {
+pub struct Tick {
     pub time: Timestamp,
     pub previous: Option<Timestamp>,
     pub missed: usize,
     pub is_late: bool,
 }
 
+impl Tick {
+    pub fn on_time(time: Timestamp, previous: Option<Timestamp>) -> Self {
+        Self {
+            time,
+            previous,
+            missed: 0,
+            is_late: false,
+        }
+    }
+}
+
 impl Position {
-    pub(super) fn starting(now: Timestamp, previous: Option<Timestamp>) -> Self {
+    pub fn starting(now: Timestamp, previous: Option<Timestamp>) -> Self {
         Self {
             from: Timestamp::from_second(now.as_second()).unwrap_or(now),
             previous: previous.filter(|previous| *previous <= now),
@@ -54,7 +64,25 @@ impl Position {
 }
 
 impl Timetable {
-    pub(super) fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+    /// The `data` of a tick's event.
+    pub fn data(&self, tick: &Tick) -> Value {
+        let local = |time: Timestamp| {
+            let zoned = time.to_zoned_datetime(self.zone.clone());
+            time.display_with_offset(zoned.offset()).to_string()
+        };
+        let mut data = json!({ "time": local(tick.time) });
+        if let Some(previous) = tick.previous {
+            data["previous"] = local(previous).into();
+        }
+        if let Some(zone) = self.zone.iana_name() {
+            data["time_zone"] = zone.into();
+        }
+        data["late"] = tick.is_late.into();
+        data["missed"] = tick.missed.into();
+        data
+    }
+
+    pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
         match &self.recurrence {
             Recurrence::Cron(cron) => {
                 let next =
@@ -66,7 +94,7 @@ impl Timetable {
     }
 
     /// Makes one tick for all the scheduled times since the last tick, and advances `position`.
-    pub(super) fn advance(&self, position: &mut Position, now: Timestamp) -> Option<Tick> {
+    pub fn advance(&self, position: &mut Position, now: Timestamp) -> Option<Tick> {
         if between(now, position.from) > CORRECTION {
             *position = Position::starting(now, position.previous);
         }
@@ -103,14 +131,26 @@ impl Timetable {
     }
 }
 
+fn after(time: Timestamp, duration: Duration) -> Timestamp {
+    time.saturating_add(duration).unwrap_or(Timestamp::MAX)
+}
+
+fn before(time: Timestamp, duration: Duration) -> Timestamp {
+    time.saturating_sub(duration).unwrap_or(Timestamp::MIN)
+}
+
+fn between(earlier: Timestamp, later: Timestamp) -> Duration {
+    later.duration_since(earlier).try_into().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sources::schedule::Config;
+    use crate::Schedule;
 
     fn timetable(keys: &str) -> Timetable {
         let keys = format!("time_zone = 'America/New_York'\n{keys}");
-        toml::from_str::<Config>(&keys)
+        toml::from_str::<Schedule>(&keys)
             .unwrap()
             .timetable()
             .unwrap()
