@@ -3,6 +3,8 @@
 use futures_util::future::join_all;
 use rmcp::model::JsonObject;
 use rouse_app::ops::{agents::AgentAccess, triggers::Entry};
+use rouse_connect::LOCAL;
+use rouse_host::triggers::own_source::own_event_types;
 use rouse_protocol::EventDescriptor;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -64,6 +66,8 @@ pub(crate) async fn list(access: &AgentAccess, arguments: JsonObject) -> Result<
     }
     if cursor.is_none() {
         result["servers"] = servers.into();
+        let own = own_event_types();
+        result["ownEvents"] = own.iter().map(|it| describe(LOCAL, it)).collect();
         result["subscriptions"] = subscriptions(access, server.as_deref()).await?;
         for (key, choice) in access.trigger_choices().as_object().into_iter().flatten() {
             result[key] = choice.clone();

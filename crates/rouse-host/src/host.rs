@@ -22,7 +22,7 @@ use crate::{
     outbox::DeliveryWorkers,
     retention,
     runs::{OpenEventFiles, RunContext},
-    supervisor::{Services, Supervisor, report_interrupted},
+    supervisor::{ReadUrl, Services, Supervisor, report_interrupted},
     triggers::{Config, StartError},
 };
 
@@ -42,6 +42,8 @@ pub struct Context {
     pub start: Cursor,
     /// Without it, no event has files.
     pub event_files: Option<OpenEventFiles>,
+    /// For the triggers that watch a URL.
+    pub read_url: ReadUrl,
 }
 
 /// The running triggers. Clones share them.
@@ -105,6 +107,7 @@ impl Host {
             channel_map: channel_map.clone(),
             leases: Default::default(),
             public_url,
+            read_url: context.read_url,
         });
         supervisor.configure(config, context.start).await?;
 

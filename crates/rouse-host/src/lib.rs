@@ -60,6 +60,7 @@ pub use runs::{
     AttemptRecord, EventQuery, EventRecord, EventState, Preview, RunDetail, RunError, RunFilter,
     RunState, RunSummary, Runs, TriggerTrial,
 };
+pub use supervisor::ReadUrl;
 pub use triggers::{
     Alert, Config, Mode, StartError, Trigger, confirm_start, set_unapplied_edit, unapplied_edit,
 };

@@ -53,6 +53,9 @@ rouse_config::limits! {
         /// The most requests for triggers that may wait for your decision at once, and the most
         /// calls of one trigger.
         pending_approvals: u64 as NonZeroU64 = 100,
+        /// The shortest time between the ticks of a schedule, or the fetches of a URL, that an
+        /// agent may ask for.
+        asked_interval: Duration as rouse_config::Duration = Duration::from_secs(60),
         /// How long a run waits for your verdict on a call in `ask`. A later verdict starts a new
         /// run. Most agents give up on a call after a minute.
         ask_wait: Duration as rouse_config::Duration = Duration::from_secs(30),

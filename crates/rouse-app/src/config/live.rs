@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rouse_config::Problem;
 use rouse_connect::StoredServers;
-use rouse_gateway::event_types::Catalog;
-use rouse_host::Trigger;
+use rouse_gateway::{event_types::Catalog, polling::public_url};
+use rouse_host::{Trigger, triggers::own_source::OwnSource};
 use rouse_protocol::{DeliveryMode, EventDescriptor};
 use rouse_server::EventType;
 
@@ -74,6 +74,10 @@ impl LiveConfig {
         let has_public_url = first.public_url.is_some();
         if !terms.is_local() {
             return terms.check_reach(name, has_public_url);
+        }
+        if let Some(Ok(OwnSource::Watch(watch))) = terms.own_source() {
+            let checked = public_url::check(&watch.url, first.settings.allow_loopback);
+            checked.map_err(|fault| Problem::new(["triggers", name, "arguments"], fault))?;
         }
         let mut offered = Vec::new();
         for wanted in terms.event.iter() {

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use rouse_gateway::sources::postgres;
-use rouse_host::runs::{EventFile, OpenEventFiles};
+use rouse_gateway::{polling::public_url, sources::postgres};
+use rouse_host::{
+    ReadUrl,
+    runs::{EventFile, OpenEventFiles},
+};
 
 use crate::{
     config::Config,
@@ -21,6 +24,12 @@ pub async fn drop_slot(config: &Config, name: &str) -> Result<Option<String>> {
     })?;
     let dropped = source.drop_slot(name, &config.storage.base_dir).await;
     dropped.map_err(|cause| ErrorKind::Unavailable.because(cause))
+}
+
+/// Lets the host fetch the URLs that triggers watch.
+pub(crate) fn read_url(config: &Config) -> ReadUrl {
+    let allow_loopback = config.settings.allow_loopback;
+    Arc::new(move |url| Box::pin(public_url::read(url, allow_loopback)))
 }
 
 /// Lets the host open the files that sources gave to their events.

@@ -51,6 +51,7 @@ impl Engine {
             limits: config.host_limits.clone(),
             start: ops::events::log_head(store).await?,
             event_files: Some(ops::sources::event_files(store)),
+            read_url: ops::sources::read_url(config),
         };
         let host = match Host::start(&config.host, context).await {
             Err(StartError::Config(problem)) => return Err(config.locate(&problem).into()),

@@ -20,6 +20,7 @@ mod feed;
 mod health;
 pub(crate) mod items;
 mod pass;
+pub mod public_url;
 mod status;
 mod tables;
 mod tasks;

@@ -17,6 +17,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::feed::{FailureKind, PollError};
+use super::public_url::PublicResolver;
 use crate::formats::{encoding, json};
 
 pub(crate) const DEFAULT_TIMEOUT: rouse_config::Duration = rouse_config::Duration::from_secs(30);
@@ -33,6 +34,8 @@ pub(crate) struct HttpClient {
     max_size: ByteSize,
     /// Whether it follows a redirect to another site. It must then carry no credentials.
     pub leaves_origin: bool,
+    /// Whether it connects only to public addresses. It then uses no proxy, which would resolve names.
+    pub is_public_only: bool,
     /// Built on first use, so that an error in building it is an ordinary failed pass.
     client: Option<Client>,
 }
@@ -96,6 +99,7 @@ impl HttpClient {
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             max_size: max_size.unwrap_or(DEFAULT_MAX_SIZE),
             leaves_origin: false,
+            is_public_only: false,
             client: None,
         }
     }
@@ -169,8 +173,12 @@ impl HttpClient {
         if body.len() <= self.max_size.into() {
             return Ok(());
         }
+        let fix = match self.is_public_only {
+            true => "poll it with an `http` source",
+            false => "raise the source's `max_size`",
+        };
         Err(FailureKind::Permanent.because(format!(
-            "{} answered with more than {}; raise the source's `max_size`",
+            "{} answered with more than {}; {fix}",
             host_of(&self.home),
             self.max_size,
         )))
@@ -185,13 +193,18 @@ impl HttpClient {
             // Sites that move mostly move to HTTPS.
             let _ = reach.set_scheme("https");
         }
-        let builder = client_for(&reach)
+        let mut builder = client_for(&reach)
             .referer(!leaves_origin)
             .default_headers(self.headers.clone())
             .redirect(follow_redirects(move |first, next, _| {
                 first.origin() == next.origin() || (leaves_origin && may_move(first, next))
             }))
             .timeout(self.timeout.get());
+        if self.is_public_only {
+            builder = builder
+                .no_proxy()
+                .dns_resolver(std::sync::Arc::new(PublicResolver));
+        }
         let client = builder.build().map_err(|error| self.no_answer(error))?;
         Ok(self.client.insert(client).clone())
     }

@@ -40,7 +40,12 @@ pub(super) fn notes(terms: &Trigger, config: &Config) -> BTreeMap<String, String
         let place = host_and_port(&forge.web_url()).to_owned();
         format!("the agent gets all branches of each event's repository at {place}, even a private one")
     });
+    let own_source = terms.own_source().and_then(Result::ok);
     let notes = [
+        (
+            "arguments",
+            own_source.map(|it| it.describe()).unwrap_or_default(),
+        ),
         ("checkout", checkout.unwrap_or_default()),
         ("max_daily_cost", costs.unwrap_or_default().into()),
         ("server", server(&terms.server, config).unwrap_or_default()),

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc, time::Instant};
 use jiff::Timestamp;
 use rouse_agents::Cost;
 use rouse_protocol::Occurrence;
+use rouse_schedule::{Tick, Timetable};
 use rouse_store::{Result, Tx, params};
 use serde::Serialize;
 use serde_json::Value;
@@ -15,7 +16,11 @@ use crate::{
     gate::{COST_PERIOD, FilterOutcome, Gate, GateDecision, Load, Passed, WaitReason, Work},
     inbox::{InboxEvent, events_of_run, stored_form},
     messages::RunResult,
-    triggers::{Agreement, Config, Trigger, registry},
+    triggers::{
+        Agreement, Config, Trigger,
+        own_source::{OwnSource, tick_event, times_after},
+        registry,
+    },
 };
 
 /// A rehearsal reads the latest events, up to either of these.
@@ -67,8 +72,8 @@ pub struct RehearsedEvent {
 }
 
 impl PastEvents {
-    /// Has no events yet, unless Rouse keeps them outside its log: the ends of runs for a chain, and
-    /// for another server's events those that the trigger took in.
+    /// Has no events yet, unless Rouse keeps them outside its log: the ends of runs for a chain, the
+    /// ticks of its own schedule, and for a URL or another server those that the trigger took in.
     pub fn read(tx: &Tx<'_>, name: &str, terms: &Trigger, since: Timestamp) -> Result<Self> {
         let mut past = Self {
             agreement: Agreement::new(name, terms),
@@ -80,7 +85,9 @@ impl PastEvents {
         };
         if terms.is_chained() {
             past.read_ends_of_runs(tx, since.as_millisecond())?;
-        } else if !terms.is_local() {
+        } else if let Some(Ok(OwnSource::Schedule(schedule))) = terms.own_source() {
+            (schedule.timetable().iter()).try_for_each(|it| past.add_ticks(tx, it, since))?;
+        } else if !terms.reads_log() {
             past.read_inbox(tx, since.as_millisecond())?;
         }
         Ok(past)
@@ -99,7 +106,7 @@ impl PastEvents {
     fn add_stored(&mut self, tx: &Tx<'_>, at: Millis, event: Value) -> Result<bool> {
         let terms = &self.agreement.terms;
         // The log is read one type at a time, and the types share the room.
-        let shares = if terms.is_local() {
+        let shares = if terms.reads_log() {
             terms.event.iter().len()
         } else {
             1
@@ -113,6 +120,20 @@ impl PastEvents {
             self.events.push(event);
         }
         Ok(!is_full)
+    }
+
+    fn add_ticks(&mut self, tx: &Tx<'_>, timetable: &Timetable, since: Timestamp) -> Result<()> {
+        let (now, name) = (
+            Timestamp::now(),
+            self.agreement.terms.event.first().to_owned(),
+        );
+        let times = times_after(timetable, since).take_while(|time| *time <= now);
+        let times = Vec::from_iter(times.take(MOST_EVENTS + 1));
+        for (index, time) in times.iter().enumerate().rev() {
+            let tick = Tick::on_time(*time, times[..index].last().copied());
+            self.add(tx, *time, &tick_event(&name, timetable, &tick))?;
+        }
+        Ok(())
     }
 
     fn read_inbox(&mut self, tx: &Tx<'_>, since: Millis) -> Result<()> {

@@ -4,6 +4,7 @@
 //! trigger's subscribe and unsubscribe requests never overtake each other. Runs are separate tasks,
 //! and continue through any change.
 
+mod own_source;
 mod release;
 mod replaced_servers;
 mod sign_ins;
@@ -24,6 +25,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+pub use self::own_source::ReadUrl;
 pub(crate) use self::{
     subscriber::{cause_on_this_side, count_problem, ended_notice},
     trigger_lease::report_interrupted,
@@ -51,6 +53,7 @@ pub(crate) struct Services {
     pub(crate) channel_map: TriggerChannelMap,
     pub(crate) leases: TriggerLeases,
     pub(crate) public_url: Option<Url>,
+    pub(crate) read_url: ReadUrl,
 }
 
 impl Services {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::{
-    Services, release,
+    Services, own_source, release,
     subscriber::{Subscriber, Subscribers, outage_notice},
     subscription_health::FaultCause,
 };
@@ -115,6 +115,9 @@ impl TriggerTask {
                     if revision.agreement.terms.is_chained() {
                         // Each run puts its end in the inbox itself, so no event waits elsewhere.
                         self.channels.caught_up.store(true, Relaxed);
+                    } else if let Some(Ok(own)) = revision.agreement.terms.own_source() {
+                        let source = own_source::run(self, &revision, own);
+                        self.retire.run_until_cancelled(source).await;
                     } else if subscribes {
                         let all = Subscribers {
                             terms: &revision.agreement.terms,
@@ -146,7 +149,9 @@ impl TriggerTask {
     fn webhook(&self, revision: &TriggerRevision) -> Option<RemoteSubscription> {
         let terms = &revision.agreement.terms;
         let public_url = self.services.public_url.as_ref();
-        let public_url = public_url.filter(|_| !terms.is_chained() && !terms.event.is_several())?;
+        let public_url = public_url.filter(|_| {
+            !terms.is_chained() && !terms.has_own_source() && !terms.event.is_several()
+        })?;
         matches!(terms.mode, Mode::Auto | Mode::Webhook).then(|| RemoteSubscription {
             server: terms.server.clone(),
             event: terms.event.first().into(),

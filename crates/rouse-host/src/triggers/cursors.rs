@@ -5,7 +5,7 @@ use rouse_protocol::{Cursor, SigningSecret};
 use rouse_store::{Result, Tx, params};
 use serde_json::json;
 
-use super::{Agreement, Entry, Origin, State, Trigger, registry};
+use super::{Agreement, Entry, Origin, State, Trigger, own_source::OwnSource, registry};
 use crate::clock::timestamp;
 
 /// Whether a trigger is sure to get the events that happen from now on.
@@ -22,6 +22,10 @@ impl StartStatus {
         let Some(entry) = registry::get(tx, name)? else {
             return Ok(None);
         };
+        // A schedule counts from when `rouse up` first sees it.
+        if let Some(Ok(OwnSource::Schedule(_))) = entry.terms.own_source() {
+            return Ok(Some(Self::Started));
+        }
         let mut has_cursor = true;
         for one in Agreement::new(name, &entry.terms).subscriptions() {
             has_cursor &= stored(tx, &one)?.is_some();
@@ -105,6 +109,11 @@ pub(super) fn take_over(
         let carried = earlier.map(|it| stored(tx, it)).transpose()?.flatten();
         if !one.terms.is_local() {
             begin(tx, one, carried)?;
+            continue;
+        }
+        if one.terms.has_own_source() {
+            // What it remembers holds only for these arguments.
+            begin(tx, one, None)?;
             continue;
         }
         begin(tx, one, start.clone())?;

@@ -11,6 +11,7 @@ mod config;
 mod configure;
 pub mod cursors;
 mod event_names;
+pub mod own_source;
 pub mod registry;
 mod remote_subscriptions;
 mod server_check;

@@ -4,7 +4,7 @@ use rouse_config::Problem;
 use rouse_protocol::{DeliveryMode, EventDescriptor};
 use serde_json::Value;
 
-use super::{Trigger, chains};
+use super::{Trigger, chains, own_source::own_event_types};
 use crate::gate::Payload;
 
 /// Why a configuration, or one of its triggers, cannot be applied.
@@ -29,6 +29,8 @@ impl Trigger {
         if self.is_chained() {
             return self.check_schemas(name, &[&chains::descriptor()]);
         }
+        let own = self.has_own_source().then(own_event_types);
+        let offered = own.as_deref().unwrap_or(offered);
         let find = |wanted: &str| {
             let event = offered.iter().find(|event| event.name == wanted);
             event.ok_or_else(|| at("event")(self.no_such_event(wanted, offered)))

@@ -33,6 +33,9 @@ pub async fn confirm_start(
             (Some((StartStatus::Connecting, _)), _) if is_running && Instant::now() < deadline => {
                 sleep(INTERVAL).await;
             }
+            (Some((StartStatus::Connecting, entry)), _) if entry.terms.has_own_source() => {
+                return Ok(Err("`rouse up` has not fetched its URL".into()));
+            }
             (Some((StartStatus::Connecting, entry)), Some(pool)) if !is_running => {
                 for one in Agreement::new(name, &entry.terms).subscriptions() {
                     let asked = timeout(TIMEOUT, ask_for_cursor(pool, &one.terms)).await;

@@ -287,10 +287,11 @@ impl Trigger {
                 "name at most {MOST_EVENT_TYPES} types"
             )));
         }
-        if self.event.is_several() && self.is_chained() {
-            let message = format!("{:?} goes with no other type", super::RUN_FINISHED);
-            return Err(at("event")(message));
+        if self.event.is_several() && self.is_local() && !self.reads_log() {
+            let message = "a chain, a schedule or a watched URL goes with no other type";
+            return Err(at("event")(message.into()));
         }
+        self.own_source().transpose().map_err(at("arguments"))?;
         find("agent", &self.agent, &config.agents, Some(NO_AGENT)).map_err(at("agent"))?;
         if self.case.is_some() && !self.has_agent() {
             let message = "there is no agent to hold a conversation; remove this, or name one";

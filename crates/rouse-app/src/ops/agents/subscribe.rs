@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use metrics::counter;
 use rouse_config::Problem;
 use rouse_connect::ToolPattern;
@@ -54,6 +55,14 @@ impl AgentAccess {
         }
         if terms.is_chained() {
             self.check_followed(&terms).await?;
+        }
+        let (own, least) = (terms.own_source(), app.config.host_limits.asked_interval);
+        let interval = own.and_then(|it| it.ok()?.shortest_interval(Timestamp::now()));
+        if interval.is_some_and(|interval| interval < least) {
+            let least = rouse_config::Duration::from(least);
+            let rule =
+                format!("that is more often than every {least}, which is `limits.asked_interval`");
+            return Err(wrong("arguments", rule));
         }
         match app.check_terms(&name, &terms).await {
             Ok(None) => {

@@ -95,7 +95,7 @@ impl Publisher {
     /// Gives new triggers a cursor now, or they would miss these events when `rouse up` sees them.
     async fn reserve_cursors(&self, event: &str) -> Result<()> {
         let mut readers = self.triggers.clone();
-        readers.retain(|_, terms| terms.is_local() && terms.event.has(event));
+        readers.retain(|_, terms| terms.reads_log() && terms.event.has(event));
         if readers.is_empty() {
             return Ok(());
         }

@@ -6,9 +6,12 @@ use rouse_host::{
     Trigger,
     approvals::changed_terms,
     confirm_start, trigger_edits,
-    triggers::registry::{self, Entry, Origin, State},
+    triggers::{
+        own_source::own_event_types,
+        registry::{self, Entry, Origin, State},
+    },
 };
-use rouse_protocol::JsonObject;
+use rouse_protocol::{EventDescriptor, JsonObject};
 use serde::Serialize;
 use serde_json::Value;
 use serde_path_to_error::Segment;
@@ -27,6 +30,8 @@ pub struct Choices {
     default_agent: Option<String>,
     destinations: Vec<String>,
     default_destination: String,
+    /// The types of a trigger's own schedule or watched URL, which `local` does not list.
+    own_events: Vec<EventDescriptor>,
 }
 
 /// The result of adding a trigger.
@@ -63,6 +68,7 @@ impl App {
             default_agent: host.choose_agent().ok().map(Into::into),
             destinations: named.cloned().chain(["log".into()]).collect(),
             default_destination: file.map_or("log", |(name, _)| name).into(),
+            own_events: own_event_types(),
         }
     }
 

@@ -90,7 +90,7 @@ fn with_unread(
 ) -> rouse_store::Result<TriggerHealth> {
     let is_reading = running && entry.state == State::On && entry.fault.is_none();
     let mut more_may_wait = !is_reading && !entry.terms.is_local();
-    if !is_reading && entry.terms.is_local() && !entry.terms.is_chained() {
+    if !is_reading && entry.terms.reads_log() {
         for event in entry.terms.event.iter() {
             if let Some(cursor) = cursors::local_place(tx, &entry, event)?.and_then(|it| it.cursor)
             {

@@ -37,7 +37,7 @@ impl App {
     pub(crate) async fn past_week(&self, name: &str, terms: &Trigger) -> Result<Option<String>> {
         let deadline = Instant::now() + TIME_FOR_A_REQUEST;
         let rehearsal = self.rehearse(name, terms, WEEK, Some(deadline)).await?;
-        let is_known = terms.is_local() || !rehearsal.events.is_empty();
+        let is_known = terms.reads_log() || terms.is_chained() || !rehearsal.events.is_empty();
         Ok(is_known.then(|| describe_rehearsal(&rehearsal)))
     }
 
@@ -53,7 +53,7 @@ impl App {
         let (name, terms, live) = (name.to_owned(), terms.clone(), self.live());
         let read = self.store.read(move |tx| {
             let mut past = PastEvents::read(tx, &name, &terms, since)?;
-            if terms.is_local() && !terms.is_chained() {
+            if terms.reads_log() {
                 for event in terms.event.iter() {
                     past.next_type();
                     let (types, wanted) = (&live.event_types, (event, &terms.arguments));

@@ -65,7 +65,7 @@ impl App {
         let event = stored.unwrap_or_else(sample);
         Ok(TriggerTest {
             preview: trial(name, &terms, &event).preview(&self.live().host),
-            misses: match terms.is_local() && !is_sample {
+            misses: match terms.reads_log() && !is_sample {
                 true => self.misses(terms.clone(), event.event_id.clone()).await?,
                 false => Vec::new(),
             },
@@ -87,7 +87,7 @@ impl App {
         let kind = &terms.event;
         let mut stored = self.runs.event(name, id).await?;
         stored.take_if(|event| !kind.has(&event.name));
-        if stored.is_none() && terms.is_local() {
+        if stored.is_none() && terms.reads_log() {
             let mut found = Vec::new();
             for name in kind.iter() {
                 found.extend(admin::find_event(&self.store, name, id).await?);

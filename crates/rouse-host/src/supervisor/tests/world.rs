@@ -160,6 +160,7 @@ async fn start(config: &Config, far: &Far, folder: &TempDir, wall: &Arc<AtomicI6
         public_url: "https://rouse.example".parse().ok(),
         start: Cursor::new("head"),
         event_files: None,
+        read_url: std::sync::Arc::new(|_| Box::pin(std::future::pending())),
         limits: Limits {
             inbox_events: INBOX,
             ..Limits::default()
