@@ -75,7 +75,7 @@ interface Trigger {
   warnings: string[]; terms: Terms; reach?: string; isUnconfined: boolean;
 }
 interface Trial { eventId: string; verdict: string; reason?: string; prompt?: string; output?: string; misses: Miss[]; note: string | null }
-interface Choices { servers: string[]; agents: string[]; defaultAgent?: string; destinations: string[]; defaultDestination: string; ownEvents: EventType[] }
+interface Choices { servers: string[]; agents: string[]; defaultAgent?: string; destinations: string[]; defaultDestination: string; ownEvents: EventType[]; fetchable: string[] }
 interface RunSummary {
   id: string; trigger: string; state: string; reason?: string; eventId: string; eventCount: number;
   startedAt: string; finishedAt?: string; retryAt?: string; cost?: number; caseId?: string; fromRecord: boolean;

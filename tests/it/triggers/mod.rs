@@ -9,6 +9,7 @@ mod local;
 mod reload;
 mod remote;
 mod retries;
+mod run_now;
 mod runs;
 mod sdk;
 mod trial;

@@ -55,8 +55,16 @@ async fn trigger_test_with_run_starts_the_agent_once_and_leaves_no_trace() {
     assert!(!site.path("results.jsonl").exists());
 
     site.write("agent.sh", format!("{ECHO}; exit 3"));
-    site.run(["trigger", "test", "orders", "--run"])
+    site.run(["trigger", "test", "orders", "{}", "--run"])
         .await
         .failure(1);
     assert_eq!(runs(&site).len(), 2);
+}
+
+#[tokio::test]
+async fn a_test_with_no_event_starts_no_agent() {
+    let site = site(ECHO, "");
+    let refusal = trigger(&site, "test orders --run").await.failure(2);
+    assert!(refusal.contains("no event to run on"), "{refusal}");
+    assert_eq!(runs(&site).len(), 0);
 }

@@ -28,6 +28,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/api/runs/{id}/retry", post(retry))
         .route("/api/runs/{id}/cancel", post(cancel))
         .route("/api/backlogs", get(backlogs))
+        .route("/api/backlogs/{destination}/retry", post(send_all_again))
         .route("/api/deliveries", get(deliveries))
         .route("/api/deliveries/{id}", delete(discard))
         .route("/api/deliveries/{id}/retry", post(send_again))
@@ -71,6 +72,14 @@ async fn deliveries(State(app): State<App>) -> Reply<Vec<DeliverySummary>> {
 
 async fn send_again(State(app): State<App>, Path(id): Path<String>) -> Reply<()> {
     Ok(Json(app.retry_deliveries(one(id)).await.map(drop)?))
+}
+
+async fn send_all_again(State(app): State<App>, Path(destination): Path<String>) -> Reply<usize> {
+    let (id, destination) = (None, Some(destination));
+    Ok(Json(
+        app.retry_deliveries(DeliveryChoice { id, destination })
+            .await?,
+    ))
 }
 
 async fn discard(State(app): State<App>, Path(id): Path<String>) -> Reply<()> {

@@ -7,7 +7,7 @@ use axum::{
 };
 use rouse_app::{
     App,
-    ops::triggers::{Choices, TestEvent, TriggerHealth},
+    ops::triggers::{AskedRun, Choices, PastEvent, TestEvent, TriggerHealth},
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -21,6 +21,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/api/triggers/{name}", get(show).delete(remove))
         .route("/api/triggers/{name}/pause", post(pause))
         .route("/api/triggers/{name}/resume", post(resume))
+        .route("/api/triggers/{name}/run", post(run))
         .route("/api/triggers/{name}/test", post(test))
 }
 
@@ -67,11 +68,30 @@ async fn remove(State(app): State<App>, Path(name): Path<String>) -> Reply<()> {
     Ok(Json(app.remove_trigger(&name).await?))
 }
 
-/// The event to test with. With neither field, it is the latest of the trigger's type.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct RunInput {
+    event_id: Option<String>,
+    #[serde(default)]
+    fetch: bool,
+}
+
+async fn run(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Body(input): Body<RunInput>,
+) -> Reply<AskedRun> {
+    let (id, fetch) = (input.event_id, input.fetch);
+    Ok(Json(app.run_trigger(&name, PastEvent { id, fetch }).await?))
+}
+
+/// The event to test with. With no field, it is the latest of the trigger's type.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct TestInput {
     event_id: Option<String>,
+    #[serde(default)]
+    fetch: bool,
     /// JSON, as it was typed.
     data: Option<String>,
 }
@@ -83,7 +103,10 @@ async fn test(
 ) -> Reply<Value> {
     let event = match &input.data {
         Some(data) => TestEvent::Data(object("The data", data)?),
-        None => TestEvent::Stored(input.event_id),
+        None => TestEvent::Past(PastEvent {
+            id: input.event_id,
+            fetch: input.fetch,
+        }),
     };
     let test = app.test_trigger(&name, event).await?;
     let mut shown = json!(test.preview);

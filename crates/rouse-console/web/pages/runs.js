@@ -72,12 +72,13 @@ function undelivered(backlogs, deliveries) {
       Since: (it) => when(it.createdAt),
       Actions: deliveryActions,
     });
+    const sendAll = () => post(at`backlogs/${destination}/retry`).then((sent) => `Sending ${count(sent, "message")} to ${destination} now.`);
     const isCut = oldest.length < waiting + refused;
     const rest = `These are the oldest ${oldest.length} of ${number(waiting + refused)}. \`rouse delivery list\` has them all.`;
     return h(
       "div.body.backlog",
       { "data-key": destination },
-      h("div.row", {}, h("h3", {}, destination), counts),
+      h("div.row", {}, h("h3", {}, destination), counts, button("Send all now", sendAll)),
       error && h("p.error", {}, error),
       // A long list would push the other destinations out of sight.
       isCut ? folded("Show the oldest", list, h("p.muted", {}, prose(rest))) : list,

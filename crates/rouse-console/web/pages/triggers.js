@@ -35,6 +35,18 @@ function pauseOrResume({ name, state }) {
     : button("Resume", () => post(at`triggers/${name}/resume`).then(() => `Resumed ${name}. It goes on from where it stopped.`), { key: "switch" });
 }
 
+/**
+ * Starts a real run, and opens it.
+ *
+ * @param {string} name
+ * @param {{ eventId?: string, fetch?: boolean }} event
+ */
+async function runNow(name, event) {
+  const { subject, runId, reason } = await post(at`triggers/${name}/run`, event);
+  if (runId) go(at`/runs/${runId}`);
+  return runId ? `Started on ${subject}.` : `It is to run on ${subject}, and has not started yet: ${reason}`;
+}
+
 /** @type {Page} */
 export async function triggers() {
   /** @type {Trigger[]} */
@@ -68,13 +80,17 @@ export async function trigger(visit) {
   const loss = it.waiting > 0 || it.moreMayWait ? `It has ${waitingEvents(it)} waiting, which will get no run.` : "No event waits for it.";
   const ask = `Remove ${name} for good? ${loss}`;
   const { instructions, ...terms } = it.terms;
+  /** @type {Choices} */
+  const { fetchable } = await visit.once("choices");
+  const canFetch = terms.server === "local" && [terms.event].flat().some((type) => fetchable.includes(type));
+  const needsNoEvent = terms.batch ? it.waiting > 0 : terms.server === "local" && eventNames(it.terms).endsWith(".tick");
   return page(
     {
       title: name,
       state: state(it),
       lead: `${ORIGINS[it.origin]}.`,
       parent: ["/triggers", "Triggers"],
-      actions: [pauseOrResume(it), it.origin !== "configuration" && button("Remove", end, { ask })],
+      actions: [needsNoEvent && it.state !== "paused" && button("Run now", () => runNow(name, {})), pauseOrResume(it), it.origin !== "configuration" && button("Remove", end, { ask })],
     },
     notice("warn", it.reason),
     it.warnings.map((text) => notice("bad", text)),
@@ -85,7 +101,7 @@ export async function trigger(visit) {
       h(
         "div.stack",
         {},
-        tester(visit, it),
+        tester(visit, it, canFetch),
         panel(
           { title: "Latest runs", aside: link(at`/runs?trigger=${name}`, "All runs") },
           runs.length ? runTable(runs) : body(muted("None yet.")),
@@ -141,31 +157,41 @@ export function term(value) {
 /**
  * @param {Visit} visit
  * @param {Trigger} it
+ * @param {boolean} canFetch
  */
-function tester(visit, { name }) {
-  const shown = visit.state(() => ({ trial: /** @type {Trial | undefined} */ (undefined) }));
+function tester(visit, { name, state }, canFetch) {
+  const shown = visit.state(() => ({ trial: /** @type {Trial | undefined} */ (undefined), fetch: false }));
   const work = async (/** @type {import("../lib/controls.js").Typed} */ typed) => {
-    shown.trial = undefined;
+    Object.assign(shown, { trial: undefined, fetch: false });
     const data = !typed.isFolded("data") && typed.text("data");
     shown.trial = await post(at`triggers/${name}/test`, data ? { data } : { eventId: typed.text("event") || null });
   };
-  const { trial } = shown;
+  const fetchOne = async () => {
+    shown.trial = undefined;
+    Object.assign(shown, { trial: await post(at`triggers/${name}/test`, { fetch: true }), fetch: true });
+  };
+  const { trial, fetch } = shown;
+  const canRun = trial?.eventId && trial.verdict === "passed" && trial.misses.length === 0 && state !== "paused";
   return panel(
     { title: "Test it" },
     body(
       form(
-        { submit: "Test", work, kind: "plain", beside: muted("Nothing runs, and nothing is delivered.") },
+        { submit: "Test", work, kind: "plain", beside: [canFetch && button("Test on the latest from GitHub", fetchOne), muted("Nothing runs, and nothing is delivered.")] },
         field("Event id", input("event", { value: visit.query.get("event"), placeholder: "The latest event of its type" })),
         folded("Use data of your own instead", field("Data", h("textarea.mono", { name: "data", rows: 5, spellcheck: "false", placeholder: "{}" }))),
       ),
-      h("div.stack", { role: "status", "data-key": "trial" }, trial && verdict(trial)),
+      h("div.stack", { role: "status", "data-key": "trial" }, trial && verdict(trial, fetch)),
+      canRun && h("div.row", { "data-key": "run" }, button("Run it on this event", () => runNow(name, { eventId: trial.eventId, fetch })), muted("This is a real run, and its answer is delivered.")),
     ),
   );
 }
 
-/** @param {Trial} trial */
-function verdict({ eventId, verdict, reason, prompt, output, misses, note }) {
-  const subject = eventId ? link(eventAddress(eventId), eventId) : `${note ? "a sample" : "your data"}, taking its filters to match`;
+/**
+ * @param {Trial} trial
+ * @param {boolean} isFetched Such an event is not stored, so it has no page.
+ */
+function verdict({ eventId, verdict, reason, prompt, output, misses, note }, isFetched) {
+  const subject = isFetched ? code(eventId) : eventId ? link(eventAddress(eventId), eventId) : `${note ? "a sample" : "your data"}, taking its filters to match`;
   if (misses.length) return [h("div.row", {}, badge("unmatched", "No match"), h("span", {}, "on ", subject)), missTable(misses)];
   return [
     h("div.row", {}, badge(verdict), h("span", {}, "on ", subject)),

@@ -15,7 +15,7 @@ use super::pass::{Memory, Pass};
 use super::status::{self, FeedState, FeedStatus, StatusChange};
 use super::tables::{self, FeedLabel};
 use super::{POLL_FAILED, POLL_INCOMPLETE, after, between, fingerprint};
-use crate::ingest::{HealthCheck, ProjectedEvent, SourceContext, SourceTask, gap_notice};
+use crate::ingest::{HealthCheck, ProjectedEvent, RawEvent, SourceContext, SourceTask, gap_notice};
 use crate::{counters, event_files};
 
 /// Timers stop while a machine sleeps, so a wait checks the wall clock this often.
@@ -56,6 +56,13 @@ pub fn health_check(feeds: Vec<impl Feed>) -> HealthCheck {
         }
         Ok(warning)
     })
+}
+
+/// The events of one pass with an empty memory, each named without its source. Nothing is stored.
+pub(crate) async fn unstored_pass(feed: &mut impl Feed) -> Result<Vec<RawEvent>, String> {
+    let mut pass = Pass::new(Default::default(), None);
+    feed.pass(&mut pass).await.map_err(|it| it.message)?;
+    Ok(pass.unstored)
 }
 
 /// Loads the feeds' state from the store, and polls until the store fails.

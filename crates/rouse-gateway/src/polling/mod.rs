@@ -32,6 +32,7 @@ use jiff::Timestamp;
 use rouse_protocol::key::canonical_json;
 use serde_json::Value;
 
+pub(crate) use self::driver::unstored_pass;
 pub use self::driver::{health_check, task};
 pub use self::feed::{FailureKind, Feed, PollError, Start};
 pub use self::health::{FeedHealth, SourceHealth, health};

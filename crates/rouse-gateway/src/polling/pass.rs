@@ -33,7 +33,9 @@ pub struct Pass {
     found: Vec<(Timestamp, ProjectedEvent)>,
     /// The files of those events, each with its event's type and id.
     pub(super) files: Vec<(String, String, Vec<EventFile>)>,
-    /// `None` in a health check, which drops what is emitted.
+    /// What a pass without a context has emitted. Each name lacks its source.
+    pub(super) unstored: Vec<RawEvent>,
+    /// `None` if nothing is to be stored, as in a health check.
     context: Option<SourceContext>,
 }
 
@@ -48,6 +50,7 @@ impl Pass {
             changes: BTreeMap::new(),
             found: Vec::new(),
             files: Vec::new(),
+            unstored: Vec::new(),
             context,
         }
     }
@@ -98,7 +101,11 @@ impl Pass {
     /// name before it. The log stores each `id` of a type once. An event of no declared type is
     /// dropped.
     pub fn emit(&mut self, name: &str, id: String, at: Timestamp, body: Value) {
-        let Some(context) = &self.context else { return };
+        let Some(context) = &self.context else {
+            return self
+                .unstored
+                .push(RawEvent::new(name, body).id(id).timestamp(at));
+        };
         let event = RawEvent::new(format!("{}.{name}", context.source), body);
         let event = context.project(event.id(id).timestamp(at));
         self.found.extend(event.map(|event| (at, event)));

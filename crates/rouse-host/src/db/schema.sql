@@ -33,7 +33,8 @@ CREATE TABLE host_triggers (
     accepted     BIGINT NOT NULL DEFAULT 0,
     finished     BIGINT NOT NULL DEFAULT 0,
     key_clock    BIGINT NOT NULL DEFAULT 0, -- milliseconds spent caught up
-    last_gap_at  BIGINT
+    last_gap_at  BIGINT,
+    closed_to    BIGINT NOT NULL DEFAULT 0 -- the owner has closed each batch that begins at or before this position
 );
 
 -- A trigger's cursor in each history that it has followed.
@@ -149,6 +150,7 @@ CREATE TABLE host_events (
     run_id          TEXT REFERENCES host_runs (id) ON DELETE CASCADE,
     event           TEXT NOT NULL, -- JSON
     case_id         TEXT,          -- set if it was sent to a case, and came by no subscription
+    is_manual       BIGINT NOT NULL DEFAULT 0, -- 1 if the owner asked for a run on it
     PRIMARY KEY (trigger_name, position)
 );
 CREATE INDEX host_events_by_case ON host_events (case_id, fate) WHERE case_id IS NOT NULL;

@@ -15,6 +15,8 @@ pub(crate) struct Passed {
     pub(crate) accepted_at: Millis,
     /// The case that it was sent to, as a reply is. It waits for no batch, and nothing replaces it.
     pub(crate) case_id: Option<String>,
+    /// The owner asked for a run on it, so it joins no batch.
+    pub(crate) is_manual: bool,
 }
 
 /// The events that one run will get.
@@ -33,7 +35,7 @@ pub(crate) struct Group {
     first_at: Millis,
     /// The latest time at which it is due.
     closes_at: Millis,
-    pub(super) due: Millis,
+    due: Millis,
 }
 
 impl Group {
@@ -41,6 +43,18 @@ impl Group {
         Self {
             events: positions.into_iter().collect(),
             ..Self::default()
+        }
+    }
+
+    /// When it may start. That is at once if the owner has closed the batches up to its position.
+    pub(super) fn due(&self, closed_to: u64) -> Millis {
+        match self
+            .events
+            .first()
+            .is_some_and(|first| (1..=closed_to).contains(first))
+        {
+            true => self.first_at,
+            false => self.due,
         }
     }
 }
@@ -88,7 +102,7 @@ impl Batches {
             due: at,
             ..Group::default()
         };
-        let Some(key) = &event.key else {
+        let Some(key) = event.key.as_ref().filter(|_| !event.is_manual) else {
             let events = vec![event.position];
             return self.full.push_back(Group { events, ..new() });
         };
@@ -126,10 +140,14 @@ impl Batches {
     }
 
     /// The group that is due first, among those whose key has no run in progress.
-    pub(super) fn first(&self, is_free: impl Fn(&Option<Key>) -> bool) -> Option<&Group> {
+    pub(super) fn first(
+        &self,
+        closed_to: u64,
+        is_free: impl Fn(&Option<Key>) -> bool,
+    ) -> Option<&Group> {
         let free = |group: &&Group| is_free(&group.key);
         let (full, open) = (self.full.iter().find(free), self.open.values().filter(free));
-        (full.into_iter().chain(open)).min_by_key(|group| group.due)
+        (full.into_iter().chain(open)).min_by_key(|group| group.due(closed_to))
     }
 
     pub(super) fn remove(&mut self, group: &Group) {

@@ -81,6 +81,8 @@ pub(crate) struct Load {
     pub(crate) busy_cases: BTreeSet<Key>,
     /// What attempts cost in the last day, oldest first.
     pub(crate) spent: Vec<(Millis, Cost)>,
+    /// The owner has closed each batch that begins at or before this position.
+    pub(crate) closed_to: u64,
 }
 
 /// A run that waits for another attempt.
@@ -163,7 +165,9 @@ impl Gate {
             .min_by_key(|repeat| repeat.not_before);
         let is_busy =
             |key: &Option<Key>| key.as_ref().is_some_and(|it| load.busy_cases.contains(it));
-        let group = self.batches.first(|key| is_free(key) && !is_busy(key));
+        let group = self
+            .batches
+            .first(load.closed_to, |key| is_free(key) && !is_busy(key));
 
         let budget = budget_opens(self.max_daily_cost, &load.spent);
         let outage = self.outage.as_ref().map(|outage| outage.next_try);
@@ -176,14 +180,14 @@ impl Gate {
                 Work::Repeat(repeat.run_id.clone()),
                 for_all.or(closed(WaitReason::Outage, repeat.not_before.and(outage))),
             ),
-            (_, Some(group)) if group.due <= now => (
+            (_, Some(group)) if group.due(load.closed_to) <= now => (
                 Work::New(group.clone()),
                 for_all
                     .or(closed(WaitReason::Outage, outage))
                     .or(closed(WaitReason::MaxRuns, self.starts.opens())),
             ),
             _ => {
-                let group_due = group.map(|group| group.due);
+                let group_due = group.map(|group| group.due(load.closed_to));
                 return GateDecision::Idle(repeat_due.into_iter().chain(group_due).min());
             }
         };

@@ -47,6 +47,7 @@ impl Bench {
             bytes: 100,
             accepted_at: at,
             case_id: None,
+            is_manual: false,
         });
     }
 

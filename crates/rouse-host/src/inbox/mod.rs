@@ -114,6 +114,22 @@ pub(crate) fn add(
     Ok(is_new.then_some(inbox.position))
 }
 
+/// Stores an event for which the owner wants a run, even if it has come before. Gives its position.
+pub(crate) fn add_manual(
+    tx: &Tx<'_>,
+    now: Millis,
+    trigger: &str,
+    event: &Occurrence,
+) -> Result<u64> {
+    let (mut inbox, once) = (Inbox::of(tx, trigger)?, rouse_ids::random_hex::<12>());
+    let stored = stored_form(event).to_string();
+    inbox.insert(now, [&once, &event.name], &event.event_id, &stored, None)?;
+    inbox.save()?;
+    let sql = "UPDATE host_events SET is_manual = 1 WHERE trigger_name = ?1 AND position = ?2";
+    tx.execute(sql, params![trigger, inbox.position])?;
+    tx.announce_change().map(|()| inbox.position)
+}
+
 /// One trigger's inbox, while a transaction adds to it.
 struct Inbox<'a> {
     tx: &'a Tx<'a>,

@@ -28,6 +28,8 @@ pub(crate) struct InboxEvent {
     pub(crate) event: Value,
     /// The id and the key of the case that it was sent to, if it came by no subscription.
     pub(crate) case: Option<(String, String)>,
+    /// Whether the owner asked for a run on it.
+    pub(crate) is_manual: bool,
     /// The run whose result this event is. Only [`HostStore::waiting`] looks it up.
     producer: Option<Producer>,
 }
@@ -45,6 +47,7 @@ impl InboxEvent {
             accepted_at,
             bytes: event.to_string().len() as u64,
             case: None,
+            is_manual: false,
             producer: own_results::producer(tx, trigger, &event, accepted_at)?,
             event,
         })
@@ -56,7 +59,7 @@ impl InboxEvent {
             let key = Some(key.clone());
             return FilterOutcome::Passed { key };
         }
-        match &self.producer {
+        match self.producer.as_ref().filter(|_| !self.is_manual) {
             // A trigger without an agent only forwards, so it gets other triggers' results too.
             Some(Producer { trigger, run_id })
                 if *trigger == agreement.name || agreement.terms.has_agent() =>
@@ -70,7 +73,7 @@ impl InboxEvent {
 }
 
 const EVENTS: &str = "SELECT position, accepted_at, event, case_id,
-                             (SELECT case_key FROM host_cases WHERE id = case_id)
+                             (SELECT case_key FROM host_cases WHERE id = case_id), is_manual
                       FROM host_events";
 
 fn stored(row: &Row<'_>) -> Result<InboxEvent> {
@@ -82,6 +85,7 @@ fn stored(row: &Row<'_>) -> Result<InboxEvent> {
         // As plain text, an event that no longer parses cannot block those behind it.
         event: serde_json::from_str(&event).unwrap_or(Value::String(event)),
         case: row.get::<Option<_>>(3)?.zip(row.get::<Option<_>>(4)?),
+        is_manual: row.get(5)?,
         producer: None,
     })
 }

@@ -95,7 +95,15 @@ impl DeliveryChoice {
             "UPDATE host_deliveries SET refused_at = NULL, attempts = 0, error = NULL WHERE {CHOSEN}"
         );
         tx.announce_change()?;
-        tx.execute(&sql, params![self.id, self.destination])
+        let chosen = params![self.id, self.destination];
+        // A queue goes in order, so those in front of a chosen delivery stop pausing too.
+        let queues = format!(
+            "UPDATE host_deliveries SET attempts = 0
+             WHERE refused_at IS NULL AND attempts > 0
+               AND destination IN (SELECT destination FROM host_deliveries WHERE {CHOSEN})"
+        );
+        tx.execute(&queues, chosen)?;
+        tx.execute(&sql, chosen)
     }
 
     /// Drops the deliveries, and returns how many.

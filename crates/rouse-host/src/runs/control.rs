@@ -18,7 +18,7 @@ pub enum RunError {
     Unknown(String),
     #[error("the run is still going; `rouse run cancel` stops it")]
     Running,
-    #[error("the run has succeeded; `rouse trigger test --event ID --run` tries its event again")]
+    #[error("the run has succeeded; `rouse trigger run NAME EVENT_ID` runs its event again")]
     Succeeded,
     #[error("the run is over already: its state is `{}`", .0.as_str())]
     Over(RunState),

@@ -68,7 +68,9 @@ impl HostStore {
                 params![name, since],
                 |row| Ok((row.get(0)?, Cost(row.get(1)?))),
             )?;
+            let sql = "SELECT closed_to FROM host_triggers WHERE name = ?1";
             Ok(Some(Load {
+                closed_to: tx.query_one(sql, params![name], |row| row.get(0))?,
                 running,
                 repeats,
                 busy_cases: busy_cases.into_iter().collect(),

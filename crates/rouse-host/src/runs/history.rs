@@ -262,7 +262,7 @@ impl Runs {
     }
 }
 
-fn why_waiting(tx: &Tx<'_>, trigger: &str) -> Result<String> {
+pub(super) fn why_waiting(tx: &Tx<'_>, trigger: &str) -> Result<String> {
     let holds = |reason: &str| AlertKind::HOLDS.iter().any(|it| it.as_str() == reason);
     let active = alerts::active(tx, Some(trigger))?;
     let hold = active.into_iter().find(|alert| holds(&alert.reason));

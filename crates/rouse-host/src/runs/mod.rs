@@ -18,6 +18,7 @@ mod history;
 mod next_step;
 mod prompt;
 mod rehearsal;
+pub mod run_now;
 mod runner;
 pub mod sessions;
 mod split;

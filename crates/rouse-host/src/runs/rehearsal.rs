@@ -255,6 +255,7 @@ impl Simulation {
                 bytes: event.bytes,
                 accepted_at: event.accepted_at,
                 case_id: None,
+                is_manual: false,
             });
         }
         self.result.events.push(RehearsedEvent {

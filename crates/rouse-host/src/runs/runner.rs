@@ -242,6 +242,7 @@ impl Runner {
                     bytes: stored.bytes,
                     accepted_at: stored.accepted_at,
                     case_id: stored.case.clone().map(|(id, _)| id),
+                    is_manual: stored.is_manual,
                 }),
                 _ => refused.push((stored.position, outcome)),
             }
@@ -260,8 +261,10 @@ impl Runner {
             self.note_writes(run_id).await;
         }
         let events = retry_forever("read events", || db.events_for(&agreement.name, &work)).await;
-        // A reply or a verdict may well quote a run, and is no echo.
-        let subscribed = events.iter().filter(|it| it.case.is_none());
+        // A reply, a verdict or an event that the owner chose may well quote a run, and is no echo.
+        let subscribed = events
+            .iter()
+            .filter(|it| it.case.is_none() && !it.is_manual);
         let input = (self.loops.lock()).inspect(subscribed.map(|it| (it.accepted_at, &it.event)));
         if input.depth >= agreement.terms.max_echoes.get() {
             retry_forever("pause a trigger", || db.pause_for_loop(agreement)).await;

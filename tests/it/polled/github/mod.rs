@@ -1,5 +1,6 @@
 //! GitHub by polling, against the mock in `tests/peers/github-api.js`.
 
+mod latest;
 mod limits;
 mod partial;
 mod payloads;

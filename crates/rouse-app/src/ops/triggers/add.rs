@@ -32,6 +32,8 @@ pub struct Choices {
     default_destination: String,
     /// The types of a trigger's own schedule or watched URL, which `local` does not list.
     own_events: Vec<EventDescriptor>,
+    /// The types on `local` whose latest events can be fetched from their source.
+    fetchable: Vec<String>,
 }
 
 /// The result of adding a trigger.
@@ -69,6 +71,7 @@ impl App {
             destinations: named.cloned().chain(["log".into()]).collect(),
             default_destination: file.map_or("log", |(name, _)| name).into(),
             own_events: own_event_types(),
+            fetchable: self.fetchable(),
         }
     }
 

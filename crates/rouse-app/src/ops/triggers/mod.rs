@@ -1,8 +1,10 @@
 //! Triggers, of the configuration and of the store.
 
 mod add;
+mod choice;
 mod health;
 mod rehearse;
+mod run;
 mod test;
 
 pub use rouse_host::{
@@ -19,8 +21,10 @@ use rouse_store::Tx;
 pub(super) use self::{add::unknown_followed, health::of_backlog};
 pub use self::{
     add::{AddedTrigger, Choices, TermsChange},
+    choice::PastEvent,
     health::TriggerHealth,
     rehearse::describe_rehearsal,
+    run::AskedRun,
     test::{TestEvent, TriggerTest},
 };
 use super::{App, events::log_head};

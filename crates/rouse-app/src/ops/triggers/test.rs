@@ -8,8 +8,9 @@ use rouse_client::Connection;
 use rouse_gateway::Gateway;
 use rouse_host::{Preview, RunDetail, Trigger, TriggerTrial};
 use rouse_protocol::{JsonObject, Occurrence};
-use rouse_server::internal::admin::{self, Miss};
+use rouse_server::internal::admin::Miss;
 
+use super::PastEvent;
 use crate::{
     error::{ErrorKind, Result},
     ops::App,
@@ -17,14 +18,15 @@ use crate::{
 
 const SAMPLE: &str =
     "No event is stored yet, so this is a sample. To try other data, give it as JSON.";
+const FETCHABLE: &str =
+    "No event is stored yet, so this is a sample. `--fetch` gets a real one from GitHub.";
 const NO_EVENT: &str = "No event is stored yet, so this is one with no data. Give some as JSON.";
 
 /// The event to try a trigger on.
 pub enum TestEvent {
     /// A sample with this data.
     Data(JsonObject),
-    /// The stored event with this id, or else the latest.
-    Stored(Option<String>),
+    Past(PastEvent),
 }
 
 /// What a trigger would make of an event.
@@ -41,8 +43,13 @@ pub struct TriggerTest {
 }
 
 impl TriggerTest {
-    pub fn trial(&self) -> TriggerTrial<'_> {
-        trial(&self.name, &self.terms, &self.event)
+    /// What a test run gets. This fails if the agent would be paid to read an event with no data.
+    pub fn trial(&self) -> Result<TriggerTrial<'_>> {
+        if self.note.is_some() && self.event.data.is_empty() && self.terms.has_agent() {
+            let text = "nothing ran, since there is no event to run on; give its data as JSON";
+            return Err(ErrorKind::Invalid.because(text));
+        }
+        Ok(trial(&self.name, &self.terms, &self.event))
     }
 }
 
@@ -52,63 +59,33 @@ impl App {
         let terms = super::find(name, self.entries(self.is_server).await?)?.terms;
         let (stored, data) = match wanted {
             TestEvent::Data(data) => (None, Some(data)),
-            TestEvent::Stored(id) => (self.stored_event(name, &terms, id.as_deref()).await?, None),
+            TestEvent::Past(past) => (self.past_event(name, &terms, &past).await?, None),
         };
         let (is_sample, now) = (stored.is_none(), Timestamp::now().to_string());
-        let (data, note) = match (data, self.live().catalog.sample(terms.event.first())) {
-            (None, Some(sample)) if is_sample && terms.is_local() => (Some(sample), Some(SAMPLE)),
+        let tick = self.tick_now(&terms, None).map(|tick| tick.data);
+        let sample = tick.or_else(|| self.live().catalog.sample(terms.event.first()));
+        let can_fetch = !self.is_server && self.fetchable().iter().any(|it| terms.event.has(it));
+        let (data, note) = match (data, sample) {
+            (None, Some(sample)) if is_sample && terms.is_local() => (
+                Some(sample),
+                Some(if can_fetch { FETCHABLE } else { SAMPLE }),
+            ),
             (None, _) if is_sample => (None, Some(NO_EVENT)),
             (data, _) => (data, None),
         };
+        let misses = stored.as_ref().map(|event| self.misses(&terms, event));
         let sample =
             || Occurrence::new("sample", terms.event.first(), now, data.unwrap_or_default());
         let event = stored.unwrap_or_else(sample);
         Ok(TriggerTest {
             preview: trial(name, &terms, &event).preview(&self.live().host),
-            misses: match terms.reads_log() && !is_sample {
-                true => self.misses(terms.clone(), event.event_id.clone()).await?,
-                false => Vec::new(),
-            },
+            misses: misses.unwrap_or_default(),
             name: name.into(),
             terms,
             event,
             is_sample,
             note,
         })
-    }
-
-    /// Prefers an event that the trigger took in to one from the log, as it passes the filters.
-    async fn stored_event(
-        &self,
-        name: &str,
-        terms: &Trigger,
-        id: Option<&str>,
-    ) -> Result<Option<Occurrence>> {
-        let kind = &terms.event;
-        let mut stored = self.runs.event(name, id).await?;
-        stored.take_if(|event| !kind.has(&event.name));
-        if stored.is_none() && terms.reads_log() {
-            let mut found = Vec::new();
-            for name in kind.iter() {
-                found.extend(admin::find_event(&self.store, name, id).await?);
-            }
-            stored = (found.into_iter()).max_by_key(|it| it.timestamp.parse::<Timestamp>().ok());
-        }
-        if let (None, Some(id)) = (&stored, id) {
-            let text = format!("no {kind} event has the id {id:?}; see `rouse run events`");
-            return Err(ErrorKind::NotFound.because(text));
-        }
-        Ok(stored)
-    }
-
-    async fn misses(&self, terms: Trigger, id: String) -> Result<Vec<Miss>> {
-        let live = self.live();
-        let read = self.store.read(move |tx| {
-            let stored = admin::stored_events(tx, &id, &live.event_types)?;
-            let event = stored.iter().find(|it| terms.event.has(it.name()));
-            Ok(event.and_then(|it| it.misses(&terms.arguments).ok()))
-        });
-        Ok(read.await?.unwrap_or_default())
     }
 
     /// Runs the agent of a test or a rehearsal, for a command. It makes no call that writes, and delivers nothing.
@@ -136,7 +113,11 @@ impl App {
     }
 }
 
-fn trial<'a>(name: &'a str, terms: &'a Trigger, event: &'a Occurrence) -> TriggerTrial<'a> {
+pub(super) fn trial<'a>(
+    name: &'a str,
+    terms: &'a Trigger,
+    event: &'a Occurrence,
+) -> TriggerTrial<'a> {
     let events = slice::from_ref(event);
     TriggerTrial {
         name,

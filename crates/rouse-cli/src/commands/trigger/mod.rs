@@ -2,6 +2,7 @@
 
 mod add;
 mod rehearse;
+mod run;
 mod test;
 mod view;
 
@@ -42,6 +43,8 @@ enum Action {
     Test(test::Args),
     /// Show which stored events would get a run under today's terms, and the likely cost
     Rehearse(rehearse::Args),
+    /// Start a real run now: on a past event, on a tick of its schedule, or on its open batches
+    Run(run::Args),
     /// Pause a trigger, so that it takes no events and starts no runs
     Pause {
         /// The trigger's name, as in `rouse trigger list`
@@ -63,10 +66,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let load_using = |tables: &[&str]| args.config.read()?.load_using(tables);
     let config = match &args.action {
         Action::Add(add) if add.may_name_a_server() => load_using(&["servers"])?,
+        Action::Test(it) if it.fetch && it.run => load_using(&["sources", "servers", "agents"])?,
+        Action::Test(test::Args { fetch: true, .. })
+        | Action::Run(run::Args { fetch: true, .. }) => load_using(&["sources"])?,
         Action::Test(test) if test.run => load_using(&["servers", "agents"])?,
         Action::Rehearse(it) if it.run => load_using(&["servers", "agents"])?,
         // These report on the file's terms, so they must not fall back to an earlier file.
-        Action::Add(_) | Action::Test(_) | Action::Rehearse(_) => load_using(&[])?,
+        Action::Add(_) | Action::Test(_) | Action::Rehearse(_) | Action::Run(_) => load_using(&[])?,
         _ => args.config.load()?,
     };
     let app = App::open_checked(config).await?;
@@ -87,6 +93,7 @@ async fn dispatch(action: Action, app: &App) -> anyhow::Result<()> {
         Action::Show { name, json } => view::show(&name, json, app).await?,
         Action::Test(args) => test::run(args, app).await?,
         Action::Rehearse(args) => rehearse::run(args, app).await?,
+        Action::Run(args) => run::run(args, app).await?,
         Action::Pause { name } => match app.pause_trigger(&name).await? {
             true => errln!("Paused {name}. `rouse trigger resume {name}` turns it back on."),
             false => errln!("{name} was paused already."),

@@ -7,7 +7,7 @@ use rouse_app::{
     App,
     ops::{
         runs::RunState,
-        triggers::{FilterOutcome, TestEvent, TriggerTest},
+        triggers::{FilterOutcome, PastEvent, TestEvent, TriggerTest},
     },
     signals::Stop,
 };
@@ -30,6 +30,9 @@ pub(super) struct Args {
     /// The eventId of a stored event
     #[arg(long, value_name = "ID", conflicts_with = "data")]
     event: Option<String>,
+    /// Take the event from GitHub's latest, and not from the store
+    #[arg(long, conflicts_with = "data")]
+    pub(super) fetch: bool,
     /// Also run the agent, even if the event would not get a run. Calls that write are shown and not made, and nothing is delivered
     #[arg(long)]
     pub(super) run: bool,
@@ -47,7 +50,10 @@ pub(super) async fn run(args: Args, app: &App) -> anyhow::Result<()> {
     };
     let event = match data {
         Some(data) => TestEvent::Data(object(&data).map_err(usage)?),
-        None => TestEvent::Stored(args.event),
+        None => TestEvent::Past(PastEvent {
+            id: args.event,
+            fetch: args.fetch,
+        }),
     };
     let test = app.test_trigger(&args.name, event).await?;
     test.note.iter().for_each(|note| errln!("{note}"));
@@ -71,7 +77,7 @@ pub(super) async fn run(args: Args, app: &App) -> anyhow::Result<()> {
 
     let mut stop = Stop::listen()?;
     let run = app.run_test(
-        test.trial(),
+        test.trial()?,
         |caution| errln!("{caution}"),
         stop.requested(),
     );

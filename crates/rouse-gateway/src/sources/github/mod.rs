@@ -1,5 +1,6 @@
 //! GitHub, by its webhooks or by polling. The event types are in `events.toml`.
 
+pub mod latest;
 mod poll;
 mod signature;
 #[cfg(test)]

@@ -4,15 +4,16 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rouse_protocol::{Cursor, JsonObject};
+use rouse_protocol::{Cursor, JsonObject, Occurrence};
 use rouse_store::{Result, Row, Tx, params};
 
 use super::health::{FailedAttempt, failed_attempt, origin, progress_of};
+use crate::clock::WallTime;
 use crate::event_types::Catalog;
 use crate::log::database::events;
 use crate::log::database::subscriptions::{COLUMNS, Checkpoints, checkpoints, saved};
 use crate::matching::{Miss, Selector};
-use crate::record::{Position, Record};
+use crate::record::{Entry, Position, Record};
 use crate::{EventType, Principal};
 
 /// An event in the log, and its type as that is declared today.
@@ -81,6 +82,24 @@ pub fn stored_events(tx: &Tx<'_>, event_id: &str, types: &[EventType]) -> Result
     };
     let records = events::find(tx, event_id)?;
     Ok(records.into_iter().map(with_type).collect())
+}
+
+/// The filters in `arguments` that `event` does not match, whether or not it is in the log.
+pub fn misses(
+    event: &Occurrence,
+    types: &[EventType],
+    arguments: &JsonObject,
+) -> Result<Vec<Miss>, String> {
+    let record = Record {
+        position: Position::after(0, 0, WallTime(0)),
+        event: Entry {
+            name: event.name.as_str().into(),
+            data: serde_json::json!(event.data).to_string(),
+            ..Entry::default()
+        },
+    };
+    let (catalog, record) = (super::catalog_of(types, &event.name), record.into());
+    StoredEvent { catalog, record }.misses(arguments)
 }
 
 impl StoredEvent {

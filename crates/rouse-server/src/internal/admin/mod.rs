@@ -9,7 +9,7 @@ mod totals;
 use std::sync::Arc;
 
 pub use endings::{Ended, ended_subscriptions, would_end};
-pub use event_trace::{StoredEvent, Subscriber, SubscriberOutcome, stored_events};
+pub use event_trace::{StoredEvent, Subscriber, SubscriberOutcome, misses, stored_events};
 pub use health::{
     FailedAttempt, GivenUpEvent, Health, SubscriptionDetail, SubscriptionSummary,
     SubscriptionTotals, subscription, subscription_totals, subscriptions,

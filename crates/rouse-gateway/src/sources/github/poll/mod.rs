@@ -121,9 +121,19 @@ pub(super) struct TopicFeed {
     max_pages: usize,
     /// The number of successful passes since the last full pass.
     passes: u32,
+    /// Whether a first pass makes events of the latest items, rather than only noting them.
+    looks_back: bool,
 }
 
 pub(super) fn feeds(config: &Config) -> Result<Vec<TopicFeed>, Problem> {
+    feeds_of(config, config.poll.as_slice(), false)
+}
+
+pub(super) fn feeds_of(
+    config: &Config,
+    names: &[String],
+    looks_back: bool,
+) -> Result<Vec<TopicFeed>, Problem> {
     let Some(token) = &config.token else {
         let message = "needs `token`, with which the repositories in `poll` are read";
         return Err(Problem::new([""; 0], message));
@@ -136,7 +146,7 @@ pub(super) fn feeds(config: &Config) -> Result<Vec<TopicFeed>, Problem> {
     }
 
     let mut feeds = Vec::new();
-    for repository in repositories(config.poll.as_slice())? {
+    for repository in repositories(names)? {
         feeds.extend(config.topics().map(|topic| TopicFeed {
             api: Arc::clone(&api),
             base: base.clone(),
@@ -145,6 +155,7 @@ pub(super) fn feeds(config: &Config) -> Result<Vec<TopicFeed>, Problem> {
             interval: config.interval().get(),
             max_pages: config.max_pages.map_or(MAX_PAGES, usize::from),
             passes: 0,
+            looks_back,
         }));
     }
     Ok(feeds)
@@ -197,7 +208,7 @@ impl Feed for TopicFeed {
     async fn pass(&mut self, pass: &mut Pass) -> Result<(), PollError> {
         let mut api = self.api.lock().await;
         let mut repository = self.repository(&mut api, pass);
-        let full = self.passes == 0;
+        let full = self.passes == 0 && !self.looks_back;
         match self.topic {
             Topic::WorkflowRuns => runs::poll(&mut repository, full).await,
             Topic::PullRequests => pulls::poll(&mut repository).await,

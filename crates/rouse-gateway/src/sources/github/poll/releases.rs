@@ -46,6 +46,7 @@ impl Seen {
 
 pub(super) async fn poll(repository: &mut Repository<'_>, full: bool) -> Result<(), PollError> {
     let floor = repository.pass.recall::<Timestamp>(FLOOR);
+    let floor = floor.or(repository.feed.looks_back.then_some(Timestamp::UNIX_EPOCH));
     let mut next = Some(repository.list_url("releases", &[]));
     let (mut read, mut listed, mut saw_all) = (Vec::new(), HashSet::new(), true);
     let mut newest: Option<Timestamp> = None;

@@ -81,9 +81,13 @@ struct Seen {
 pub(super) async fn poll(repository: &mut Repository<'_>, full: bool) -> Result<(), PollError> {
     let scan = ListScan::start(repository, PATH, &[], "created_at").await?;
     let now = repository.api.now;
+    let since = match repository.feed.looks_back {
+        true => Timestamp::UNIX_EPOCH,
+        false => now,
+    };
     let mut scope = repository.pass.recall(SCOPE).unwrap_or(Scope {
-        since: now,
-        swept: now,
+        since,
+        swept: since,
         front: None,
     });
     let mut listed = HashSet::new();

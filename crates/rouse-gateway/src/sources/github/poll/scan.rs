@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
+use super::Topic;
 use super::repository::{Repository, Tag, time};
 use crate::polling::{PollError, before};
 
 /// An item may appear in a list some time after its date. So each scan overlaps the previous one by
 /// this much, and the feed remembers what it saw in that span.
 const OVERLAP: Duration = Duration::from_secs(10 * 60);
+
+/// How many items of a list a feed reads when it looks back.
+const LOOK_BACK: usize = 20;
 
 /// The next scan's floor: the date below which it stops. The floor follows the newest item rather
 /// than the clock, so that nothing is missed if the list lags or is wrongly empty.
@@ -65,9 +69,17 @@ impl ListScan {
         let (floor, tag) = (repository.pass.recall(&key))
             .map(|Checkpoint { floor, tag }| (floor, tag))
             .unzip();
-        let page = repository.page(&start, tag).await?;
+        let mut page = repository.page(&start, tag).await?;
         if page.is_unchanged {
             return Ok(None);
+        }
+        let floor = floor.or(repository.feed.looks_back.then_some(Timestamp::UNIX_EPOCH));
+        if repository.feed.looks_back {
+            page.tag.next = None;
+            // A run needs no request of its own, and the failed ones may be few.
+            if repository.feed.topic != Topic::WorkflowRuns {
+                page.items.truncate(LOOK_BACK);
+            }
         }
         let newest = page.items.iter().map(|item| time(&item[order])).max();
         let next_floor = raise(floor, newest, repository.api.now);

@@ -1,0 +1,51 @@
+//! Trying a first trigger on what happened before Rouse knew the repository.
+
+use super::*;
+
+#[tokio::test]
+async fn a_new_trigger_is_tested_and_run_on_the_last_failed_build_and_nothing_is_stored() {
+    let Some(github) = Github::start(100).await else {
+        return;
+    };
+    for (id, conclusion) in [(1, "failure"), (2, "failure"), (3, "success")] {
+        let run = json!({ "id": id, "conclusion": conclusion });
+        let deeds = json!([["requestRun", run], ["startRun", run], ["finishRun", run], ["wait", { "hours": 1 }]]);
+        github.act(deeds).await;
+    }
+    let site = example("poll-github.toml").env("GITHUB_TOKEN", GITHUB_TOKEN);
+    let rouse = site.env("GITHUB_API_URL", &github.api_url()).up().await;
+    let sample = rouse.run(["trigger", "test", "failed-builds"]).await;
+    assert!(
+        sample.stderr.contains("`--fetch` gets a real one"),
+        "{sample:?}"
+    );
+
+    let tested = rouse
+        .run(["trigger", "test", "failed-builds", "--fetch", "--json"])
+        .await;
+    let tested: Value = serde_json::from_str(&tested.success()).unwrap();
+    assert_eq!(tested["event"]["eventId"], "workflow_run.completed-2-1");
+    assert_eq!(
+        [&tested["verdict"], &tested["event"]["data"]["conclusion"]],
+        ["passed", "failure"]
+    );
+
+    let run = async |id| {
+        rouse
+            .run(["trigger", "run", "failed-builds", id, "--fetch"])
+            .await
+    };
+    assert!(
+        run("workflow_run.completed-3-1")
+            .await
+            .failure(1)
+            .contains("the filter `conclusion`")
+    );
+    assert!(run("none").await.failure(1).contains("none of the latest"));
+    run("workflow_run.completed-1-1").await.success();
+    assert_eq!(
+        first_result(&rouse).await["eventId"],
+        "workflow_run.completed-1-1"
+    );
+    assert_eq!(events(&rouse, "github").await, []);
+}
