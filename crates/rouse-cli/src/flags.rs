@@ -26,15 +26,19 @@ impl ConfigArg {
 
     /// For a command that uses no secret. See [`ConfigFile::load`].
     pub(crate) fn load(&self) -> anyhow::Result<Config> {
-        self.read()?.load(|fault| {
-            let fault = safe(&format!("{fault:#}"));
-            errln!("warning: {fault}\nGoing on with the configuration that was last in effect.");
-        })
+        load_or_fall_back(&self.read()?)
     }
 
     pub(crate) async fn open_store(&self) -> anyhow::Result<Store> {
         self.read()?.find_storage()?.open().await
     }
+}
+
+pub(crate) fn load_or_fall_back(file: &ConfigFile) -> anyhow::Result<Config> {
+    file.load(|fault| {
+        let fault = safe(&format!("{fault:#}"));
+        errln!("warning: {fault}\nGoing on with the configuration that was last in effect.");
+    })
 }
 
 pub(crate) fn object(text: &str) -> Result<Map<String, Value>, String> {

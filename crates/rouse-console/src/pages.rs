@@ -17,6 +17,7 @@ const SECTIONS: &[&str] = &[
     "cards",
     "cases",
     "connections",
+    "edit-trigger",
     "event-types",
     "events",
     "new-trigger",

@@ -82,6 +82,7 @@ async function draw() {
     document.title = "Sign in · Rouse";
     // Whoever signs in next must not find what this visit kept, such as a new token's secret.
     stay = arrive();
+    sessionStorage.clear();
     return patch(root, [signedOut()]);
   }
   // A new key for each visit, so that nothing typed on one page turns up on another.

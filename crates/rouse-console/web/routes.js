@@ -6,13 +6,13 @@ import { cases, conversation } from "./pages/cases.js";
 import { connections } from "./pages/connections.js";
 import { eventType, eventTypes } from "./pages/event-types.js";
 import { events } from "./pages/events.js";
-import { newTrigger } from "./pages/new-trigger.js";
 import { overview } from "./pages/overview.js";
 import { refused } from "./pages/refused.js";
 import { run, runs } from "./pages/runs.js";
 import { subscription, subscriptions } from "./pages/subscriptions.js";
 import { tokens } from "./pages/tokens.js";
 import { trail } from "./pages/trail.js";
+import { triggerForm } from "./pages/trigger-form.js";
 import { trigger, triggers } from "./pages/triggers.js";
 
 /**
@@ -26,9 +26,10 @@ const ROUTES = {
   cards: { all: approvals, one: card, under: "connections" },
   cases: { all: cases, one: conversation },
   connections: { all: connections },
+  "edit-trigger": { all: triggers, one: triggerForm, under: "triggers" },
   "event-types": { all: eventTypes, one: eventType },
   events: { all: events, one: trail },
-  "new-trigger": { all: newTrigger, under: "triggers" },
+  "new-trigger": { all: triggerForm, under: "triggers" },
   refused: { all: refused },
   runs: { all: runs, one: run },
   subscriptions: { all: subscriptions, one: subscription },

@@ -68,12 +68,14 @@ interface SubscriptionDetail extends Subscription {
 }
 interface Terms extends Json {
   server: string; event: string | string[]; arguments: Json; agent: string; instructions: string; deliver: string[];
+  batch?: { at?: string; quiet?: string };
 }
 interface Trigger {
   name: string; origin: string; state: string; reason?: string; since: string; fault?: string; connectedBy?: string;
   caughtUpAt?: string; lastGapAt?: string; accepted: number; waiting: number; moreMayWait: boolean;
   warnings: string[]; terms: Terms; reach?: string; isUnconfined: boolean;
 }
+interface EditPlan { origin: string; old: Terms; new: Terms; digest: string; lines?: string; unchecked?: string }
 interface Trial { eventId: string; verdict: string; reason?: string; prompt?: string; output?: string; misses: Miss[]; note: string | null }
 interface Choices { servers: string[]; agents: string[]; defaultAgent?: string; destinations: string[]; defaultDestination: string; ownEvents: EventType[]; fetchable: string[] }
 interface RunSummary {

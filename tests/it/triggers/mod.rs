@@ -2,6 +2,7 @@
 
 mod commands;
 mod digests;
+mod edits;
 mod gate;
 mod hooks;
 mod in_effect;

@@ -151,7 +151,12 @@ async fn consider(request: &Request, yes: bool) -> anyhow::Result<bool> {
         )));
     }
     // A person may have had the id from the agent alone, and is reading the terms only now.
-    errln!("Approve? [y/N]");
+    confirm("Approve?").await
+}
+
+/// Asks at the terminal. Any answer but yes is a no.
+pub(super) async fn confirm(question: &str) -> anyhow::Result<bool> {
+    errln!("{question} [y/N]");
     let line = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await?;
     let line = line.context("cannot read your answer")?.unwrap_or_default();
     Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))

@@ -1,4 +1,4 @@
-//! Triggers: listing, adding, pausing and trying them.
+//! Triggers: listing, adding, editing, pausing, trying and running them.
 
 use axum::{
     Json, Router,
@@ -7,18 +7,19 @@ use axum::{
 };
 use rouse_app::{
     App,
-    ops::triggers::{AskedRun, Choices, PastEvent, TestEvent, TriggerHealth},
+    ops::triggers::{AskedRun, Choices, PastEvent, TermsEdit, TestEvent, TriggerHealth},
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Body, Reply, object};
+use super::{ApiError, Body, Reply, object};
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/api/choices", get(choices))
         .route("/api/triggers", get(list).post(add))
         .route("/api/triggers/{name}", get(show).delete(remove))
+        .route("/api/triggers/{name}/edit", post(edit))
         .route("/api/triggers/{name}/pause", post(pause))
         .route("/api/triggers/{name}/resume", post(resume))
         .route("/api/triggers/{name}/run", post(run))
@@ -48,12 +49,44 @@ struct NewTrigger {
 }
 
 async fn add(State(app): State<App>, Body(new): Body<NewTrigger>) -> Reply<Value> {
-    let (name, mut keys) = (new.name, new.terms);
-    if let Some(text) = &new.arguments {
-        keys.insert("arguments".into(), object("The filters", text)?.into());
-    }
-    let added = app.add_trigger(&name, keys, false).await?;
+    let keys = with_arguments(new.terms, new.arguments)?;
+    let added = app.add_trigger(&new.name, keys, false).await?;
     Ok(Json(json!({ "notStarted": added.not_started })))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Edit {
+    #[serde(default)]
+    unset: Vec<String>,
+    terms: Map<String, Value>,
+    /// JSON text, in place of the key of that name.
+    arguments: Option<String>,
+    /// That of the difference which the owner has seen. Without it, nothing is changed.
+    digest: Option<String>,
+}
+
+async fn edit(
+    State(app): State<App>,
+    Path(name): Path<String>,
+    Body(edit): Body<Edit>,
+) -> Reply<Value> {
+    let (unset, set) = (edit.unset, with_arguments(edit.terms, edit.arguments)?);
+    let plan = app.plan_edit(&name, TermsEdit { unset, set }).await?;
+    Ok(Json(match edit.digest {
+        Some(shown) => json!({ "notStarted": app.apply_edit(plan, &shown).await?.not_started }),
+        None => json!(plan),
+    }))
+}
+
+fn with_arguments(
+    mut keys: Map<String, Value>,
+    text: Option<String>,
+) -> Result<Map<String, Value>, ApiError> {
+    if let Some(text) = text {
+        keys.insert("arguments".into(), object("The filters", &text)?.into());
+    }
+    Ok(keys)
 }
 
 async fn pause(State(app): State<App>, Path(name): Path<String>) -> Reply<()> {

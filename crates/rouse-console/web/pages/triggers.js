@@ -90,7 +90,7 @@ export async function trigger(visit) {
       state: state(it),
       lead: `${ORIGINS[it.origin]}.`,
       parent: ["/triggers", "Triggers"],
-      actions: [needsNoEvent && it.state !== "paused" && button("Run now", () => runNow(name, {})), pauseOrResume(it), it.origin !== "configuration" && button("Remove", end, { ask })],
+      actions: [needsNoEvent && it.state !== "paused" && button("Run now", () => runNow(name, {})), h("a.button.plain", { href: at`/edit-trigger/${name}` }, "Edit"), pauseOrResume(it), it.origin !== "configuration" && button("Remove", end, { ask })],
     },
     notice("warn", it.reason),
     it.warnings.map((text) => notice("bad", text)),

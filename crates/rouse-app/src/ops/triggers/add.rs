@@ -36,7 +36,7 @@ pub struct Choices {
     fetchable: Vec<String>,
 }
 
-/// The result of adding a trigger.
+/// The result of adding or editing a trigger.
 pub struct AddedTrigger {
     pub change: TermsChange,
     /// Why its server could not be asked about the event and its arguments.
@@ -152,6 +152,17 @@ impl App {
                 return Err(Error::TriggerExists { name, changes });
             }
         };
+        self.confirm_trigger(name, state, change, unchecked).await
+    }
+
+    /// Waits until a trigger that has just got its terms is sure to get the next event.
+    pub(super) async fn confirm_trigger(
+        &self,
+        name: &str,
+        state: Option<State>,
+        change: TermsChange,
+        unchecked: Option<String>,
+    ) -> Result<AddedTrigger> {
         let is_off = state.is_some_and(|state| state != State::On);
         let started = match is_off {
             true => Err("it is off until it is resumed".into()),

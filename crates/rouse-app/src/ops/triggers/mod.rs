@@ -2,6 +2,7 @@
 
 mod add;
 mod choice;
+mod edit;
 mod health;
 mod rehearse;
 mod run;
@@ -22,6 +23,7 @@ pub(super) use self::{add::unknown_followed, health::of_backlog};
 pub use self::{
     add::{AddedTrigger, Choices, TermsChange},
     choice::PastEvent,
+    edit::{EditPlan, TermsEdit},
     health::TriggerHealth,
     rehearse::describe_rehearsal,
     run::AskedRun,

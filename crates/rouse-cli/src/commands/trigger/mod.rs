@@ -1,15 +1,17 @@
 //! `rouse trigger`: the triggers of the configuration and of the store.
 
 mod add;
+mod edit;
 mod rehearse;
 mod run;
+mod terms;
 mod test;
 mod view;
 
 use rouse_app::App;
 
 use crate::{
-    flags::ConfigArg,
+    flags::{ConfigArg, load_or_fall_back},
     output::{errln, safe},
 };
 
@@ -25,6 +27,8 @@ pub(crate) struct Args {
 enum Action {
     /// Add a trigger, with no edit to the configuration
     Add(Box<add::Args>),
+    /// Change only the terms that you name, after showing the difference. The trigger keeps its cursor and its inbox
+    Edit(Box<edit::Args>),
     /// List all triggers and how each is doing
     List {
         /// Print a JSON object for each trigger
@@ -63,17 +67,23 @@ enum Action {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let load_using = |tables: &[&str]| args.config.read()?.load_using(tables);
+    let file = args.config.read()?;
+    let load_using = |tables: &[&str]| file.load_using(tables);
     let config = match &args.action {
-        Action::Add(add) if add.may_name_a_server() => load_using(&["servers"])?,
+        Action::Add(add) if add.terms.may_name_a_server() => load_using(&["servers"])?,
+        Action::Edit(it) if it.needs_a_server(load_using(&[])?).await? => load_using(&["servers"])?,
         Action::Test(it) if it.fetch && it.run => load_using(&["sources", "servers", "agents"])?,
         Action::Test(test::Args { fetch: true, .. })
         | Action::Run(run::Args { fetch: true, .. }) => load_using(&["sources"])?,
         Action::Test(test) if test.run => load_using(&["servers", "agents"])?,
         Action::Rehearse(it) if it.run => load_using(&["servers", "agents"])?,
         // These report on the file's terms, so they must not fall back to an earlier file.
-        Action::Add(_) | Action::Test(_) | Action::Rehearse(_) | Action::Run(_) => load_using(&[])?,
-        _ => args.config.load()?,
+        Action::Add(_)
+        | Action::Edit(_)
+        | Action::Test(_)
+        | Action::Rehearse(_)
+        | Action::Run(_) => load_using(&[])?,
+        _ => load_or_fall_back(&file)?,
     };
     let app = App::open_checked(config).await?;
     let outcome = dispatch(args.action, &app).await;
@@ -89,6 +99,7 @@ async fn dispatch(action: Action, app: &App) -> anyhow::Result<()> {
     }
     match action {
         Action::Add(args) => add::run(*args, app).await?,
+        Action::Edit(args) => edit::run(*args, app).await?,
         Action::List { json } => view::list(json, app).await?,
         Action::Show { name, json } => view::show(&name, json, app).await?,
         Action::Test(args) => test::run(args, app).await?,
