@@ -75,7 +75,9 @@ mod tests {
     fn subscribe_event_offers_each_key_of_a_trigger() {
         let offered = arguments_of("subscribe_event").into_iter();
         let offered = offered.map(|key| if key == "name" { "event" } else { key }.to_owned());
-        assert_eq!(BTreeSet::from_iter(offered), expected_keys(json!({"?": 0})));
+        let mut expected = expected_keys(json!({"?": 0}));
+        assert!(expected.remove("instructions_file"));
+        assert_eq!(BTreeSet::from_iter(offered), expected);
 
         let batch = &tools()[1].input_schema["properties"]["batch"]["properties"];
         let offered = batch.as_object().unwrap().keys().cloned();

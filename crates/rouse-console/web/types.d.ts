@@ -72,7 +72,7 @@ interface Terms extends Json {
 }
 interface Trigger {
   name: string; origin: string; state: string; reason?: string; since: string; fault?: string; connectedBy?: string;
-  caughtUpAt?: string; lastGapAt?: string; accepted: number; waiting: number; moreMayWait: boolean;
+  caughtUpAt?: string; lastGapAt?: string; nextRunAt?: string; accepted: number; waiting: number; moreMayWait: boolean;
   warnings: string[]; terms: Terms; reach?: string; isUnconfined: boolean;
 }
 interface EditPlan { origin: string; old: Terms; new: Terms; digest: string; lines?: string; unchecked?: string }
@@ -90,8 +90,8 @@ interface Run extends RunSummary {
   output?: string;
   deliveries: RunDelivery[];
 }
-interface RunDelivery { id?: string; destination: string; state: string; reason?: string; settledAt?: string; earlier: boolean }
-interface Backlog { destination: string; waiting: number; refused: number; error?: string }
+interface RunDelivery { id?: string; destination: string; state: string; reason?: string; settledAt?: string; retryAt?: string; earlier: boolean }
+interface Backlog { destination: string; waiting: number; refused: number; error?: string; retryAt?: string }
 interface Delivery {
   id: string; destination: string; state: string; trigger?: string; runId?: string; createdAt: string;
   attempts: number; error?: string;

@@ -58,3 +58,25 @@ async fn the_same_error_for_every_question_is_an_outage_and_fails_no_run() {
     is_down.store(false, Relaxed);
     assert_eq!(results(&rouse, 1).await[0]["output"], "Fine.");
 }
+
+#[tokio::test]
+async fn max_tokens_and_temperature_are_sent_only_if_they_are_set() {
+    for (keys, expected) in [
+        ("max_tokens = 50\ntemperature = 0", "50 0.0"),
+        ("", "null null"),
+    ] {
+        let reply = async |Json(body): Json<Value>| {
+            let content = format!("{} {}", body["max_tokens"], body["temperature"]);
+            Json(json!({ "choices": [{ "message": { "content": content } }] }))
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let agent = format!(
+            "url = 'http://{}'\nmodel = 'm'\n{keys}",
+            listener.local_addr().unwrap()
+        );
+        tokio::spawn(axum::serve(listener, Router::new().fallback(reply)).into_future());
+        let rouse = site(&agent, "").up().await;
+        publish(&rouse, json!({})).await;
+        assert_eq!(results(&rouse, 1).await[0]["output"], expected);
+    }
+}

@@ -5,6 +5,7 @@ mod authors;
 mod cases;
 mod checkout;
 mod consent;
+mod decided;
 mod own_sources;
 mod owners;
 mod sdk;

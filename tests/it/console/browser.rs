@@ -87,6 +87,13 @@ async fn a_case_reads_as_a_conversation_and_its_calls_are_decided() {
     browse("cases", include_str!("cases.toml"), "").await;
 }
 
+#[tokio::test]
+async fn a_trigger_is_edited_and_run_at_once_and_what_waits_says_until_when() {
+    let gone = Receiver::start().await;
+    gone.answer_with(|_| 410);
+    browse("editing", include_str!("editing.toml"), &gone.url()).await;
+}
+
 /// The client knows only the URL of `/mcp`. Its tokens are short, so that it has to refresh them.
 async fn sign_in(client: Command) {
     let words = [client.get_program()].into_iter().chain(client.get_args());

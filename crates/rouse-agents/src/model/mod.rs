@@ -38,6 +38,8 @@ pub(crate) struct ModelSettings {
     pub(crate) model: String,
     pub(crate) api_key: Option<Secret>,
     pub(crate) max_turns: u32,
+    pub(crate) max_tokens: Option<u32>,
+    pub(crate) temperature: Option<f64>,
 }
 
 /// The requests of one attempt.
@@ -134,6 +136,19 @@ impl Chat<'_> {
             json!({ "model": endpoint.model, "messages": self.messages, "stream": false });
         if let Some(tools) = tools {
             body["tools"] = tools.functions.clone().into();
+        }
+        if let Some(most) = endpoint.max_tokens {
+            // OpenAI's reasoning models refuse the older name, and other endpoints may ignore the newer.
+            let host = endpoint.url.host_str().unwrap_or_default();
+            let is_openai = host == "api.openai.com" || host.ends_with(".openai.azure.com");
+            body[if is_openai {
+                "max_completion_tokens"
+            } else {
+                "max_tokens"
+            }] = most.into();
+        }
+        if let Some(temperature) = endpoint.temperature {
+            body["temperature"] = temperature.into();
         }
         let (status, body) = request(attempt, endpoint, &body).await?;
         let reply = match serde_json::from_str(&body).unwrap_or_default() {

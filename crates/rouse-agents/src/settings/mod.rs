@@ -75,6 +75,11 @@ struct Keys {
     /// The most requests to `url` in one run. Each round of tool calls takes one more.
     #[schemars(extend("default" = DEFAULT_MAX_TURNS))]
     max_turns: Option<NonZeroU32>,
+    /// The most tokens of one reply from `url`. A run whose reply is cut off there fails.
+    max_tokens: Option<NonZeroU32>,
+    /// The temperature for `url`, from 0 to 2. By default, the endpoint chooses.
+    #[schemars(range(min = 0, max = 2))]
+    temperature: Option<f64>,
     /// The model to use. By default, the agent chooses.
     model: Option<String>,
     /// Which of its own tools a `preset` or `acp` agent may use.
@@ -137,10 +142,15 @@ impl Keys {
         if self.api_key.is_some() {
             return Err("`api_key` goes with `url`; a program gets its key in `env`".into());
         }
-        if self.max_turns.is_some() {
-            return Err(
-                "`max_turns` goes with `url`; give a program its own flag in `args`".into(),
-            );
+        let for_models = [
+            ("max_turns", self.max_turns.is_some()),
+            ("max_tokens", self.max_tokens.is_some()),
+            ("temperature", self.temperature.is_some()),
+        ];
+        if let Some((key, _)) = for_models.iter().find(|(_, is_set)| *is_set) {
+            return Err(format!(
+                "`{key}` goes with `url`; give a program its own flag in `args`"
+            ));
         }
         if interface == Interface::Command && self.allow.is_some() {
             return Err(
@@ -178,6 +188,12 @@ impl Keys {
                 "an agent with a `url` starts no program, so remove `{key}`"
             ));
         }
+        if self
+            .temperature
+            .is_some_and(|it| !(0.0..=2.0).contains(&it))
+        {
+            return Err("`temperature` is a number from 0 to 2".into());
+        }
         Ok(Kind::Model(ModelSettings {
             url: Url::parse(url.expose())
                 .ok()
@@ -186,6 +202,8 @@ impl Keys {
             model: self.model.ok_or("an agent with a `url` needs a `model`")?,
             api_key: self.api_key,
             max_turns: self.max_turns.map_or(DEFAULT_MAX_TURNS, u32::from),
+            max_tokens: self.max_tokens.map(u32::from),
+            temperature: self.temperature,
         }))
     }
 }
@@ -435,6 +453,11 @@ mod tests {
             ("acp = ['a']\nprepare = ['']", "a.prepare: name a program"),
             ("url = 'localhost:11434'\nmodel = 'm'", "a whole address"),
             ("url = 'http://localhost/v1'", "needs a `model`"),
+            (&format!("{model}\ntemperature = nan"), "from 0 to 2"),
+            (
+                "acp = ['a']\nmax_tokens = 5",
+                "`max_tokens` goes with `url`",
+            ),
             (&format!("{model}\nworkdir = '.'"), "remove `workdir`"),
             (
                 &format!("{model}\napi_key = \"k\\n\""),

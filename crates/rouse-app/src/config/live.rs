@@ -9,7 +9,7 @@ use rouse_host::{Trigger, triggers::own_source::OwnSource};
 use rouse_protocol::{DeliveryMode, EventDescriptor};
 use rouse_server::EventType;
 
-use super::Config;
+use super::{Config, InstructionFiles};
 
 const MODES: [DeliveryMode; 3] = [
     DeliveryMode::Poll,
@@ -21,6 +21,7 @@ const MODES: [DeliveryMode; 3] = [
 pub(crate) struct LiveConfig {
     pub(crate) gateway: rouse_gateway::Config,
     pub(crate) host: rouse_host::Config,
+    pub(crate) instruction_files: InstructionFiles,
     pub(crate) catalog: Catalog,
     /// Sorted by name.
     pub(crate) event_types: Vec<EventType>,
@@ -33,6 +34,7 @@ impl Config {
         Ok(LiveConfig {
             gateway: self.gateway.clone(),
             host: self.host.clone(),
+            instruction_files: self.instruction_files.clone(),
             catalog,
             event_types,
         })

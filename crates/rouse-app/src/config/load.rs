@@ -41,11 +41,15 @@ impl ConfigFile {
 
     /// Loads the file for a command that uses every key, so each variable must be set.
     pub fn load_whole(&self) -> anyhow::Result<Config> {
-        self.config(&|_, _| None)
+        self.config(&|_, _| None)?.with_all_instructions()
     }
 
     /// Loads the file for a command that uses only the secrets of these top-level tables.
     pub fn load_using(&self, tables: &[&str]) -> anyhow::Result<Config> {
+        self.config_using(tables)?.with_all_instructions()
+    }
+
+    fn config_using(&self, tables: &[&str]) -> anyhow::Result<Config> {
         let values = self.last_applied().unwrap_or_default().values;
         self.config(&|key, written| {
             let is_used = key.first().is_some_and(|table| tables.contains(table));
@@ -58,11 +62,16 @@ impl ConfigFile {
     /// returns the last applied configuration, so that a typo never keeps the owner from acting.
     pub fn load(&self, warn: OnFallback) -> anyhow::Result<Config> {
         let on_fallback = Some(warn);
-        match self.load_using(&[]) {
-            Ok(config) => Ok(Config {
-                on_fallback,
-                ..config
-            }),
+        match self.config_using(&[]) {
+            Ok(config) => {
+                if let Some(problem) = &config.instruction_files.problem {
+                    warn(&config.locate(problem).into());
+                }
+                Ok(Config {
+                    on_fallback,
+                    ..config
+                })
+            }
             Err(error) => self.fall_back(error, warn),
         }
     }
@@ -112,7 +121,7 @@ impl ConfigFile {
             path: self.path.clone(),
             text,
         });
-        let Some(Ok(config)) = earlier.map(|earlier| earlier.load_using(&[])) else {
+        let Some(Ok(config)) = earlier.map(|earlier| earlier.config_using(&[])) else {
             return Err(error);
         };
         warn(&error);

@@ -6,6 +6,7 @@ mod chats;
 mod features;
 mod file;
 mod forges;
+mod instructions;
 mod limits;
 mod live;
 mod load;
@@ -26,9 +27,9 @@ use ipnet::IpNet;
 use rouse_config::{Document, EnvFile, Problem};
 use url::Url;
 
-pub use self::load::ConfigFile;
 pub(crate) use self::{
     address::reachable,
+    instructions::InstructionFiles,
     limits::ListenerLimits,
     live::LiveConfig,
     otlp::Otlp,
@@ -38,6 +39,7 @@ use self::{
     appwrite::Appwrite,
     file::{AppliedBy, File},
 };
+pub use self::{instructions::read_instructions, load::ConfigFile};
 use crate::store::{ConfigRecord, Storage};
 
 pub const FILE_NAME: &str = "rouse.toml";
@@ -75,23 +77,26 @@ pub struct Config {
     pub appwrite: Option<Appwrite>,
     pub(crate) host: rouse_host::Config,
     pub host_limits: rouse_host::Limits,
+    pub(crate) instruction_files: InstructionFiles,
     document: Document,
     /// Set if the command may fall back to the last applied configuration after a later error.
     on_fallback: Option<load::OnFallback>,
 }
 
 impl Config {
+    /// The caller must still check it with [`Self::with_all_instructions`].
     pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
         Self::new(Document::read(path)?, Some(path))
     }
 
     fn new(document: Document, path: Option<&Path>) -> anyhow::Result<Self> {
         features::check(&document)?;
-        let file: File = document.deserialize()?;
+        let mut file: File = document.deserialize()?;
         remember_secrets(&document, path);
         file.check().map_err(|problem| document.locate(&problem))?;
 
         let storage = load::storage(path, &file, &document)?;
+        let instruction_files = InstructionFiles::read(&mut file.triggers, &storage.base_dir);
         let settings = file.settings(Default::default());
 
         let mut config = Self {
@@ -132,6 +137,7 @@ impl Config {
                 elicitation: file.elicitation,
                 notify: file.notify,
             },
+            instruction_files,
             document,
             on_fallback: None,
         };
@@ -147,18 +153,31 @@ impl Config {
         Ok(config)
     }
 
+    /// Fails if an `instructions_file` could not be used.
+    pub(crate) fn with_all_instructions(self) -> anyhow::Result<Self> {
+        match &self.instruction_files.problem {
+            Some(problem) => Err(self.locate(problem).into()),
+            None => Ok(self),
+        }
+    }
+
     pub fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "https" } else { "http" }
     }
 
     /// The top-level keys that differ between the two.
     pub(crate) fn changed_keys<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
-        self.document.changed_keys(&other.document)
+        let mut keys = self.document.changed_keys(&other.document);
+        keys.extend((self.host.triggers != other.host.triggers).then_some("triggers"));
+        keys
     }
 
     /// A hash of the keys that the replicas of one store should agree on.
     pub(crate) fn digest(&self) -> String {
-        let text = self.document.canonical_form(&Vec::from_iter(live_keys()));
+        let mut text = self.document.canonical_form(&Vec::from_iter(live_keys()));
+        for name in self.instruction_files.paths.keys() {
+            text += &format!("{:?}", self.host.triggers[name].instructions);
+        }
         rouse_ids::sha256_hex(text)
     }
 

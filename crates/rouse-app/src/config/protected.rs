@@ -10,6 +10,8 @@ pub(super) fn of(config: &Config) -> Protected {
     let base_dir = &storage.base_dir;
     let mut private = vec![base_dir.join(".env"), storage.file()];
     private.extend(storage.configuration.clone());
+    // A run that could write these would change its own terms.
+    private.extend(config.instruction_files.paths.values().cloned());
     if let Some(Tls::Files(files)) = &config.tls {
         private.push(files.key.clone());
     }

@@ -1,6 +1,9 @@
 //! The owner's answer to an agent that asks for a trigger, a run that asks for a call, or a client
 //! that asks to sign in.
 
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
 use rouse_host::{
     approvals::{self, Answer},
     cases::calls,
@@ -24,6 +27,7 @@ use crate::{
 };
 
 const LONGEST_REASON: usize = 2000;
+const MOST_DECIDED: usize = 100;
 
 /// The configuration against which a request's terms are checked again at approval.
 #[derive(Clone, Copy)]
@@ -61,6 +65,10 @@ impl Request {
 
     pub fn state(&self) -> ApprovalState {
         of_any_kind!(self, it => it.state)
+    }
+
+    pub fn asked_at(&self) -> Timestamp {
+        of_any_kind!(self, it => it.asked_at)
     }
 
     /// Where the owner decided it, such as "in the console".
@@ -114,6 +122,24 @@ pub async fn pending(store: &Store) -> Result<Vec<Request>> {
         Ok(Vec::from_iter(triggers.chain(calls).chain(sign_ins)))
     });
     Ok(read.await?)
+}
+
+/// The latest requests that no longer wait, newest first.
+pub async fn decided(store: &Store) -> Result<Vec<Request>> {
+    let read = store.read(|tx| {
+        let triggers = approvals::all(tx, now_millis())?.into_iter().rev();
+        let triggers = triggers.map(|it| Request::Trigger(it.into()));
+        let calls = calls::decided(tx, MOST_DECIDED)?.into_iter().rev();
+        let sign_ins = sign_ins::decided(tx, MOST_DECIDED)?.into_iter();
+        let others = (calls.map(|it| Request::Call(it.into())))
+            .chain(sign_ins.map(|it| Request::SignIn(it.into())));
+        Ok(Vec::from_iter(triggers.chain(others)))
+    });
+    let mut all = read.await?;
+    all.retain(|it| it.state() != ApprovalState::Pending);
+    all.sort_by_key(|it| Reverse(it.asked_at()));
+    all.truncate(MOST_DECIDED);
+    Ok(all)
 }
 
 /// The request with this id, whatever its state.

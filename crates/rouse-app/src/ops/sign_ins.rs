@@ -19,7 +19,7 @@ pub struct SignIn {
     pub id: String,
     pub state: ApprovalState,
     pub decided_by: Option<String>,
-    asked_at: Timestamp,
+    pub(super) asked_at: Timestamp,
     lapses_at: Timestamp,
     /// The host that stands for the client.
     host: String,
@@ -80,6 +80,11 @@ pub(super) fn pending(tx: &Tx<'_>) -> rouse_store::Result<impl Iterator<Item = S
     Ok(requests::pending(tx, now_millis())?
         .into_iter()
         .map(Into::into))
+}
+
+pub(super) fn decided(tx: &Tx<'_>, most: usize) -> rouse_store::Result<Vec<SignIn>> {
+    let all = requests::decided(tx, now_millis(), most)?;
+    Ok(all.into_iter().map(Into::into).collect())
 }
 
 pub(super) fn get(tx: &Tx<'_>, id: &str) -> rouse_store::Result<Option<SignIn>> {

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::engine::Engine;
 use crate::{
-    config::{Config, FILE_NAME, live_keys},
+    config::{Config, FILE_NAME, InstructionFiles, live_keys},
     ops::events::log_head,
 };
 
@@ -27,15 +27,20 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 /// The wait before retrying an edit that failed for a reason outside the file.
 const RETRY: Duration = Duration::from_secs(5);
 
-/// The configuration and its `.env`, each if it can be read.
+/// The configuration, its `.env` and its triggers' instructions, each if it can be read.
 #[derive(PartialEq)]
-struct Contents([Option<Vec<u8>>; 2]);
+struct Contents(Vec<Option<Vec<u8>>>);
 
 impl Contents {
     /// This blocks, but only the main thread, which serves no request.
-    fn of(path: &Path) -> Self {
-        let paths = [path.to_owned(), path.with_file_name(".env")];
-        Self(paths.map(|path| path.is_file().then(|| fs::read(path).ok())?))
+    fn of(path: &Path, instructions: &InstructionFiles) -> Self {
+        let own = [path.to_owned(), path.with_file_name(".env")];
+        let paths = own.iter().chain(instructions.paths.values());
+        Self(
+            paths
+                .map(|path| path.is_file().then(|| fs::read(path).ok())?)
+                .collect(),
+        )
     }
 }
 
@@ -45,23 +50,28 @@ pub(super) async fn follow(first: &Config, engine: Option<&Engine>, appwrite: Op
     let store = engine.map(|it| it.app.store());
     let path = first.path.clone().unwrap_or(FILE_NAME.into());
     let (mut latest, mut refused) = (None::<Config>, false);
+    let mut files = first.instruction_files.clone();
     // The file may have changed since it was first read, so nothing counts as tried.
-    let (mut seen, mut tried) = (Contents::of(&path), None);
+    let (mut seen, mut tried) = (Contents::of(&path, &files), None);
     record(store, None, false).await;
     // There is no file, or it was a pipe, which cannot be read twice.
     while seen.0[0].is_none() {
         sleep(INTERVAL).await;
-        seen = Contents::of(&path);
+        seen = Contents::of(&path, &files);
     }
     loop {
         let is_idle = tried.as_ref() == Some(&seen);
         sleep(if is_idle { IDLE_INTERVAL } else { INTERVAL }).await;
-        let before = std::mem::replace(&mut seen, Contents::of(&path));
+        let before = std::mem::replace(&mut seen, Contents::of(&path, &files));
         if seen != before || tried.as_ref() == Some(&seen) {
             continue;
         }
         let edited = Config::read(&path);
-        if Contents::of(&path) != seen {
+        if let Ok(edited) = &edited {
+            files = edited.instruction_files.clone();
+        }
+        let edited = edited.and_then(Config::with_all_instructions);
+        if Contents::of(&path, &files) != seen {
             continue;
         }
         tried = Some(before);

@@ -198,6 +198,16 @@ pub fn pending(tx: &Tx<'_>, now: i64) -> Result<Vec<SignInRequest>> {
     Ok(all)
 }
 
+/// Those that no longer wait, among the `most` that were made last.
+pub fn decided(tx: &Tx<'_>, now: i64, most: usize) -> Result<Vec<SignInRequest>> {
+    let sql = "SELECT request FROM issuer_requests ORDER BY asked_ms DESC LIMIT ?1";
+    let mut all = tx.query(sql, params![most], |row| {
+        Ok(row.json::<SignInRequest>(0)?.at(now))
+    })?;
+    all.retain(|it| it.state != RequestState::Pending);
+    Ok(all)
+}
+
 pub fn get(tx: &Tx<'_>, now: i64, id: &str) -> Result<Option<SignInRequest>> {
     if id.contains('\0') {
         return Ok(None);

@@ -12,13 +12,16 @@ use serde_json::{Map, Value, json};
 use crate::{
     exit::usage,
     flags::{ConfigArg, object},
-    output::{errln, outln, print_json, safe},
+    output::{errln, outln, print_json, print_list, safe},
 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The request to decide. Without one, those that wait are listed
     id: Option<String>,
+    /// List the latest requests that no longer wait, and how each ended
+    #[arg(long, conflicts_with = "id")]
+    decided: bool,
     /// Refuse the request
     #[arg(long, requires = "id")]
     deny: bool,
@@ -58,6 +61,30 @@ struct Less {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let file = args.config.read()?;
     let store = file.find_storage()?.open().await?;
+    if args.decided {
+        let row = |it: Request| {
+            let (asked, by) = (
+                format!("{:.0}", it.asked_at()),
+                it.decided_by().unwrap_or_default(),
+            );
+            [
+                it.id().into(),
+                asked,
+                it.describe_state(),
+                by.into(),
+                it.summary(),
+            ]
+        };
+        let header = ["REQUEST", "ASKED", "OUTCOME", "DECIDED", "WHAT"];
+        let empty = "No request has been decided.";
+        return print_list(
+            approvals::decided(&store).await?,
+            args.json,
+            empty,
+            header,
+            row,
+        );
+    }
     let Some(id) = &args.id else {
         return list(&approvals::pending(&store).await?, args.json);
     };

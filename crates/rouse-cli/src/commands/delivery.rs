@@ -60,7 +60,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let app = App::open_checked(args.config.load()?).await?;
     let (verb, count) = match args.action {
         Action::List { json } => {
-            let header = ["ID", "DESTINATION", "STATE", "TRIGGER", "RUN", "ERROR"];
+            let header = [
+                "ID",
+                "DESTINATION",
+                "STATE",
+                "TRIGGER",
+                "RUN",
+                "NEXT ATTEMPT",
+                "ERROR",
+            ];
             let empty = "Nothing waits to be delivered.";
             return print_list(app.deliveries(None).await?, json, empty, header, row);
         }
@@ -78,13 +86,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn row(delivery: DeliverySummary) -> [String; 6] {
+fn row(delivery: DeliverySummary) -> [String; 7] {
     [
         delivery.id,
         delivery.destination,
         delivery.state.into(),
         delivery.trigger.unwrap_or_default(),
         delivery.run_id.unwrap_or_else(|| "(notice)".into()),
+        delivery
+            .retry_at
+            .map(|time| format!("{time:.0}"))
+            .unwrap_or_default(),
         delivery.error.unwrap_or_default(),
     ]
 }

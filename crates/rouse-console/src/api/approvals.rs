@@ -20,12 +20,17 @@ use super::{Body, Reply, connections::open_cards, object};
 pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/api/approvals", get(waiting))
+        .route("/api/decided", get(decided))
         .route("/api/approvals/{id}", get(show).post(decide))
 }
 
 async fn waiting(State(app): State<App>) -> Reply<Value> {
     let (requests, cards) = (approvals::pending(app.store()).await?, open_cards(&app));
     Ok(Json(json!({ "requests": requests, "cards": cards })))
+}
+
+async fn decided(State(app): State<App>) -> Reply<Vec<Request>> {
+    Ok(Json(approvals::decided(app.store()).await?))
 }
 
 async fn show(State(app): State<App>, Path(id): Path<String>) -> Reply<Request> {

@@ -5,6 +5,7 @@ use axum::{
     extract::{Path, State},
     routing::{delete, get, post},
 };
+use http::{HeaderName, header::AUTHORIZATION};
 use rouse_app::{App, ErrorKind, ops::connections::ServerUse};
 use rouse_connect::{
     Action, Card, CardAnswer, Operation, Plan, Requester, Values,
@@ -15,6 +16,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ApiError, Body, Reply};
+
+/// The variable that holds the key of a server that is installed by its address.
+const KEY: &str = "API_KEY";
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -86,8 +90,16 @@ async fn cards(State(app): State<App>) -> Json<Vec<Card>> {
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "give `action` and `names`, or `name` and `url`")]
 enum NewCard {
-    Known { action: Action, names: Vec<String> },
-    ByAddress { name: String, url: String },
+    Known {
+        action: Action,
+        names: Vec<String>,
+    },
+    ByAddress {
+        name: String,
+        url: String,
+        /// The header that carries the server's key. The card then asks for that key.
+        header: Option<String>,
+    },
 }
 
 async fn begin(State(app): State<App>, Body(new): Body<NewCard>) -> Reply<Card> {
@@ -96,18 +108,44 @@ async fn begin(State(app): State<App>, Body(new): Body<NewCard>) -> Reply<Card> 
         NewCard::Known { action, names } => {
             connections.begin(Requester::Owner, action, &names).await
         }
-        NewCard::ByAddress { name, url } => {
+        NewCard::ByAddress { name, url, header } => {
+            let header = header.as_deref().map(key_header).transpose()?;
             let transport = EntryTransport::Http {
                 url: Template::literal(&url),
-                headers: Default::default(),
+                headers: header.iter().cloned().collect(),
                 oauth: None,
             };
             let mut entry = Entry::new(&name.to_lowercase(), transport);
+            entry.variables.extend(header.map(|(name, _)| Variable {
+                name: KEY.into(),
+                prompt: format!("The key for {name}"),
+                required: true,
+                secret: true,
+                default: None,
+                verbatim: false,
+            }));
             let secrets = Values::from_iter(extract_secrets(&mut entry));
             connections.begin_custom(entry, secrets).await
         }
     };
     Ok(Json(operation?.card()))
+}
+
+/// `Authorization` gets the key as a bearer token.
+fn key_header(name: &str) -> Result<(String, Template), ApiError> {
+    let name = name.trim().trim_end_matches(':');
+    let header = HeaderName::try_from(name).map_err(|_| {
+        ApiError::invalid(
+            "Give only the header's name, such as `X-API-Key`. The next page asks for the key.",
+        )
+    })?;
+    let scheme = if header == AUTHORIZATION {
+        "Bearer "
+    } else {
+        ""
+    };
+    let value = format!("{scheme}${{{KEY}}}").parse();
+    Ok((name.into(), value.map_err(ApiError::invalid)?))
 }
 
 fn operation(app: &App, id: &str) -> Result<Operation, ApiError> {

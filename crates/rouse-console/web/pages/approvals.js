@@ -4,7 +4,7 @@ import { at, get, post } from "../lib/api.js";
 import { button } from "../lib/controls.js";
 import { h, spelledOut } from "../lib/dom.js";
 import { block, capital, when, words } from "../lib/format.js";
-import { badge, body, empty, facts, link, notice, page, panel, second, table, tone } from "../lib/parts.js";
+import { badge, body, empty, facts, folded, link, notice, page, panel, second, table, tone } from "../lib/parts.js";
 import { callRequest } from "./call-request.js";
 import { cardTitle } from "./card.js";
 import { clientRequest, clientTitle } from "./client-request.js";
@@ -27,8 +27,8 @@ function summary(request) {
 
 /** @type {Page} */
 export async function approvals() {
-  /** @type {Waiting} */
-  const { requests, cards } = await get("approvals");
+  /** @type {[Waiting, (Waiting["requests"][number] & { decidedBy?: string })[]]} */
+  const [{ requests, cards }, decided] = await Promise.all([get("approvals"), get("decided")]);
   const rows = [
     ...cards.map((card) => ({
       href: at`/cards/${card.op_id}`,
@@ -45,7 +45,17 @@ export async function approvals() {
     Lapses: (row) => when(row.lapses),
   });
   const none = empty("approvals", "Nothing waits for you", "Add `rouse mcp` to your agent's MCP servers. When it asks for a trigger or a connection, you decide here.");
-  return page({ title: "Approvals", lead: "Agents ask. Only you approve." }, panel({}, rows.length ? list : none));
+  const past = table(decided, (it) => it.id, {
+    Request: (it) => [link(at`/approvals/${it.id}`, summary(it).title), second(summary(it).detail)],
+    Outcome: (it) => [badge(it.state), second(it.decidedBy)],
+    "Asked by": (it) => summary(it).by,
+    Asked: (it) => when(it.askedAt),
+  });
+  return page(
+    { title: "Approvals", lead: "Agents ask. Only you approve." },
+    panel({}, rows.length ? list : none),
+    decided.length > 0 && folded("Decided requests", panel({}, past)),
+  );
 }
 
 /**

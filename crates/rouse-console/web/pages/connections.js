@@ -74,7 +74,7 @@ function catalogPanel(visit, { entries, faults }, installed) {
     install.ariaLabel = `${verb} ${name}`;
     return h("li", { "data-key": name }, h("h3", {}, name), h("p.muted", {}, description), h("div.row", {}, h("span.tag", {}, needs), install));
   };
-  const work = (/** @type {import("../lib/controls.js").Typed} */ typed) => begin({ name: typed.text("name"), url: typed.text("url") });
+  const work = (/** @type {import("../lib/controls.js").Typed} */ typed) => begin({ name: typed.text("name"), url: typed.text("url"), header: typed.text("header") || null });
   return panel(
     { title: "Catalog", aside: box },
     body(
@@ -84,7 +84,8 @@ function catalogPanel(visit, { entries, faults }, installed) {
         form(
           { submit: "Review", work },
           h("div.fields", {}, field("Name", input("name", { required: true })), field("Address", input("url", { type: "url", required: true, placeholder: "https://example.com/mcp" }))),
-          h("p.muted", {}, prose("For a command, or a header of your own, use `rouse connect install`.")),
+          field("Header for its key", input("header", { placeholder: "Authorization" }), "Only if the server wants a key, which the next page asks for. `Authorization` sends it after `Bearer`."),
+          h("p.muted", {}, prose("For a command, or several headers, use `rouse connect install`.")),
         ),
       ),
       shown.length ? h("ul.catalog", {}, shown.map(entry)) : h("p.muted", {}, "Nothing in the catalog matches."),

@@ -44,7 +44,7 @@ export async function runs(visit) {
 export function runTable(found) {
   return table(found, (run) => run.id, {
     Run: (run) => [link(at`/runs/${run.id}`, run.trigger), second(h("span.clip", {}, run.reason ?? (run.eventCount > 1 ? count(run.eventCount, "event") : run.eventId)))],
-    State: (run) => badge(run.state),
+    State: (run) => [badge(run.state), run.retryAt && second(["Next attempt ", when(run.retryAt)])],
     Took: (run) => took(run.startedAt, run.finishedAt),
     Cost: (run) => typeof run.cost === "number" && dollars(run.cost),
     Started: (run) => when(run.startedAt),
@@ -63,7 +63,7 @@ function deliveryActions({ id = "", destination }) {
  * @param {Delivery[]} deliveries The oldest few of each destination.
  */
 function undelivered(backlogs, deliveries) {
-  const section = (/** @type {Backlog} */ { destination, waiting, refused, error }) => {
+  const section = (/** @type {Backlog} */ { destination, waiting, refused, error, retryAt }) => {
     const oldest = deliveries.filter((it) => it.destination === destination);
     const counts = [waiting > 0 && badge("waiting", `${number(waiting)} waiting`), refused > 0 && badge("refused", `${number(refused)} refused`)];
     const list = table(oldest, (it) => it.id, {
@@ -80,6 +80,7 @@ function undelivered(backlogs, deliveries) {
       { "data-key": destination },
       h("div.row", {}, h("h3", {}, destination), counts, button("Send all now", sendAll)),
       error && h("p.error", {}, error),
+      retryAt && h("p.muted", {}, "Next attempt ", when(retryAt)),
       // A long list would push the other destinations out of sight.
       isCut ? folded("Show the oldest", list, h("p.muted", {}, prose(rest))) : list,
     );
@@ -104,12 +105,12 @@ const DELIVERY_TITLES = {
  * @param {RunDelivery} delivery
  */
 function deliveryStep(run, delivery) {
-  const { id, destination, state, reason, settledAt, earlier } = delivery;
+  const { id, destination, state, reason, settledAt, retryAt, earlier } = delivery;
   const isFailure = earlier || run.state === "failed";
   const title = state === "delivered" && isFailure ? "Failure reported to " : DELIVERY_TITLES[state];
   const isOpen = state === "waiting" || state === "refused";
   return step(
-    { kind: tone(state), title: [title, code(destination), earlier && h("span.tag", {}, "before the retry")], time: settledAt && when(settledAt), key: id ?? destination },
+    { kind: tone(state), title: [title, code(destination), earlier && h("span.tag", {}, "before the retry")], time: settledAt ? when(settledAt) : retryAt && ["Next attempt ", when(retryAt)], key: id ?? destination },
     reason && h(isOpen ? "p.error" : "p.muted", {}, prose(capital(reason))),
     reason && isOpen && deliveryActions(delivery),
   );

@@ -26,7 +26,7 @@ function state({ state, fault, warnings }) {
 export const eventNames = (terms) => [terms.event].flat().join(" or ");
 
 /** @param {Trigger} it */
-const waiting = (it) => [number(it.waiting), it.moreMayWait && muted(" or more")];
+const waiting = (it) => [number(it.waiting), it.moreMayWait && muted(" or more"), it.nextRunAt && second(["Next run ", when(it.nextRunAt)])];
 
 /** @param {Trigger} it */
 function pauseOrResume({ name, state }) {

@@ -91,6 +91,12 @@ pub(crate) fn optional_time(row: &Row<'_>, column: usize) -> Result<Option<Times
     Ok(row.get::<Option<Millis>>(column)?.map(timestamp))
 }
 
+/// Reads a column that holds a time, unless that has passed.
+pub(crate) fn future_time(row: &Row<'_>, column: usize) -> Result<Option<Timestamp>> {
+    Ok(optional_time(row, column)?
+        .filter(|time| *time > Timestamp::now() && *time != Timestamp::MAX))
+}
+
 /// Reads a column that holds millionths of a US dollar, or NULL.
 pub(crate) fn dollars(row: &Row<'_>, column: usize) -> Result<Option<f64>> {
     let millionths: Option<u64> = row.get(column)?;

@@ -34,7 +34,8 @@ CREATE TABLE host_triggers (
     finished     BIGINT NOT NULL DEFAULT 0,
     key_clock    BIGINT NOT NULL DEFAULT 0, -- milliseconds spent caught up
     last_gap_at  BIGINT,
-    closed_to    BIGINT NOT NULL DEFAULT 0 -- the owner has closed each batch that begins at or before this position
+    closed_to    BIGINT NOT NULL DEFAULT 0, -- the owner has closed each batch that begins at or before this position
+    due_at       BIGINT                     -- when its gate next opens, if something waits for a time
 );
 
 -- A trigger's cursor in each history that it has followed.
@@ -190,6 +191,7 @@ CREATE TABLE host_deliveries (
     error        TEXT,                      -- a JSON string
     parcel       TEXT NOT NULL,             -- JSON: an `OutboxMessage`
     calling      BIGINT NOT NULL DEFAULT 0, -- set from before a tool or command is called until the outcome is stored
+    retry_at     BIGINT,                    -- on the one that failed last: when its queue is tried again
     UNIQUE (destination, position)
 );
 CREATE INDEX host_deliveries_waiting ON host_deliveries (destination, position) WHERE refused_at IS NULL;

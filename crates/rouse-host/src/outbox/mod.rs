@@ -22,7 +22,7 @@ pub(crate) use self::{
     queue::{enqueue, enqueue_as},
     workers::DeliveryWorkers,
 };
-use crate::{clock::timestamp, messages::OutboxMessage};
+use crate::{clock::timestamp, db::future_time, messages::OutboxMessage};
 
 /// One delivery that has not arrived.
 #[derive(Debug, Serialize)]
@@ -39,6 +39,8 @@ pub struct DeliverySummary {
     pub attempts: u32,
     /// Why the latest attempt failed. It may hold outside text.
     pub error: Option<String>,
+    /// When its destination's queue is tried again, if it waits after a failure.
+    pub retry_at: Option<Timestamp>,
 }
 
 /// Which deliveries a command is about: one, by its id, or all of a destination.
@@ -62,21 +64,29 @@ fn summary(row: &Row<'_>) -> Result<DeliverySummary> {
         created_at: timestamp(row.get(5)?),
         attempts: row.get(6)?,
         error: row.json(7)?,
+        retry_at: None,
     })
 }
 
 /// The deliveries of a run's result that have not arrived.
 pub(crate) fn deliveries_of_run(tx: &Tx<'_>, run_id: &str) -> Result<Vec<DeliverySummary>> {
     let sql = format!("{SUMMARIES} WHERE run_id = ?1 ORDER BY destination, position");
-    tx.query(&sql, params![run_id], summary)
+    let mut all = tx.query(&sql, params![run_id], summary)?;
+    for one in all.iter_mut().filter(|it| it.state == "waiting") {
+        one.retry_at = outcomes::next_attempt(tx, &one.destination)?;
+    }
+    Ok(all)
 }
 
 /// The deliveries that have not arrived: the oldest `most` of each destination.
 pub fn deliveries(tx: &Tx<'_>, most: u32) -> Result<Vec<DeliverySummary>> {
     let sql = format!("{SUMMARIES} WHERE destination = ?1 ORDER BY position LIMIT ?2");
     let mut all = Vec::new();
-    for Backlog { destination, .. } in backlogs(tx)? {
-        all.extend(tx.query(&sql, params![destination, u64::from(most)], summary)?);
+    for backlog in backlogs(tx)? {
+        for mut one in tx.query(&sql, params![backlog.destination, u64::from(most)], summary)? {
+            one.retry_at = backlog.retry_at.filter(|_| one.state == "waiting");
+            all.push(one);
+        }
     }
     Ok(all)
 }
@@ -98,7 +108,7 @@ impl DeliveryChoice {
         let chosen = params![self.id, self.destination];
         // A queue goes in order, so those in front of a chosen delivery stop pausing too.
         let queues = format!(
-            "UPDATE host_deliveries SET attempts = 0
+            "UPDATE host_deliveries SET attempts = 0, retry_at = NULL
              WHERE refused_at IS NULL AND attempts > 0
                AND destination IN (SELECT destination FROM host_deliveries WHERE {CHOSEN})"
         );
@@ -116,12 +126,15 @@ impl DeliveryChoice {
 
 /// A summary of one destination's undelivered messages.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Backlog {
     pub destination: String,
     pub waiting: u64,
     pub refused: u64,
     /// Why the first waiting delivery fails, or else why the latest was refused.
     pub error: Option<String>,
+    /// When the queue is tried again, if it waits after a failure.
+    pub retry_at: Option<Timestamp>,
 }
 
 /// One entry for each destination, past or present, that has deliveries.
@@ -129,7 +142,7 @@ pub fn backlogs(tx: &Tx<'_>) -> Result<Vec<Backlog>> {
     let sql = "SELECT destination, COUNT(*) - COUNT(refused_at), COUNT(refused_at), (
                    SELECT error FROM host_deliveries failed
                    WHERE failed.destination = queue.destination AND error IS NOT NULL
-                   ORDER BY refused_at IS NOT NULL, refused_at DESC, position LIMIT 1)
+                   ORDER BY refused_at IS NOT NULL, refused_at DESC, position LIMIT 1), MAX(retry_at)
                FROM host_deliveries queue GROUP BY destination ORDER BY destination";
     tx.query(sql, &[], |row| {
         Ok(Backlog {
@@ -137,6 +150,7 @@ pub fn backlogs(tx: &Tx<'_>) -> Result<Vec<Backlog>> {
             waiting: row.get(1)?,
             refused: row.get(2)?,
             error: row.json(3)?,
+            retry_at: future_time(row, 4)?,
         })
     })
 }

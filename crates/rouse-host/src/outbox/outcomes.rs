@@ -7,7 +7,7 @@ use strum::IntoStaticStr;
 
 use crate::{
     clock::timestamp,
-    db::{optional_time, stored_as_word},
+    db::{future_time, optional_time, stored_as_word},
 };
 
 /// The state of one delivery.
@@ -60,6 +60,8 @@ pub struct RunDelivery {
     pub reason: Option<String>,
     /// When it left the queue.
     pub settled_at: Option<Timestamp>,
+    /// When its queue is tried again, if it waits after a failure.
+    pub retry_at: Option<Timestamp>,
     /// Whether this result is an earlier failure, from before the run was retried.
     pub earlier: bool,
 }
@@ -117,10 +119,17 @@ pub(crate) fn outcomes_of_run(
                 id: row.get(2)?,
                 state,
                 settled_at: optional_time(row, 4)?,
+                retry_at: None,
                 reason: reason(state, row.get(5)?, row.json(6)?),
             })
         },
     )?;
+    for one in all
+        .iter_mut()
+        .filter(|it| it.state == DeliveryState::Waiting)
+    {
+        one.retry_at = next_attempt(tx, &one.destination)?;
+    }
     for name in meant_for {
         if !all.iter().any(|it| it.destination == *name && !it.earlier) {
             all.push(RunDelivery {
@@ -129,11 +138,17 @@ pub(crate) fn outcomes_of_run(
                 state: DeliveryState::Unknown,
                 reason: reason(DeliveryState::Unknown, 0, None),
                 settled_at: None,
+                retry_at: None,
                 earlier: false,
             });
         }
     }
     Ok(all)
+}
+
+pub(super) fn next_attempt(tx: &Tx<'_>, destination: &str) -> Result<Option<Timestamp>> {
+    let sql = "SELECT MAX(retry_at) FROM host_deliveries WHERE destination = ?1";
+    tx.query_one(sql, params![destination], |row| future_time(row, 0))
 }
 
 fn reason(state: DeliveryState, sent: u64, error: Option<String>) -> Option<String> {

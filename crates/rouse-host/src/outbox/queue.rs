@@ -147,13 +147,27 @@ impl HostStore {
         self.store.write(write).await
     }
 
-    pub(crate) async fn mark_failed(&self, id: &str, attempts: u32, error: &str) -> Result<()> {
+    /// `wait` is the time until its queue is tried again.
+    pub(crate) async fn mark_failed(
+        &self,
+        id: &str,
+        attempts: u32,
+        error: &str,
+        wait: Duration,
+    ) -> Result<()> {
         let (id, error) = (id.to_owned(), Value::from(error).to_string());
-        let sql = "UPDATE host_deliveries
-                   SET attempts = ?2, error = ?3, calling = 0
-                   WHERE id = ?1";
-        let write = move |tx: &Tx<'_>| tx.execute(sql, params![id, attempts, error]).map(drop);
-        self.store.write(write).await
+        self.write(move |tx, now| {
+            let sql = "UPDATE host_deliveries SET retry_at = NULL
+                       WHERE retry_at IS NOT NULL
+                         AND destination = (SELECT destination FROM host_deliveries WHERE id = ?1)";
+            tx.execute(sql, params![id])?;
+            let sql =
+                "UPDATE host_deliveries SET attempts = ?2, error = ?3, calling = 0, retry_at = ?4
+                       WHERE id = ?1";
+            tx.execute(sql, params![id, attempts, error, now + millis(wait)])
+                .map(drop)
+        })
+        .await
     }
 
     /// Takes a delivery out of its queue, and keeps it for the owner to send again.

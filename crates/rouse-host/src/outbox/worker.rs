@@ -218,10 +218,10 @@ impl DeliveryWorker {
                 notify,
             } => {
                 self.paused_until = now + pause;
-                let record = || db.mark_failed(id, attempts, &cause);
+                let wait = self.paced_until.max(self.paused_until) - now;
+                let record = || db.mark_failed(id, attempts, &cause, wait);
                 retry_forever("record a failed delivery", record).await;
                 counter!("rouse_result_retries_total", "kind" => kind).increment(1);
-                let wait = self.paced_until.max(self.paused_until) - now;
                 tracing::warn!(
                     destination = %name, delivery = %id, wait = ?Duration::from_secs(wait.as_secs()),
                     "cannot deliver; the results are kept, and will be tried again: {cause}"

@@ -8,6 +8,7 @@ use rouse_store::{Result, params};
 use serde_json::Value;
 
 use crate::{
+    clock::Millis,
     db::HostStore,
     gate::{COST_PERIOD, Load, Repeat},
     run_tools::call_log,
@@ -78,6 +79,22 @@ impl HostStore {
             }))
         });
         read.await
+    }
+
+    /// Notes when the trigger's gate next opens, for its owner to see.
+    pub(crate) async fn note_due(
+        &self,
+        agreement: &Arc<Agreement>,
+        time: Option<Millis>,
+    ) -> Result<()> {
+        let agreement = Arc::clone(agreement);
+        let sql = "UPDATE host_triggers SET due_at = ?3
+                   WHERE name = ?1 AND agreement_id = ?2 AND state <> 'paused'";
+        self.write(move |tx, _| {
+            tx.execute(sql, params![agreement.name, agreement.id, time])
+                .map(drop)
+        })
+        .await
     }
 
     /// The arguments of a run's calls to tools that write.

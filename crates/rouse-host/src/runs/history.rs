@@ -10,7 +10,7 @@ use strum::IntoStaticStr;
 
 use crate::{
     clock::timestamp,
-    db::{HostStore, dollars, optional_time, stored_as_word},
+    db::{HostStore, dollars, future_time, optional_time, stored_as_word},
     inbox::events_of_run,
     messages::RunResult,
     outbox::{DeliverySummary, RunDelivery, deliveries_of_run, outcomes_of_run},
@@ -145,7 +145,7 @@ pub struct EventRecord {
 const SUMMARIES: &str = "
     SELECT id, run.trigger_name, state, run.reason, event_id, events, started_at, finished_at,
            not_before, (SELECT CAST(SUM(cost) AS BIGINT) FROM host_attempts WHERE run_id = id),
-           run.case_id, from_record
+           run.case_id, from_record, (SELECT due_at FROM host_triggers WHERE name = run.trigger_name)
     FROM host_runs run JOIN host_events USING (trigger_name, position)";
 
 impl Runs {
@@ -266,16 +266,27 @@ pub(super) fn why_waiting(tx: &Tx<'_>, trigger: &str) -> Result<String> {
     let holds = |reason: &str| AlertKind::HOLDS.iter().any(|it| it.as_str() == reason);
     let active = alerts::active(tx, Some(trigger))?;
     let hold = active.into_iter().find(|alert| holds(&alert.reason));
+    let sql = "SELECT due_at FROM host_triggers WHERE name = ?1";
+    let due = tx
+        .query_opt(sql, params![trigger], |row| future_time(row, 0))?
+        .flatten();
+    let until = |text: &str| match due {
+        Some(time) => format!(
+            "{}; the next run is due at {time:.0}",
+            text.trim_end_matches('.')
+        ),
+        None => text.to_owned(),
+    };
     Ok(match (registry::status(tx, trigger)?, hold) {
         (Some(it), _) if it.removed => "its trigger has left the configuration".into(),
         (Some(it), _) if it.state == State::Paused => "its trigger is paused".into(),
-        (_, Some(hold)) => hold.text,
-        (_, None) => "it waits for its batch or for its turn".into(),
+        (_, Some(hold)) => until(&hold.text),
+        (_, None) => until("it waits for its batch or for its turn"),
     })
 }
 
 fn summary(row: &Row<'_>) -> Result<RunSummary> {
-    let state = row.get(2)?;
+    let (state, gate_opens) = (row.get(2)?, future_time(row, 12)?);
     Ok(RunSummary {
         id: row.get(0)?,
         trigger: row.get(1)?,
@@ -286,6 +297,7 @@ fn summary(row: &Row<'_>) -> Result<RunSummary> {
         started_at: timestamp(row.get(6)?),
         finished_at: optional_time(row, 7)?,
         retry_at: optional_time(row, 8)?
+            .map(|at| at.max(gate_opens.unwrap_or(at)))
             .filter(|at| state == RunState::Waiting && *at != Timestamp::MAX),
         cost: dollars(row, 9)?,
         case_id: row.get(10)?,

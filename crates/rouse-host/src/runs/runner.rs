@@ -42,6 +42,8 @@ struct LoopState {
     filtered_to: u64,
     /// Why events wait, as last stored. The outer `None` means that nothing has been stored yet.
     hold: Option<Option<AlertKind>>,
+    /// The second at which the gate next opens, as last stored.
+    due: Option<Option<Millis>>,
 }
 
 impl Runner {
@@ -187,7 +189,12 @@ impl Runner {
                 }
             };
             slot = None;
-            let pause = until.map_or(0, |until| (until - now).clamp(0, LONGEST_SLEEP));
+            // By whole seconds, so that a burst which keeps a batch open causes few writes.
+            let due = until.map(|until| until / 1000);
+            if state.due.replace(due) != Some(due) && db.note_due(agreement, until).await.is_err() {
+                state.due = None;
+            }
+            let pause = until.map_or(0, |until| (until - db.now()).clamp(0, LONGEST_SLEEP));
             tokio::select! {
                 () = channels.event_stored.notified() => {}
                 () = channels.attempt_ended.notified() => {}

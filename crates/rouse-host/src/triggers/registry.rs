@@ -15,7 +15,7 @@ use strum::IntoStaticStr;
 use super::{Agreement, EDIT_GRACE, Trigger, cursors};
 use crate::{
     clock::{Millis, millis, timestamp},
-    db::{optional_time, stored_as_word},
+    db::{future_time, optional_time, stored_as_word},
 };
 
 /// The reason for a pause that needs no explaining.
@@ -42,6 +42,8 @@ pub struct Entry {
     pub accepted: u64,
     /// How many of those events are unfinished.
     pub waiting: u64,
+    /// When its next run is due, if its events wait for a batch, a limit or another attempt.
+    pub next_run_at: Option<Timestamp>,
     pub terms: Trigger,
     /// Rises whenever the terms or the state change.
     #[serde(skip)]
@@ -87,7 +89,7 @@ pub enum TriggerError {
 }
 
 const ENTRIES: &str = "SELECT name, origin, state, reason, since, fault, mode, caught_up_at,
-                              last_gap_at, accepted, accepted - finished, terms, revision, id
+                              last_gap_at, accepted, accepted - finished, terms, revision, id, due_at
                        FROM host_triggers JOIN host_agreements ON id = agreement_id";
 
 /// Every trigger, by name. One that cannot be read is left out, so that it stops no other.
@@ -126,6 +128,7 @@ pub fn list_with(tx: &Tx<'_>, configured: BTreeMap<String, Trigger>) -> Result<V
                 last_gap_at: None,
                 accepted: 0,
                 waiting: 0,
+                next_run_at: None,
                 terms,
                 revision: 0,
                 agreement_id: String::new(),
@@ -273,7 +276,8 @@ pub(crate) fn erase(tx: &Tx<'_>, now: Millis, name: &str) -> Result<()> {
 
 /// Raises the trigger's revision, so that new tasks replace those that serve it.
 pub(super) fn revise(tx: &Tx<'_>, name: &str) -> Result<()> {
-    let sql = "UPDATE host_triggers SET revision = revision + 1, fault = NULL, fault_told = 0
+    let sql = "UPDATE host_triggers SET revision = revision + 1, fault = NULL, fault_told = 0,
+                                        due_at = NULL
                WHERE name = ?1";
     tx.execute(sql, params![name])?;
     tx.announce_change()
@@ -325,6 +329,7 @@ fn entry(row: &Row<'_>) -> Result<Entry> {
         last_gap_at: optional_time(row, 8)?,
         accepted: row.get(9)?,
         waiting: row.get(10)?,
+        next_run_at: future_time(row, 14)?,
         terms: row.json(11)?,
         revision: row.get(12)?,
         agreement_id: row.get(13)?,

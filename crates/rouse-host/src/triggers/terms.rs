@@ -6,7 +6,7 @@ use std::{
 };
 
 use rouse_agents::AgentSettings;
-use rouse_config::{Duration, OneOrMany, Problem};
+use rouse_config::{ConfigPath, Duration, OneOrMany, Problem};
 use rouse_connect::{LOCAL, ToolPattern};
 use rouse_notices::{Audience, ChatId};
 use rouse_protocol::DeliveryMode;
@@ -48,6 +48,10 @@ pub struct Trigger {
     /// What the agent is to do. It gets this text as written, so `${NAME}` is not filled in.
     #[serde(default = "default_instructions")]
     pub instructions: String,
+    /// A file that holds the instructions, in place of `instructions`. Saving it is an edit to the
+    /// configuration.
+    #[serde(default, skip_serializing)]
+    instructions_file: Option<ConfigPath>,
     /// Where the results go: a name in `[destinations]`, or a list of them.
     #[serde(default = "default_deliver", deserialize_with = "one_or_many")]
     #[schemars(with = "OneOrMany<String>")]
@@ -169,6 +173,16 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<St
 }
 
 impl Trigger {
+    /// Takes out `instructions_file`, for whoever reads the configuration. Terms hold only text.
+    pub fn take_instructions_file(&mut self) -> Result<Option<ConfigPath>, &'static str> {
+        match self.instructions_file.take() {
+            Some(_) if self.instructions != default_instructions() => {
+                Err("this takes the place of `instructions`, so remove one of them")
+            }
+            file => Ok(file),
+        }
+    }
+
     pub fn is_local(&self) -> bool {
         self.server == LOCAL
     }

@@ -146,11 +146,23 @@ impl App {
             let text = format!("The OAuth issuer cannot be used: {}", fault.message);
             all.push(Topic::Issuer.about("", text, "doctor"));
         }
+        let polled = rouse_gateway::polling::health(&self.store).await?;
         for source in &mut status.sources {
+            let feeds = polled
+                .iter()
+                .filter(|it| it.source == source.name)
+                .flat_map(|it| &it.feeds);
+            let next = feeds
+                .filter(|it| it.failing_since.is_some())
+                .filter_map(|it| it.next_pass)
+                .min();
+            let next = next
+                .map(|time| format!(" (next attempt at {time:.0})"))
+                .unwrap_or_default();
             let is_own = |it: &&Diagnostic| it.source.as_ref() == Some(&source.name);
             for fault in failing.iter().filter(is_own) {
                 source.fault.get_or_insert_with(|| fault.message.clone());
-                let text = format!("The source {} fails: {}", source.name, fault.message);
+                let text = format!("The source {} fails: {}{next}", source.name, fault.message);
                 all.push(Topic::Source.about(&source.name, text, "doctor"));
             }
         }

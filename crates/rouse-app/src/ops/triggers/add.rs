@@ -77,6 +77,11 @@ impl App {
 
     /// Reads the keys of `[triggers.NAME]`. Without `agent`, it takes the default one.
     pub(crate) fn read_terms(&self, mut keys: JsonObject) -> Result<Trigger> {
+        // Whoever sends these keys may not be allowed to read a file here.
+        if keys.contains_key("instructions_file") {
+            let rule = "only a trigger in the configuration can name a file; give its text";
+            return Err(Error::Terms(Problem::new(["instructions_file"], rule)));
+        }
         if keys.get("session") == Some(&true.into()) {
             keys.entry("agent")
                 .or_insert(rouse_host::triggers::NO_AGENT.into());

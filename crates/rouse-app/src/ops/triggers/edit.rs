@@ -99,14 +99,18 @@ impl App {
     /// The lines of `[triggers.NAME]` that differ.
     fn lines(&self, name: &str, old: &Trigger, new: &Trigger) -> String {
         let (old, new) = (written(old), written(new));
+        let file = self.live().instruction_files.paths.get(name).cloned();
         let mut lines = vec![format!("[triggers.{}]", toml_key(name))];
         for (key, value) in new
             .iter()
             .filter(|(key, value)| old.get(*key) != Some(value))
         {
-            lines.push(match key.as_str() {
+            lines.push(match (key.as_str(), &file) {
+                ("instructions", Some(file)) => {
+                    format!("# Put the new instructions in {}.", file.display())
+                }
                 // Variables are not filled in here, so nothing needs escaping.
-                "instructions" => format!(
+                ("instructions", None) => format!(
                     "{key} = {}",
                     toml::Value::from(value.as_str().unwrap_or_default())
                 ),

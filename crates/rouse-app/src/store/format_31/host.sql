@@ -7,6 +7,8 @@ ALTER TABLE host_runs ADD COLUMN from_record BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE host_events ADD COLUMN case_id TEXT;
 ALTER TABLE host_events ADD COLUMN is_manual BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE host_triggers ADD COLUMN closed_to BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE host_triggers ADD COLUMN due_at BIGINT;
+ALTER TABLE host_deliveries ADD COLUMN retry_at BIGINT;
 CREATE INDEX host_runs_by_case ON host_runs (case_id, started_at) WHERE case_id IS NOT NULL;
 CREATE INDEX host_events_by_case ON host_events (case_id, fate) WHERE case_id IS NOT NULL;
 ALTER TABLE host_attempts ADD COLUMN refused_hosts TEXT NOT NULL DEFAULT '[]';

@@ -128,7 +128,10 @@ async fn list(runs: &Runs, state: Option<RunState>, listing: Listing) -> anyhow:
         [
             run.id.clone(),
             run.trigger.clone(),
-            run.state.as_str().into(),
+            match run.retry_at {
+                Some(time) => format!("waiting until {time:.0}"),
+                None => run.state.as_str().into(),
+            },
             format!("{:.0}", run.started_at),
             match run.event_count {
                 1 => truncate(&run.event_id, CELL_CHARS),

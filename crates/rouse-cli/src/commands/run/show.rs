@@ -83,6 +83,9 @@ pub(crate) fn print_work(run: &RunDetail) -> anyhow::Result<()> {
             false => format!("{name}, {state}"),
         };
         row("Delivery", &because(text, delivery.reason.as_ref()))?;
+        if let Some(time) = delivery.retry_at {
+            row("Due again", &format!("{time:.0}"))?;
+        }
     }
     Ok(())
 }

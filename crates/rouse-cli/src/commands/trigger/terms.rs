@@ -1,5 +1,8 @@
 //! The flags for a trigger's terms, which `add` and `edit` share.
 
+use std::path::PathBuf;
+
+use rouse_app::config::read_instructions;
 use serde_json::{Map, Value};
 
 use crate::{exit::usage, flags::object};
@@ -21,6 +24,9 @@ pub(super) struct Terms {
     /// What the agent is to do with each event [default: summarize it]
     #[arg(long, value_name = "TEXT")]
     instructions: Option<String>,
+    /// Read the instructions from this file, once
+    #[arg(long, value_name = "FILE", conflicts_with = "instructions")]
+    instructions_file: Option<PathBuf>,
     /// A destination for the results. Repeat it, or use commas [default: log]
     #[arg(long, value_name = "DESTINATION", value_delimiter = ',')]
     deliver: Vec<String>,
@@ -75,13 +81,15 @@ impl Terms {
         let set = self.set.join("\n").parse::<toml::Table>();
         let set = set.map_err(|error| usage(format!("--set: {}", error.message())))?;
         let mut keys: Map<_, _> = serde_json::from_value(serde_json::to_value(set)?)?;
+        let in_file = self.instructions_file.as_deref().map(read_instructions);
+        let instructions = self.instructions.or(in_file.transpose().map_err(usage)?);
         let list = |items: Vec<String>| (!items.is_empty()).then(|| items.into());
         for (key, value) in [
             ("event", list(self.event)),
             ("server", self.server.map(Value::from)),
             ("arguments", self.arguments.map(Value::from)),
             ("agent", self.agent.map(Value::from)),
-            ("instructions", self.instructions.map(Value::from)),
+            ("instructions", instructions.map(Value::from)),
             ("deliver", list(self.deliver)),
             ("tools", list(self.tools)),
             ("ask", list(self.ask)),

@@ -66,6 +66,7 @@ pub(super) async fn show(name: &str, json: bool, app: &App) -> anyhow::Result<()
         ("Last caught up", entry.caught_up_at.map(time)),
         ("Last gap", entry.last_gap_at.map(time)),
         ("Events", Some(events)),
+        ("Next run", entry.next_run_at.map(time)),
         ("Agent", trigger.reach),
     ];
     for (label, text) in facts {

@@ -85,6 +85,14 @@ pub fn pending(tx: &Tx<'_>) -> Result<Vec<CallRequest>> {
     Ok(all)
 }
 
+/// The latest requests that no longer wait, among the `most` that were made last.
+pub fn decided(tx: &Tx<'_>, most: usize) -> Result<Vec<CallRequest>> {
+    let latest = "id IN (SELECT id FROM host_call_requests ORDER BY asked_at DESC LIMIT ?1)";
+    let mut all = select(tx, latest, params![most])?;
+    all.retain(|request| request.state != ApprovalState::Pending);
+    Ok(all)
+}
+
 pub(super) fn of_run(tx: &Tx<'_>, run_id: &str) -> Result<Vec<CallRequest>> {
     select(tx, "run_id = ?1", params![run_id])
 }
