@@ -2,6 +2,8 @@
 
 mod reader;
 
+use std::error::Error as _;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -116,12 +118,18 @@ impl Config {
             .max_reconnects(1)
             .event_callback(on_event);
         options.connect(servers).await.map_err(|error| {
+            // The client reports most failures of a handshake as errors of I/O.
+            let inner = error.source().and_then(|it| it.downcast_ref::<io::Error>());
+            let is_tls =
+                inner.is_some_and(|it| it.get_ref().is_some_and(|it| it.is::<rustls::Error>()));
             let (kind, fix) = match error.kind() {
                 ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => (
                     FailureKind::Permanent,
                     "; check `user` and `password`, `token` or `credentials`",
                 ),
-                ConnectErrorKind::Tls => (FailureKind::Permanent, "; check `tls` and `ca`"),
+                kind if is_tls || kind == ConnectErrorKind::Tls => {
+                    (FailureKind::Permanent, "; check `tls` and `ca`")
+                }
                 _ => (FailureKind::Transient, ""),
             };
             kind.because(format!("cannot connect to {place}: {error}{fix}"))
