@@ -104,7 +104,8 @@ async fn an_event_is_acknowledged_only_after_its_hand_over() {
     };
 
     // The reader has gone.
-    wait_into(io::pipe().unwrap().1).wait().unwrap();
+    let (_, writer) = io::pipe().unwrap();
+    wait_into(writer).wait().unwrap();
     runs(&rouse, &["waiting"]).await;
 
     // The pipe is full, and the command is killed while it writes.
@@ -246,7 +247,7 @@ async fn a_session_wakes_on_the_trigger_that_it_asked_for_and_no_other_session_d
     runs(&rouse, &["succeeded"]).await;
 
     // No error may look like an event.
-    rouse.write("rouse.toml", "[broken");
+    fs::remove_file(rouse.path("rouse.toml")).unwrap();
     start().finish().await.failure(1);
 }
 

@@ -96,6 +96,7 @@ async fn a_press_on_ntfy_waits_while_rouse_is_stopped() {
     )
     .await;
     approve_refund(true, &service, &mut rouse).await;
+    settled(&rouse).await;
     rouse.restart().await;
     service
         .press(Owner, &service.message("it was approved").await, "y:00")

@@ -13,24 +13,17 @@ pub(super) struct Ntfy {
 }
 
 impl Ntfy {
-    /// Every message in the topic, with the updates of earlier ones.
-    async fn published(&self) -> Vec<Value> {
-        let all = Reply::of(http().get(format!("{}/{TOPIC}/json?poll=1", self.origin))).await;
-        all.body.lines().map(|line| line.parse().unwrap()).collect()
-    }
-}
-
-impl Service for Ntfy {
-    async fn start() -> Option<Self> {
+    async fn start_with(settings: &str) -> Option<Self> {
         let (mut command, folder) = (Command::new(conda_program("ntfy")?), Site::empty());
         let address = folder.listen.address().to_string();
         folder.write(
             "server.yml",
-            "visitor-request-limit-exempt-hosts: 127.0.0.1\n",
+            format!("visitor-request-limit-exempt-hosts: 127.0.0.1\n{settings}"),
         );
         command
             .args(["serve", "--listen-http", &address, "--config"])
-            .arg(folder.path("server.yml"));
+            .arg("server.yml")
+            .current_dir(folder.path(""));
         let (_server, origin) = (Process::spawn(command), format!("http://{address}"));
         wait_until("ntfy", async || {
             http()
@@ -45,6 +38,18 @@ impl Service for Ntfy {
             _server,
             _folder: folder,
         })
+    }
+
+    /// Every message in the topic, with the updates of earlier ones.
+    async fn published(&self) -> Vec<Value> {
+        let all = Reply::of(http().get(format!("{}/{TOPIC}/json?poll=1", self.origin))).await;
+        all.body.lines().map(|line| line.parse().unwrap()).collect()
+    }
+}
+
+impl Service for Ntfy {
+    async fn start() -> Option<Self> {
+        Self::start_with("").await
     }
 
     fn keys(&self) -> String {
@@ -136,4 +141,16 @@ async fn a_sign_in_gets_buttons_but_many_do_not_flood_the_chat() {
     ntfy.message("it was denied by a subscriber").await;
     settled(&rouse).await;
     assert_eq!(ntfy.messages().await.len(), 5);
+}
+
+#[tokio::test]
+async fn a_press_is_read_that_the_server_had_yet_to_cache_when_rouse_subscribed() {
+    let slow = "cache-file: cache.db\ncache-batch-size: 100\ncache-batch-timeout: 3s";
+    let Some(ntfy) = Ntfy::start_with(slow).await else {
+        return;
+    };
+    let site = Site::new(&format!("[destinations.phone]\n{}", ntfy.keys()));
+    let press = http().post(format!("{}/{TOPIC}-replies", ntfy.origin));
+    assert_eq!(Reply::of(press.body("y:00")).await.status, 200);
+    assert_has(&outcomes(&*site.up().await, 1).await[0], "no such button");
 }

@@ -80,7 +80,13 @@ async fn wakes_on_the_trigger_that_it_asked_for(cli: Cli, name: &str) {
             terminal.stdout().contains("Trust")
         })
         .await;
-        keyboard.write_all(b"2\r").unwrap();
+        // Codex drops keys that come too early. The backspace makes late ones an empty prompt.
+        wait_until("Codex to trust the hooks", async || {
+            keyboard.write_all(b"2\x7f\r").unwrap();
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            rouse.read(".codex/config.toml").contains("trusted_hash")
+        })
+        .await;
     }
 
     // A waiter shows that the first turn has ended.

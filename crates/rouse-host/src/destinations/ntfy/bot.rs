@@ -21,6 +21,9 @@ use crate::destinations::{
 const SUBSCRIBER: &str = "subscribers";
 /// A server sends a keep-alive line every 45 seconds by default.
 const SILENCE: Duration = Duration::from_secs(120);
+/// A server caches a message only after it has told its subscribers, so a new subscription can miss
+/// one. The cache is read again after this long.
+const CACHE_DELAY: Duration = Duration::from_secs(5);
 const LONGEST_LINE: usize = 1 << 20;
 
 impl Ntfy {
@@ -104,25 +107,16 @@ impl Bot for Ntfy {
 
     /// The topic holds only a few presses, so it is read from its start and needs no cursor.
     async fn read(&self, intake: &dyn Intake) -> Result<(), SendError> {
-        let mut stream = self.subscribe(("since", "all")).await?;
-        let mut unread = Vec::new();
-        while unread.len() <= LONGEST_LINE
-            && let Some(chunk) = stream.chunk().await.map_err(down)?
-        {
-            unread.extend(chunk);
-            let whole = unread
-                .iter()
-                .rposition(|&byte| byte == b'\n')
-                .map_or(0, |at| at + 1);
-            let presses = unread[..whole]
-                .split(|&byte| byte == b'\n')
-                .filter_map(press);
-            let presses = Vec::from_iter(presses);
-            unread.drain(..whole);
-            intake.store(presses).await;
-            intake.caught_up().await;
-        }
-        Err(SendErrorKind::Down.because("the server ended the subscription"))
+        let stream = self.subscribe(("since", "all")).await?;
+        let listen = async {
+            take_presses(stream, intake).await?;
+            Err::<(), _>(SendErrorKind::Down.because("the server ended the subscription"))
+        };
+        let look_again = async {
+            tokio::time::sleep(CACHE_DELAY).await;
+            take_presses(self.subscribe(("poll", "1")).await?, intake).await
+        };
+        tokio::try_join!(listen, look_again).map(drop)
     }
 
     /// From ntfy 2.16 on, this replaces the notification. An older server shows a second one.
@@ -149,6 +143,22 @@ impl Bot for Ntfy {
     async fn diagnose(&self, _: bool) -> Result<(), String> {
         Ok(())
     }
+}
+
+/// Stores the presses in a response, which has one on each line, until it ends.
+async fn take_presses(mut stream: Response, intake: &dyn Intake) -> Result<(), SendError> {
+    let mut unread = Vec::new();
+    while unread.len() <= LONGEST_LINE
+        && let Some(chunk) = stream.chunk().await.map_err(down)?
+    {
+        unread.extend(chunk);
+        let last_break = unread.iter().rposition(|&byte| byte == b'\n');
+        let lines = Vec::from_iter(unread.drain(..last_break.map_or(0, |at| at + 1)));
+        let presses = lines.split(|&byte| byte == b'\n').filter_map(press);
+        intake.store(presses.collect()).await;
+        intake.caught_up().await;
+    }
+    Ok(())
 }
 
 fn press(line: &[u8]) -> Option<Incoming> {
