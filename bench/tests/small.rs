@@ -26,6 +26,9 @@ fn run(args: &str) -> Option<(bool, String)> {
 
 #[test]
 fn every_contender_delivers_everything_in_every_scenario() {
+    if test_nats::program().is_none() {
+        return skip("`cargo xtask test` installs nats-server");
+    }
     let Some((passed, figures)) = run("--rounds 1 --shrink 1000 --ids") else {
         return;
     };

@@ -136,6 +136,26 @@ async fn each_committed_change_has_its_row_with_exact_values() {
 }
 
 #[tokio::test]
+async fn a_value_too_large_to_parse_stays_text() {
+    let Some(database) = Database::start() else {
+        return;
+    };
+    database.sql("ALTER TABLE orders ADD extra json");
+    let keys = database.keys(&format!(
+        "tables = 'orders'\n{ORDERS}\npayload.extra = {{}}"
+    ));
+    let rouse = start(&format!("{keys}\n[limits]\ningest_body = '1KiB'")).await;
+    let large = format!("[1{}]", ",1".repeat(1000));
+    database.sql(&format!(
+        "INSERT INTO orders VALUES (1, '{large}'), (2, '[1]')"
+    ));
+    assert_eq!(
+        field(&arrived(&rouse, 2).await, "extra"),
+        json!([large, [1]])
+    );
+}
+
+#[tokio::test]
 async fn a_table_whose_updates_would_fail_is_refused_and_left_alone() {
     let Some(database) = Database::start() else {
         return;

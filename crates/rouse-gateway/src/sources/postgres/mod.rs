@@ -261,7 +261,9 @@ impl SlotFeed {
         let mut rows = pin!(client.query_raw(sql, parameters).await.map_err(failure)?);
         let (mut decoder, mut changes) = (Decoder::default(), Vec::new());
         let (mut count, mut bytes, mut has_changes) = (0_i64, 0, false);
-        let read = |context: &SourceContext, change: Change| change.event(&context.source);
+        let read = |context: &SourceContext, change: Change| {
+            change.event(&context.source, context.pipeline.limits.ingest_body)
+        };
         while let Some(row) = rows.try_next().await.map_err(failure)? {
             let message: Vec<u8> = row.get(0);
             (count, bytes) = (count + 1, bytes + message.len());

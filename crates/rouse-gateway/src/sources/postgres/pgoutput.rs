@@ -143,7 +143,8 @@ impl Decoder {
 }
 
 impl Change {
-    pub(super) fn event(self, source: &str) -> Result<RawEvent, String> {
+    /// `limit` is `limits.ingest_body`.
+    pub(super) fn event(self, source: &str, limit: u64) -> Result<RawEvent, String> {
         let operation = match self.message[0] {
             b'I' => "inserted",
             b'U' => "updated",
@@ -153,7 +154,7 @@ impl Change {
         let (Position { commit, time, row }, table) = (self.position, &self.table);
         let id = format!("{:X}/{:X}:{row}:{time}", commit >> 32, commit as u32);
         let unreadable = || format!("the change {id} of {} cannot be read", table.name);
-        let body = self.body(operation).ok_or_else(unreadable)?;
+        let body = self.body(operation, limit).ok_or_else(unreadable)?;
         let mut event = RawEvent::new(
             format!("{source}.{}.{operation}", name_part(&table.name)),
             body,
@@ -164,7 +165,7 @@ impl Change {
     }
 
     /// The row as it is, or as it was if it is gone, with the rest under `_meta`.
-    fn body(&self, operation: &str) -> Option<Value> {
+    fn body(&self, operation: &str, limit: u64) -> Option<Value> {
         let mut rest = Reader(self.message.get(5..).unwrap_or_default());
         let (mut old, mut new, mut unchanged) = (None::<Map<_, _>>, None, Vec::new());
         while let Some(kind) = rest.byte() {
@@ -176,7 +177,7 @@ impl Change {
             } in &self.table.columns
             {
                 let value = match rest.byte()? {
-                    b't' => values::read(*type_id, &String::from_utf8_lossy(rest.value()?)),
+                    b't' => values::column(*type_id, rest.value()?, limit),
                     // The log leaves out a large value that an update did not touch.
                     b'u' => match old.as_ref().and_then(|old| old.get(name)) {
                         Some(value) => Value::clone(value),

@@ -5,8 +5,17 @@ use tokio_postgres::types::{Kind, Type};
 
 use crate::formats::json;
 
+/// A value beyond `limit` stays text, since parsing it would take many times its size in memory.
+pub(super) fn column(type_id: u32, bytes: &[u8], limit: u64) -> Value {
+    let text = String::from_utf8_lossy(bytes);
+    match bytes.len() as u64 <= limit && json::check_ingested(bytes, limit).is_ok() {
+        true => read(type_id, &text),
+        false => text.into(),
+    }
+}
+
 /// A value of a type that JSON has no form for stays text.
-pub(super) fn read(type_id: u32, text: &str) -> Value {
+fn read(type_id: u32, text: &str) -> Value {
     Type::from_oid(type_id)
         .and_then(|kind| convert(&kind, text))
         .unwrap_or_else(|| text.into())
