@@ -4,6 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use rouse_app::{
     config::{Config, ConfigFile},
+    ops::customers::Whose,
     store::Store,
 };
 use serde::de::DeserializeOwned;
@@ -39,6 +40,23 @@ pub(crate) fn load_or_fall_back(file: &ConfigFile) -> anyhow::Result<Config> {
         let fault = safe(&format!("{fault:#}"));
         errln!("warning: {fault}\nGoing on with the configuration that was last in effect.");
     })
+}
+
+// The flags that name a customer.
+#[derive(clap::Args)]
+pub(crate) struct CustomerArgs {
+    /// Only the subscriptions of the token with this name, or of this OAuth subject
+    #[arg(long, value_name = "NAME")]
+    client: Option<String>,
+    /// Only the subscriptions of clients with these pins, like '{"shop": "acme"}'
+    #[arg(long = "args", value_name = "JSON", value_parser = object)]
+    pins: Option<Map<String, Value>>,
+}
+
+impl CustomerArgs {
+    pub(crate) fn whose(self) -> Whose {
+        Whose::new(self.client, self.pins)
+    }
 }
 
 pub(crate) fn object(text: &str) -> Result<Map<String, Value>, String> {

@@ -1,31 +1,40 @@
 //! `/admin/…`: how an application manages its customers' access.
 
+use std::ops::Range;
+
 use axum::{
     Json, Router,
-    extract::{Path, Request, State},
+    extract::{Path, Query, Request, State},
     response::{IntoResponse, Response},
     routing::any,
 };
 use http::{Method, StatusCode, header::CACHE_CONTROL};
 use rouse_app::{
-    Error,
+    Error, ErrorKind,
     ops::{
         admin::{Admin, AdminOps},
+        customers::Whose,
         tokens::{Dialect, Rights, TokenError},
     },
 };
 use rouse_config::OneOrMany;
 use rouse_gateway::requests::{Cause, Rejection, Upload, require};
 use rouse_text::truncate;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
+
+const PAGE: usize = 100;
+const LONGEST_PAGE: usize = 1000;
 
 /// The routes of `/admin`, which are served on `listen`.
 pub fn admin_router(ops: AdminOps) -> Router {
     let mut router = Router::new();
     for (path, handler) in [
-        ("/admin/tokens", any(create)),
+        ("/admin/tokens", any(tokens)),
         ("/admin/tokens/{name}", any(revoke)),
+        ("/admin/subscriptions", any(subscriptions)),
+        ("/admin/subscriptions/{id}", any(subscription)),
+        ("/admin/events/{id}", any(trail)),
         ("/admin/removals", any(remove)),
     ] {
         router = (router.route(&format!("{path}/"), handler.clone())).route(path, handler);
@@ -59,8 +68,57 @@ struct Removal {
     arguments: Map<String, Value>,
 }
 
-/// `POST /admin/tokens`.
-async fn create(State(ops): State<AdminOps>, request: Request) -> Answer {
+/// The query of a `GET`. An unknown name is refused, since ignoring it would list every customer.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Search {
+    client: Option<String>,
+    /// A JSON object.
+    arguments: Option<String>,
+    #[serde(default)]
+    offset: usize,
+    limit: Option<usize>,
+}
+
+/// `GET` and `POST /admin/tokens`.
+async fn tokens(State(ops): State<AdminOps>, request: Request) -> Answer {
+    if request.method() != Method::GET {
+        return create(ops, request).await;
+    }
+    let (admin, whose, places) = search(ops, request).await.map_err(AdminError)?;
+    let found = admin.tokens(whose, places.clone()).await?;
+    Ok(page("tokens", found, places))
+}
+
+/// `GET /admin/subscriptions`.
+async fn subscriptions(State(ops): State<AdminOps>, request: Request) -> Answer {
+    let (admin, whose, places) = search(ops, request).await.map_err(AdminError)?;
+    let found = admin.subscriptions(whose, places.clone()).await?;
+    Ok(page("subscriptions", found, places))
+}
+
+/// `GET /admin/subscriptions/{id}`.
+async fn subscription(State(ops): State<AdminOps>, Path(id): Path<String>, request: Request) -> Answer {
+    let (admin, _upload) = admit(ops, Method::GET, request).await.map_err(AdminError)?;
+    Ok(private(admin.subscription(&id).await?))
+}
+
+/// `GET /admin/events/{id}`.
+async fn trail(State(ops): State<AdminOps>, Path(id): Path<String>, request: Request) -> Answer {
+    let (admin, whose, _) = search(ops, request).await.map_err(AdminError)?;
+    let events = admin.trail(&id, whose).await?.into_iter().map(|it| {
+        json!({
+            "eventId": it.event_id,
+            "name": it.name,
+            "receivedAt": it.received_at,
+            "subscriptions": it.subscriptions,
+            "moreSubscriptions": it.more_subscriptions,
+        })
+    });
+    Ok(private(json!({ "events": Vec::from_iter(events) })))
+}
+
+async fn create(ops: AdminOps, request: Request) -> Answer {
     let (admin, wanted): (_, NewToken) = read(ops, request).await.map_err(AdminError)?;
     let rights = Rights {
         publish: wanted.publish.as_slice().to_vec(),
@@ -114,6 +172,31 @@ async fn admit(
     Ok((ops.authenticate(&request).await?, upload))
 }
 
+/// The places that it gives include one more than was asked for, to learn whether there are more.
+async fn search(ops: AdminOps, request: Request) -> Result<(Admin, Whose, Range<usize>), Rejection> {
+    let query = Query::<Search>::try_from_uri(request.uri());
+    let (admin, _upload) = admit(ops, Method::GET, request).await?;
+    let wrong = |error: String| Cause::Invalid.because(truncate(&error, 300));
+    let Query(search) = query.map_err(|error| wrong(error.body_text()))?;
+    if search.client.as_ref().is_some_and(|it| it.trim().is_empty()) {
+        return Err(wrong("`client` is empty; leave it out to match every client".into()));
+    }
+    let pins = search.arguments.as_deref().map(serde_json::from_str).transpose();
+    let pins = pins.map_err(|error| wrong(format!("`arguments` must be a JSON object: {error}")))?;
+    let length = search.limit.unwrap_or(PAGE).clamp(1, LONGEST_PAGE) + 1;
+    let places = search.offset..search.offset.saturating_add(length);
+    Ok((admin, Whose::new(search.client, pins), places))
+}
+
+fn page(key: &str, mut found: Vec<impl Serialize>, places: Range<usize>) -> Response {
+    let more = found.len() == places.len() && found.pop().is_some();
+    private(json!({ key: found, "more": more }))
+}
+
+fn private(reply: impl Serialize) -> Response {
+    ([(CACHE_CONTROL, "no-store")], Json(reply)).into_response()
+}
+
 async fn read<T: DeserializeOwned>(
     ops: AdminOps,
     request: Request,
@@ -148,6 +231,8 @@ impl From<Error> for AdminError {
                 (Cause::Forbidden, error.to_string())
             }
             Error::Token(_) => (Cause::Invalid, truncate(&error.to_string(), 300)),
+            Error::Other(ErrorKind::Invalid, text) => (Cause::Invalid, truncate(&text, 300)),
+            Error::Other(ErrorKind::NotFound, text) => (Cause::NotFound, truncate(&text, 300)),
             other => return Self(Rejection::unavailable(other)),
         };
         Self(cause.because(text))

@@ -161,7 +161,10 @@ async fn the_owner_narrows_a_grant_and_revoking_it_ends_its_subscriptions() {
     assert_eq!(renewed.status(&rouse).await, 401);
     assert_refused(app.refresh(&renewed.refresh).await, "invalid_grant");
     while stream.next().await.is_some() {}
-    let has_ended = async || listed(&rouse, "subscription list").await.is_empty();
+    let has_ended = async || {
+        let all = listed(&rouse, "subscription list").await;
+        all.iter().all(|it| it["health"] == "ended")
+    };
     wait_until("the subscription to end", has_ended).await;
 }
 

@@ -56,9 +56,10 @@ export async function signInOfAClient(browser) {
     await press(owner, "Revoke");
     await press(owner.getByRole("dialog"), "Revoke");
     await told("refused");
-    await until(async () => (await listed("subscription", "list")).length === 0);
+    await until(async () => (await listed("subscription", "list")).every((it) => it.health === "ended"));
     await publish("order.paid", "after", { shop: "acme" });
-    assert.doesNotMatch(JSON.stringify(await listed("why", "after")), /127\.0\.0\.1/);
+    const [trail] = await listed("why", "after");
+    for (const { summary } of trail.events[0].subscriptions) assert.match(summary, /had ended/);
     assert.deepEqual(facts.flatMap((fact) => fact.event ?? []), ["before"]);
   } finally {
     client.kill();

@@ -1,11 +1,11 @@
-//! What an admin token may do: give its application's customers access, and take it away.
+//! What an admin token may do: give its application's customers access, look after it, and take it away.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use axum::http::request::Parts;
 use rouse_auth::{
     AuthError, Purpose,
-    tokens::{Customer, Rights},
+    tokens::Rights,
 };
 use rouse_gateway::{
     Gateway,
@@ -14,7 +14,7 @@ use rouse_gateway::{
 use rouse_protocol::{JsonObject, json_limit};
 use rouse_server::{AccessStatus, Principal, internal::admin::subscription_owners};
 
-use super::{App, tokens::CreatedToken};
+use super::{App, customers::{Whose, check_values}, events::EventTrail, subscriptions::{SubscriptionDetail, SubscriptionSummary}, tokens::{CreatedToken, TokenSummary}};
 use crate::error::Result;
 
 /// The entry point for `/admin`. All it can do is authenticate an admin token.
@@ -72,6 +72,44 @@ impl Admin {
         Ok(token)
     }
 
+    /// These `places` among the pinned tokens in the store, which are sorted by name.
+    pub async fn tokens(&self, whose: Whose, places: Range<usize>) -> Result<Vec<TokenSummary>> {
+        check_values(&whose.pins)?;
+        let (app, name) = (&self.ops.app, whose.client);
+        let customer = app.customer(None, whose.pins);
+        let theirs = app.tokens().await?.into_iter().filter(|token| {
+            token.created.is_some()
+                && !token.rights.arguments.is_empty()
+                && customer.holds(&token.rights.arguments)
+                && name.as_ref().is_none_or(|name| *name == token.name)
+        });
+        Ok(theirs.take(places.end).skip(places.start).collect())
+    }
+
+    pub async fn subscriptions(
+        &self,
+        whose: Whose,
+        places: Range<usize>,
+    ) -> Result<Vec<SubscriptionSummary>> {
+        (self.ops.app).subscriptions(&self.limit(whose), true, places).await
+    }
+
+    pub async fn subscription(&self, id: &str) -> Result<SubscriptionDetail> {
+        self.ops.app.subscription(id, &self.limit(Whose::default())).await
+    }
+
+    /// What became of the events with this id for the customers' subscriptions.
+    pub async fn trail(&self, event_id: &str, whose: Whose) -> Result<Vec<EventTrail>> {
+        let mut events = self.ops.app.trail(event_id, &self.limit(whose)).await?.events;
+        events.retain(|event| event.seq.is_some() && self.principal.may_subscribe(&event.name));
+        Ok(events)
+    }
+
+    fn limit(&self, whose: Whose) -> Whose {
+        let admin = Some(self.principal.clone());
+        Whose { admin, ..whose }
+    }
+
     /// Revokes a pinned token. Its streams and subscriptions have ended when this returns.
     pub async fn revoke_token(&self, name: &str) -> Result<()> {
         let (app, admin) = (&self.ops.app, &self.principal);
@@ -88,12 +126,7 @@ impl Admin {
     ) -> Result<RemovedCustomer> {
         let AdminOps { app, gateway } = &self.ops;
         let (auth, catalog) = (&gateway.auth, &app.live().catalog);
-        let any_case = arguments.keys().filter(|it| catalog.ignores_case(it));
-        let customer = Customer {
-            any_case: any_case.cloned().collect(),
-            subject,
-            arguments,
-        };
+        let customer = app.customer(subject, arguments);
 
         // Count first, since ended subscriptions leave the store a moment later.
         auth.tokens.renew_lease().await?;

@@ -1,22 +1,46 @@
 //! The webhook subscriptions that clients hold on this gateway.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use rouse_server::internal::admin;
 pub use rouse_server::internal::admin::{Health, SubscriptionDetail, SubscriptionSummary};
 use rouse_store::Store;
 
+use super::{App, customers::Whose};
 use crate::error::{Error, ErrorKind, Result};
 
-/// Lists the subscriptions, with those in trouble first.
-pub async fn list(store: &Store, limit: usize) -> Result<Vec<SubscriptionSummary>> {
+/// Lists the subscriptions that have not ended, with those in trouble first.
+pub(super) async fn list(store: &Store, limit: usize) -> Result<Vec<SubscriptionSummary>> {
     let read = store.read(move |tx| admin::subscriptions(tx, Timestamp::now(), limit));
     Ok(read.await?)
 }
 
-pub async fn show(store: &Store, id: &str) -> Result<SubscriptionDetail> {
-    let key = id.to_owned();
-    let read = store.read(move |tx| admin::subscription(tx, Timestamp::now(), &key));
-    read.await?.ok_or_else(|| unknown(id))
+impl App {
+    /// Gives these `places` of the list. Those in trouble come first, and those that have ended
+    /// last. `all` adds those that ended on request.
+    pub async fn subscriptions(
+        &self,
+        whose: &Whose,
+        all: bool,
+        places: Range<usize>,
+    ) -> Result<Vec<SubscriptionSummary>> {
+        let mut filter = self.subscriptions_of(whose)?;
+        if all {
+            filter.endings = admin::Endings::All;
+        }
+        let read = (self.store).read(move |tx| admin::find_subscriptions(tx, Timestamp::now(), &filter, places));
+        Ok(read.await?)
+    }
+
+    pub async fn subscription(&self, id: &str, whose: &Whose) -> Result<SubscriptionDetail> {
+        let (key, live, mut filter) = (id.to_owned(), self.live(), self.subscriptions_of(whose)?);
+        filter.endings = admin::Endings::All;
+        let read = self.store.read(move |tx| {
+            admin::subscription(tx, Timestamp::now(), &key, &filter, &live.event_types)
+        });
+        read.await?.ok_or_else(|| unknown(id))
+    }
 }
 
 /// Ends a subscription, or deletes the record of one that has ended.
@@ -38,6 +62,6 @@ pub async fn replay(store: &Store, id: &str, event: Option<&str>) -> Result<usiz
 
 fn unknown(id: &str) -> Error {
     ErrorKind::NotFound.because(format!(
-        "there is no subscription {id:?}. It may have lapsed or been ended; see `rouse subscription list`"
+        "there is no subscription {id:?}. It may have ended before `retention`; see `rouse subscription list`"
     ))
 }

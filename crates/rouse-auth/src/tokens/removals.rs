@@ -39,7 +39,7 @@ impl Customer {
     }
 
     /// Whether a token of Rouse's own with these pins is this customer's.
-    pub(crate) fn holds(&self, pins: &Map<String, Value>) -> bool {
+    pub fn holds(&self, pins: &Map<String, Value>) -> bool {
         self.fits(&attributes(None, pins))
     }
 

@@ -1,18 +1,20 @@
 //! `rouse subscription`: the webhook subscriptions that clients hold on this gateway.
 
-use rouse_app::ops::{
+use rouse_app::{App, ops::{
     counted,
+    customers::Whose,
     subscriptions::{self, Health, SubscriptionDetail, SubscriptionSummary},
-};
-use serde_json::Value;
+}};
+use serde_json::{Map, Value};
 
 use crate::{
-    flags::ConfigArg,
+    flags::{ConfigArg, CustomerArgs},
     output::{errln, outln, print_json, print_list, safe},
 };
 
-const HEADER: [&str; 7] = [
+const HEADER: [&str; 8] = [
     "ID",
+    "CLIENT",
     "EVENT",
     "ARGUMENTS",
     "CALLBACK",
@@ -31,13 +33,18 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List webhook subscriptions and how their delivery is going
+    /// List webhook subscriptions and how their delivery is going, and those that have ended
     List {
+        #[command(flatten)]
+        customer: CustomerArgs,
+        /// Also list those that their client or you ended on purpose, as `--client` and `--args` do
+        #[arg(long)]
+        all: bool,
         /// Print a JSON object for each subscription
         #[arg(long)]
         json: bool,
     },
-    /// Show one subscription, with its failed attempts and the events that it gave up
+    /// Show one subscription, with its failed attempts and the events that it gave up or was owed
     Show {
         /// The subscription's id, as in `rouse subscription list`
         id: String,
@@ -61,14 +68,17 @@ enum Action {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let store = &args.config.open_store().await?;
+    let app = App::open(args.config.load()?).await?;
+    let store = app.store();
     match args.action {
-        Action::List { json } => {
-            let all = subscriptions::list(store, usize::MAX).await?;
-            let empty = "No client has a webhook subscription. Polls and streams are not stored.";
-            print_list(all, json, empty, HEADER, row)?;
+        Action::List { customer, all, json } => {
+            let whose = customer.whose();
+            let found = app.subscriptions(&whose, all, 0..usize::MAX).await?;
+            let such = if whose.is_everyone() { "" } else { "such " };
+            let empty = &format!("No {such}client has a webhook subscription. Polls and streams are not stored.");
+            print_list(found, json, empty, HEADER, row)?;
         }
-        Action::Show { id, json } => match subscriptions::show(store, &id).await? {
+        Action::Show { id, json } => match app.subscription(&id, &Whose::default()).await? {
             detail if json => print_json(&detail)?,
             detail => show(&detail)?,
         },
@@ -86,9 +96,19 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A client's name, followed by its pins if it has any.
+pub(super) fn with_pins(client: &str, pins: &Map<String, Value>) -> String {
+    match pins.is_empty() {
+        true => client.to_owned(),
+        false => format!("{client} {}", Value::from(pins.clone())),
+    }
+}
+
 fn delivery(subscription: &SubscriptionSummary) -> String {
-    if let Some(cause) = &subscription.end_cause {
-        return format!("ended, since {cause}");
+    if let (Some(at), Some(cause)) = (subscription.ended_at, &subscription.end_cause) {
+        let or_more = if subscription.more_may_be_owed { " or more" } else { "" };
+        let owed = counted(subscription.owed, "event");
+        return format!("ended at {at:.0}, since {cause}; owed {owed}{or_more}");
     }
     match (subscription.last_error, &subscription.failed_since) {
         (Some(error), Some(since)) => format!("{} since {since}", error.as_str()),
@@ -97,10 +117,11 @@ fn delivery(subscription: &SubscriptionSummary) -> String {
     }
 }
 
-fn row(subscription: SubscriptionSummary) -> [String; 7] {
+fn row(subscription: SubscriptionSummary) -> [String; 8] {
     let delivery = delivery(&subscription);
     [
         subscription.id,
+        with_pins(&subscription.client, &subscription.pins),
         subscription.name,
         Value::from(subscription.arguments).to_string(),
         subscription.callback,
@@ -114,14 +135,19 @@ fn show(detail: &SubscriptionDetail) -> anyhow::Result<()> {
     let row = |label: &str, text: &str| outln!("{label:<14}{}", safe(text));
     let it = &detail.summary;
     row("Subscription", &it.id)?;
-    row("Client", &it.principal)?;
+    row("Client", &with_pins(&it.client, &it.pins))?;
     row("Event", &it.name)?;
     row("Arguments", &Value::from(it.arguments.clone()).to_string())?;
     row("Callback", &it.callback)?;
-    row("Lapses", it.refresh_before.as_deref().unwrap_or("never"))?;
     row("Delivery", &delivery(it))?;
-    let lag = format!("{} s, with {} unsettled", it.lag_seconds, it.unsettled);
-    row("Lag", &lag)?;
+    if it.ended_at.is_none() {
+        let lag = format!("{} s, with {} unsettled", it.lag_seconds, it.unsettled);
+        row("Lag", &lag)?;
+        row("Lapses", it.refresh_before.as_deref().unwrap_or("never"))?;
+    }
+    for event in &detail.owed_events {
+        row("Owed", &format!("{:.0} {}", event.stored_at, event.event_id))?;
+    }
     for event in &detail.given_up_events {
         let text = format!("{:.0} {} {}", event.stored_at, event.reason, event.event_id);
         row("Given up", &text)?;

@@ -9,8 +9,8 @@ use rouse_app::{
 };
 
 use crate::{
-    commands::run::show::{print_work, row},
-    flags::ConfigArg,
+    commands::{run::show::{print_work, row}, subscription::with_pins},
+    flags::{ConfigArg, CustomerArgs},
     output::{errln, outln, print_json, print_list},
 };
 
@@ -26,6 +26,8 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    customer: CustomerArgs,
+    #[command(flatten)]
     config: ConfigArg,
 }
 
@@ -34,7 +36,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let Some(event_id) = &args.event_id else {
         return list(&app, args.json).await;
     };
-    let trail = app.trail(event_id).await?;
+    let whose = args.customer.whose();
+    let trail = app.trail(event_id, &whose).await?;
     anyhow::ensure!(
         !trail.events.is_empty(),
         "{} `rouse status` lists the requests that were refused.",
@@ -45,6 +48,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     for event in &trail.events {
         print_event(event)?;
+        match whose.is_everyone() {
+            true if event.triggers.is_empty() => outln!("\nNo trigger listens to this type.")?,
+            false if event.subscriptions.is_empty() => {
+                outln!("\nThat client has no webhook subscription to this type.")?;
+            }
+            _ => {}
+        }
         outln!()?;
     }
     trail.notes.iter().for_each(|note| errln!("{note}"));
@@ -82,13 +92,11 @@ fn print_event(event: &EventTrail) -> anyhow::Result<()> {
             print_work(run)?;
         }
     }
-    if event.triggers.is_empty() {
-        outln!("\nNo trigger listens to this type.")?;
-    }
     for subscription in &event.subscriptions {
         outln!()?;
         let (id, callback) = (&subscription.id, &subscription.callback);
         row("Webhook", &format!("{id} to {callback}"))?;
+        row("Client", &with_pins(&subscription.client, &subscription.pins))?;
         print_explanation(&subscription.explanation)?;
         for attempt in &subscription.attempts {
             row("Attempt", &format!("{:.0} {}", attempt.at, attempt.error))?;

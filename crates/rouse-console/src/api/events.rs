@@ -9,7 +9,7 @@ use rouse_connect::LOCAL;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Body, Params, Reply};
+use super::{Body, Params, Reply, extract::Customer};
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -28,8 +28,8 @@ struct EventId {
     id: String,
 }
 
-async fn trail(State(app): State<App>, Params(event): Params<EventId>) -> Reply<Trail> {
-    Ok(Json(app.trail(&event.id).await?))
+async fn trail(State(app): State<App>, Params(event): Params<EventId>, Params(customer): Params<Customer>) -> Reply<Trail> {
+    Ok(Json(app.trail(&event.id, &customer.whose()?).await?))
 }
 
 #[derive(Deserialize)]

@@ -5,8 +5,8 @@ use axum::{
     extract::{FromRequest, FromRequestParts, Query, Request},
 };
 use http::{StatusCode, header::CONTENT_TYPE, request};
-use rouse_app::App;
-use serde::de::DeserializeOwned;
+use rouse_app::{App, ops::customers::Whose};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use crate::error::ApiError;
@@ -45,6 +45,21 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Params<T> {
             Ok(Query(query)) => Ok(Self(query)),
             Err(fault) => Err(ApiError::invalid(fault.body_text())),
         }
+    }
+}
+
+/// The part of a query that names a customer.
+#[derive(Deserialize)]
+pub(crate) struct Customer {
+    client: Option<String>,
+    /// JSON, as it was typed.
+    pins: Option<String>,
+}
+
+impl Customer {
+    pub(crate) fn whose(self) -> Result<Whose, ApiError> {
+        let pins = self.pins.map(|text| object("The pins", &text));
+        Ok(Whose::new(self.client, pins.transpose()?))
     }
 }
 

@@ -8,6 +8,7 @@ use axum::{
 use rouse_app::{
     App,
     ops::{
+        customers::Whose,
         status::Status,
         subscriptions::{self, SubscriptionDetail, SubscriptionSummary},
     },
@@ -15,7 +16,7 @@ use rouse_app::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Params, Reply};
+use super::{Params, Reply, extract::Customer};
 
 const MOST_SUBSCRIPTIONS: usize = 1000;
 
@@ -49,18 +50,22 @@ async fn refusals(State(app): State<App>) -> Reply<Value> {
 #[derive(Deserialize)]
 struct Listing {
     limit: Option<usize>,
+    #[serde(default)]
+    all: bool,
 }
 
 async fn list(
     State(app): State<App>,
     Params(listing): Params<Listing>,
+    Params(customer): Params<Customer>,
 ) -> Reply<Vec<SubscriptionSummary>> {
     let limit = listing.limit.unwrap_or(usize::MAX).min(MOST_SUBSCRIPTIONS);
-    Ok(Json(subscriptions::list(app.store(), limit).await?))
+    let whose = customer.whose()?;
+    Ok(Json(app.subscriptions(&whose, listing.all, 0..limit).await?))
 }
 
 async fn show(State(app): State<App>, Path(id): Path<String>) -> Reply<SubscriptionDetail> {
-    Ok(Json(subscriptions::show(app.store(), &id).await?))
+    Ok(Json(app.subscription(&id, &Whose::default()).await?))
 }
 
 #[derive(Deserialize)]

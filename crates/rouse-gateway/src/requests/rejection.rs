@@ -57,6 +57,7 @@ causes! {
     MissingClaim => (FORBIDDEN, "missing_claim"),
     UnknownToken => (NOT_FOUND, "unknown_token"),
     UnknownSource => (NOT_FOUND, "unknown_source"),
+    NotFound => (NOT_FOUND, "not_found"),
     WrongMethod => (METHOD_NOT_ALLOWED, "wrong_method"),
     Timeout => (REQUEST_TIMEOUT, "timeout"),
     Conflict => (CONFLICT, "conflict"),

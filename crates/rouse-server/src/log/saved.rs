@@ -102,6 +102,13 @@ impl Progress {
         oldest.unwrap_or(self.scanned)
     }
 
+    /// Whether event `seq`, if it matches, has yet to be delivered or given up.
+    pub(crate) fn is_unsettled(&self, seq: u64) -> bool {
+        seq > self.scanned.passed()
+            || self.unsettled.iter().any(|it| it.position.seq == seq)
+            || self.deferred.iter().any(|range| range.contains(seq))
+    }
+
     /// The position before the oldest event that has been read but not settled.
     pub(crate) fn oldest_unsettled(&self) -> Option<Position> {
         let listed = self.unsettled.first().map(|it| it.position.just_before());
@@ -182,11 +189,58 @@ pub(crate) struct ProgressUpdate {
     pub(crate) ending: Option<Ending>,
 }
 
-/// Why a subscription ended without anyone asking. Its row stays for the owner to read.
+/// When and why a subscription ended. Its row stays for the owner to read.
 #[derive(Clone)]
 pub(crate) struct Ending {
     pub(crate) at: WallTime,
-    pub(crate) cause: String,
-    /// A change of the configuration ended it.
-    pub(crate) by_edit: bool,
+    pub(crate) reason: EndReason,
+}
+
+/// Why a subscription ended.
+#[derive(Clone)]
+pub(crate) enum EndReason {
+    Lapsed,
+    Failing(DeliveryError),
+    /// The configuration changed in this way.
+    Changed(String),
+    Revoked,
+    Removed,
+    Unsubscribed,
+}
+
+impl EndReason {
+    /// Its name in the store.
+    pub(crate) fn word(&self) -> &'static str {
+        match self {
+            Self::Lapsed => "lapsed",
+            Self::Failing(_) => "failing",
+            Self::Changed(_) => "changed",
+            Self::Revoked => "revoked",
+            Self::Removed => "removed",
+            Self::Unsubscribed => "unsubscribed",
+        }
+    }
+
+    /// Its name in the counters and the log.
+    pub(crate) fn label(&self) -> &'static str {
+        match self {
+            Self::Changed(_) | Self::Revoked => "access",
+            _ => self.word(),
+        }
+    }
+
+    /// A clause that follows the word "since".
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Lapsed => "its client did not refresh it".to_owned(),
+            Self::Failing(error) => format!(
+                "its callback failed ({}) for longer than `retention`",
+                error.as_str()
+            ),
+            Self::Changed(cause) => cause.clone(),
+            Self::Revoked => "its client's access was revoked".to_owned(),
+            Self::Removed => "the owner removed it".to_owned(),
+            Self::Unsubscribed => "its client unsubscribed".to_owned(),
+        }
+    }
 }

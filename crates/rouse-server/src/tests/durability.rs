@@ -558,7 +558,7 @@ async fn a_file_of_format_20_keeps_its_events_and_its_checkpoint() {
         ALTER TABLE subscriptions DROP COLUMN refusing_since;
         ALTER TABLE subscriptions DROP COLUMN ended_at;
         ALTER TABLE subscriptions DROP COLUMN end_cause;
-        ALTER TABLE subscriptions DROP COLUMN ended_by_edit;
+        ALTER TABLE subscriptions DROP COLUMN end_reason;
         ALTER TABLE subscriptions DROP COLUMN undelivered;
         ALTER TABLE subscriptions DROP COLUMN weight;
         ALTER TABLE log_floor DROP COLUMN tallied;

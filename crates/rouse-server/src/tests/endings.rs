@@ -30,8 +30,12 @@ async fn ended(world: &World) -> Vec<Ended> {
 
 async fn outcomes(world: &World, event_id: &'static str) -> Vec<SubscriberOutcome> {
     let (store, types) = (world.store().await, world.types.clone());
+    let all = admin::SubscriptionFilter {
+        test: None,
+        endings: admin::Endings::All,
+    };
     let read =
-        store.read(move |tx| admin::stored_events(tx, event_id, &types)?[0].subscribers(tx, 9));
+        store.read(move |tx| admin::stored_events(tx, event_id, &types)?[0].subscribers(tx, &all, 9));
     Vec::from_iter(read.await.unwrap().0.into_iter().map(|it| it.fate))
 }
 

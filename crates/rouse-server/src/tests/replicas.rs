@@ -210,7 +210,7 @@ async fn a_refresh_and_an_unsubscribe_take_effect_from_any_replica() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_subscription_that_ends_before_it_is_loaded_leaves_no_row() {
+async fn a_subscription_that_ends_before_it_is_loaded_is_recorded_as_ended() {
     let Some((front, _holder)) = front_and_holder(|_| {}).await else {
         return;
     };
@@ -224,7 +224,7 @@ async fn a_subscription_that_ends_before_it_is_loaded_leaves_no_row() {
     run_sql(&front, "DROP FUNCTION deaf CASCADE").await;
     client.subscribe(at(1)).await;
 
-    let (store, sql) = (front.store().await, "SELECT url FROM subscriptions");
+    let (store, sql) = (front.store().await, "SELECT url FROM subscriptions WHERE ended_at IS NULL");
     let urls = || store.read(|tx| tx.query(sql, &[], |row| row.get::<String>(0)));
     until(async || urls().await.unwrap() == ["https://hooks.example/1"]).await;
 }

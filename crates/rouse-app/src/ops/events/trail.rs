@@ -5,13 +5,13 @@ use rouse_host::{
     EventQuery, EventRecord, RunDetail,
     triggers::{cursors, registry},
 };
-use rouse_protocol::Occurrence;
-use rouse_server::internal::admin::{self, FailedAttempt, StoredEvent};
+use rouse_protocol::{JsonObject, Occurrence};
+use rouse_server::internal::admin::{self, FailedAttempt, StoredEvent, SubscriptionFilter};
 use rouse_store::{Result, Tx};
 use serde::Serialize;
 
 use super::{Explanation, explanation, filters};
-use crate::ops::App;
+use crate::ops::{App, customers::Whose};
 
 const MOST_SUBSCRIPTIONS: usize = 50;
 const MOST_TRIGGERS: usize = 1000;
@@ -25,8 +25,8 @@ const INFERRED: &str = "Matches and successful webhook deliveries are not stored
     as inferred is worked out now, from today's filters and from each reader's place in the log.";
 const DIFFERING: &str = "Some replicas have an older configuration. This goes by the one that was read \
     here: a trigger or subscription that needs a newer one only waits for a replica that has it.";
-const UNTRACKED: &str = "Clients that poll or stream keep their own cursors and are not tracked, \
-    nor are subscriptions that were removed or revoked. Only recent failed attempts are kept.";
+const UNTRACKED: &str = "Clients that poll or stream keep their own cursors and are not tracked. \
+    A subscription that was ended on purpose shows only if you ask for its client. Only recent failed attempts are kept.";
 const ELSEWHERE: &str = "An event from another server, or one that has left the log, shows only \
     the triggers that took it in.";
 
@@ -77,6 +77,8 @@ pub struct SubscriptionTrail {
     pub id: String,
     pub callback: String,
     pub principal: String,
+    pub client: String,
+    pub pins: JsonObject,
     #[serde(flatten)]
     pub explanation: Explanation,
     pub attempts: Vec<FailedAttempt>,
@@ -86,14 +88,21 @@ pub struct SubscriptionTrail {
 
 impl App {
     /// The trails of the events with this id, or else of those that their sender knows by it.
-    pub async fn trail(&self, event_id: &str) -> Result<Trail, crate::Error> {
-        let mut events = self.trails_of(event_id).await?;
+    /// If `whose` names a customer, they have only that customer's subscriptions, and no triggers.
+    pub async fn trail(&self, event_id: &str, whose: &Whose) -> Result<Trail, crate::Error> {
+        let subscribers = self.subscriptions_of(whose)?;
+        let mut events = self.trails_of(event_id, &subscribers).await?;
         let by_other_id = events.is_empty();
         if by_other_id {
             let id = event_id.to_owned();
             let search = move |tx: &Tx<'_>| admin::ids_known_as(tx, &id, MOST_BY_OTHER_ID);
             for id in self.store.read(search).await? {
-                events.extend(self.trails_of(&id).await?);
+                events.extend(self.trails_of(&id, &subscribers).await?);
+            }
+        }
+        if !whose.is_everyone() {
+            for event in &mut events {
+                (event.triggers, event.other_triggers) = (Vec::new(), 0);
             }
         }
         let replicas = self.store.replica_counts().await?;
@@ -105,16 +114,16 @@ impl App {
         })
     }
 
-    async fn trails_of(&self, event_id: &str) -> Result<Vec<EventTrail>> {
+    async fn trails_of(&self, event_id: &str, subscribers: &SubscriptionFilter) -> Result<Vec<EventTrail>> {
         // Read the log first, so that a trigger that takes the event meanwhile shows by its record.
         let (live, running) = (self.live(), self.store.is_served().await?);
-        let id = event_id.to_owned();
+        let (id, subscribers) = (event_id.to_owned(), subscribers.clone());
         let from_log = self.store.read(move |tx| {
             let triggers = registry::in_effect(tx, running, live.host.triggers.clone())?;
             let stored = admin::stored_events(tx, &id, &live.event_types)?;
             let trail = |event| {
                 let unchanged = filters::unchanged_since(tx, event, &live.event_types)?;
-                infer(tx, &id, event, &triggers, &unchanged, running)
+                infer(tx, &id, event, &triggers, &subscribers, &unchanged, running)
             };
             stored.iter().map(trail).collect::<Result<Vec<_>>>()
         });
@@ -155,6 +164,7 @@ fn infer(
     id: &str,
     event: &StoredEvent,
     triggers: &[registry::Entry],
+    subscribers: &SubscriptionFilter,
     unchanged_filters: &[String],
     running: bool,
 ) -> Result<EventTrail> {
@@ -169,7 +179,7 @@ fn infer(
         })
     });
     let listeners = listeners.collect::<Result<Vec<_>>>()?;
-    let (subscribers, total) = event.subscribers(tx, MOST_SUBSCRIPTIONS)?;
+    let (subscribers, total) = event.subscribers(tx, subscribers, MOST_SUBSCRIPTIONS)?;
     let more_subscriptions = total - subscribers.len();
     let subscriptions = subscribers.into_iter().map(|mut it| SubscriptionTrail {
         explanation: explanation::of_subscriber(&mut it, unchanged_filters),
@@ -177,6 +187,8 @@ fn infer(
         id: it.id,
         callback: it.callback,
         principal: it.principal,
+        client: it.client,
+        pins: it.pins,
         attempts: it.attempts,
     });
     Ok(EventTrail {

@@ -28,7 +28,7 @@ use self::subscription::{State, Subscription};
 use super::Core;
 use crate::access::{self, Review};
 use crate::clock::WallTime;
-use crate::log::{Ending, Feed, Removal, RowKey, StartupState};
+use crate::log::{EndReason, Ending, Feed, Removal, RowKey, StartupState};
 use crate::record::Position;
 use crate::sender::challenge::Challenges;
 use crate::sender::{Outcome, Schedule, Sender, WebhookMessage, control_body, control_id};
@@ -152,11 +152,11 @@ impl Webhooks {
                 state.feed = Some(Feed::new(&self.core.log, selector, from, wake));
                 self.wake(subscription);
             }
-            Review::Revoked(error) => self.terminate(subscription, state, "access", error),
+            Review::Revoked(error) => self.terminate(subscription, state, EndReason::Revoked, error),
             Review::Ended(error) => {
-                let kind = AlertKind::Changed(access::cause_of(&error).to_owned());
-                self.report_end(subscription, state, kind);
-                self.terminate(subscription, state, "access", error);
+                let cause = access::cause_of(&error).to_owned();
+                self.alert_owner(subscription, state, AlertKind::Changed(cause.clone()));
+                self.terminate(subscription, state, EndReason::Changed(cause), error);
             }
         }
     }
@@ -168,42 +168,21 @@ impl Webhooks {
         for subscription in self.all() {
             let state = &mut *subscription.state.lock();
             if state.grant.has_lapsed(now) {
-                self.report_end(&subscription, state, AlertKind::Lapsed);
-                self.end(&subscription, state, "lapsed");
+                self.alert_owner(&subscription, state, AlertKind::Lapsed);
+                self.end(&subscription, state, EndReason::Lapsed);
             } else if let Some((since, reason)) = state.suspension()
                 && state.grant.expires_at.is_none()
                 && since < now.minus(retention)
             {
                 let message = "the callback has failed for longer than events are kept";
                 let error = Error::callback_endpoint(reason, message);
-                self.report_end(&subscription, state, AlertKind::Dropped(reason));
-                self.terminate(&subscription, state, "failing", error);
+                self.alert_owner(&subscription, state, AlertKind::Dropped(reason));
+                self.terminate(&subscription, state, EndReason::Failing(reason), error);
             } else if state.stalled && state.may_send(wall) {
                 // It seemed expired because of a wrong clock, which has been corrected.
                 self.wake(&subscription);
             }
         }
-    }
-
-    /// Alerts the owner that the subscription is about to end, and records why for its row.
-    fn report_end(&self, subscription: &Subscription, state: &mut State, kind: AlertKind) {
-        if state.ended {
-            return;
-        }
-        let cause = match &kind {
-            AlertKind::Lapsed => "its client did not refresh it".to_owned(),
-            AlertKind::Changed(cause) => cause.clone(),
-            AlertKind::Suspended(error) | AlertKind::Dropped(error) => format!(
-                "its callback failed ({}) for longer than `retention`",
-                error.as_str()
-            ),
-        };
-        state.ending = Some(Ending {
-            at: self.core.clock.now(),
-            cause,
-            by_edit: matches!(kind, AlertKind::Changed(_)),
-        });
-        self.alert_owner(subscription, state, kind);
     }
 
     fn alert_owner(&self, subscription: &Subscription, state: &State, kind: AlertKind) {
@@ -217,17 +196,19 @@ impl Webhooks {
         }
     }
 
-    /// Stops all delivery. The next checkpoint deletes the row, or records the ending in it.
-    fn end(&self, subscription: &Arc<Subscription>, state: &mut State, reason: &'static str) {
+    /// Stops all delivery. The next checkpoint records the ending in the row.
+    fn end(&self, subscription: &Arc<Subscription>, state: &mut State, reason: EndReason) {
         if state.ended {
             return;
         }
-        counters::subscription_ended(reason);
+        counters::subscription_ended(reason.label());
         tracing::info!(
             subscription = &*subscription.key.id,
-            reason,
+            reason = reason.label(),
             "a webhook subscription ended"
         );
+        let at = self.core.clock.now();
+        state.ending = Some(Ending { at, reason });
         self.mark_busy(subscription);
         state.skip_unmatched();
         self.forget(subscription, state);
@@ -248,7 +229,7 @@ impl Webhooks {
         self: &Arc<Self>,
         subscription: &Arc<Subscription>,
         state: &mut State,
-        reason: &'static str,
+        reason: EndReason,
         error: Error,
     ) {
         self.end(subscription, state, reason);
@@ -289,9 +270,9 @@ impl Webhooks {
             Removal::ByOwner if !state.ended => {
                 let error =
                     Error::forbidden("removed", "the server's owner ended this subscription");
-                self.terminate(subscription, state, "removed", error);
+                self.terminate(subscription, state, EndReason::Removed, error);
             }
-            _ => self.end(subscription, state, "unsubscribed"),
+            _ => self.end(subscription, state, EndReason::Unsubscribed),
         }
     }
 

@@ -20,7 +20,7 @@ use crate::access::Permission;
 use crate::clock::WallTime;
 use crate::event_types::compatibility;
 use crate::log::{
-    Progress, RowKey, SaveOptions, SaveOutcome, SavedSubscription, Shard, SubscriptionTerms,
+    EndReason, Progress, RowKey, SaveOptions, SaveOutcome, SavedSubscription, Shard, SubscriptionTerms,
 };
 use crate::matching::Arguments;
 use crate::principal::{Caller, Origin};
@@ -103,7 +103,7 @@ impl Webhooks {
         let saved = {
             let state = &mut *subscription.state.lock();
             if state.ended || state.grant.has_lapsed(now) {
-                self.end(subscription, state, "lapsed");
+                self.end(subscription, state, EndReason::Lapsed);
                 return Ok(None);
             }
             state.grant.renew(self.grant(caller, params), now);
@@ -235,7 +235,7 @@ impl Webhooks {
         }
         if let Some(held) = held {
             if let Some(replaced) = self.find(id) {
-                self.end(&replaced, &mut replaced.state.lock(), "unsubscribed");
+                self.end(&replaced, &mut replaced.state.lock(), EndReason::Unsubscribed);
             }
             let subscription = Subscription::new(saved, url.clone(), start, held.clone());
             subscription.give_head_start();
@@ -282,7 +282,7 @@ impl Webhooks {
         if let Some(subscription) = known {
             let state = &mut *subscription.state.lock();
             was_live |= !backend.is_shared() && !state.grant.has_lapsed(now);
-            self.end(&subscription, state, "unsubscribed");
+            self.end(&subscription, state, EndReason::Unsubscribed);
         }
         if !was_live && caller.dialect.refuses_unknown_unsubscribe() {
             return Err(Error::subscription_not_found(

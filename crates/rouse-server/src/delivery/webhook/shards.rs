@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::Webhooks;
 use super::subscription::{Subscription, TaskState};
 use crate::StorageError;
-use crate::log::{DeliveryNote, LoadedShards, RowKey, SavedSubscription, Shard, Unsettled};
+use crate::log::{DeliveryNote, EndReason, LoadedShards, RowKey, SavedSubscription, Shard, Unsettled};
 use crate::sender::CallbackUrl;
 
 /// How long a handover waits for running attempts. The next replica repeats unfinished ones.
@@ -200,7 +200,7 @@ impl Webhooks {
         };
         let state = &mut *subscription.state.lock();
         if state.ended || subscription.key != saved.key {
-            self.end(&subscription, state, "unsubscribed");
+            self.end(&subscription, state, EndReason::Unsubscribed);
             return false;
         }
         state.apply_refresh(saved, Instant::now());

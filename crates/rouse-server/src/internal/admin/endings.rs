@@ -27,12 +27,13 @@ pub struct Ended {
     pub example: String,
 }
 
-/// Subscriptions that an edit ended, or that left events undelivered. The latest come first.
+/// Subscriptions that an edit ended, or that ended by themselves with events undelivered. The latest come first.
 pub fn ended_subscriptions(tx: &Tx<'_>, now: Timestamp, limit: usize) -> Result<Vec<Ended>> {
     let since = WallTime(now.as_millisecond()).minus(REPORTED_FOR);
     tx.query(
         "SELECT name, end_cause, COUNT(*), CAST(SUM(undelivered) AS BIGINT), MIN(id)
-         FROM subscriptions WHERE ended_at > ?1 AND (ended_by_edit = 1 OR undelivered > 0)
+         FROM subscriptions WHERE ended_at > ?1 AND (end_reason = 'changed'
+             OR (end_reason IN ('lapsed', 'failing') AND undelivered > 0))
          GROUP BY name, end_cause ORDER BY MAX(ended_at) DESC LIMIT ?2",
         params![since.0, limit],
         |row| {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use rouse_protocol::{Cursor, JsonObject, Occurrence};
 use rouse_store::{Result, Row, Tx, params};
 
+use super::filter::{SubscriptionFilter, client_name};
 use super::health::{FailedAttempt, failed_attempt, origin, progress_of};
 use crate::clock::WallTime;
 use crate::event_types::Catalog;
@@ -26,6 +27,8 @@ pub struct StoredEvent {
 pub struct Subscriber {
     pub id: String,
     pub principal: String,
+    pub client: String,
+    pub pins: JsonObject,
     /// The callback's origin.
     pub callback: String,
     /// The names of the filters that its arguments and its token's pins use.
@@ -142,15 +145,19 @@ impl StoredEvent {
     }
 
     /// Up to `limit` subscriptions to the event's type, problems first, and the total number.
-    pub fn subscribers(&self, tx: &Tx<'_>, limit: usize) -> Result<(Vec<Subscriber>, usize)> {
+    pub fn subscribers(&self, tx: &Tx<'_>, filter: &SubscriptionFilter, limit: usize) -> Result<(Vec<Subscriber>, usize)> {
         let shared = checkpoints(tx)?;
         let sql = format!(
             "SELECT {COLUMNS}, started_after, reason, ended_at, end_cause
              FROM subscriptions LEFT JOIN given_up ON subscription_id = id AND seq = ?2
-             WHERE name = ?1 AND (removed = 0 OR ended_at IS NOT NULL) ORDER BY id"
+             WHERE name = ?1 AND {} ORDER BY id",
+            filter.condition()
         );
         let (mut kept, mut total) = (Vec::<Subscriber>::new(), 0);
         tx.for_each(&sql, params![self.name(), self.seq()], |row| {
+            if !filter.allows(&Principal(row.json(2)?), self.name()) {
+                return Ok(ControlFlow::Continue(()));
+            }
             let subscriber = self.subscriber(row, &shared)?;
             let place = kept.partition_point(|it| it.fate.rank() <= subscriber.fate.rank());
             kept.insert(place, subscriber);
@@ -173,8 +180,7 @@ impl StoredEvent {
         let (saved, seq) = (saved(row, Default::default())?, self.seq());
         let progress = progress_of(&saved, shared);
         let unsettled = progress.unsettled.iter().any(|it| it.position.seq == seq);
-        let is_deferred = progress.deferred.iter().any(|range| range.contains(seq));
-        let is_undelivered = is_deferred || seq > progress.scanned.passed();
+        let is_undelivered = progress.is_unsettled(seq);
         let (started_after, given_up): (u64, Option<String>) = (row.get(9)?, row.get(10)?);
         let asked = saved.arguments.parse();
         let fate = match (given_up, self.misses_for(&saved.principal, &asked)) {
@@ -204,6 +210,8 @@ impl StoredEvent {
             filters: filters.cloned().collect(),
             id: saved.key.id.to_string(),
             principal: saved.principal.id().to_owned(),
+            client: client_name(&saved.principal).to_owned(),
+            pins: saved.principal.pins().clone(),
             callback: origin(&saved.url),
             fate,
             attempts: Vec::new(),

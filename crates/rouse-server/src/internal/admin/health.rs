@@ -1,18 +1,26 @@
 //! How webhook subscriptions are doing, as of the last checkpoint. Nothing here holds a secret.
 
+use std::ops::{ControlFlow, Range};
+
 use jiff::Timestamp;
 use rouse_protocol::JsonObject;
 use rouse_protocol::wire::DeliveryError;
 use rouse_store::{Result, Row, Tx, params};
 use serde::Serialize;
 
+use super::filter::{SubscriptionFilter, client_name};
+use super::matches::{selector_of, visit_matches};
+use crate::{EventType, Principal};
 use crate::clock::WallTime;
+use crate::log::database::events::last_before;
 use crate::log::database::subscriptions::{COLUMNS, Checkpoints, checkpoints, saved};
 use crate::log::{Progress, SavedSubscription, Shard};
 
 /// A shorter lag may only be the wait for the next checkpoint.
 const BEHIND_SECONDS: u64 = 3;
 const LISTED_IN_DETAIL: usize = 100;
+/// How much of the log is read to find what an ended subscription was owed.
+const OWED_PAGES: usize = 16;
 
 /// One webhook subscription, and how its delivery is going.
 #[derive(Debug, Serialize)]
@@ -20,6 +28,9 @@ const LISTED_IN_DETAIL: usize = 100;
 pub struct SubscriptionSummary {
     pub id: String,
     pub principal: String,
+    /// Its token's name, or its OAuth subject.
+    pub client: String,
+    pub pins: JsonObject,
     pub name: String,
     pub arguments: JsonObject,
     /// The callback's origin. Its path is often a credential.
@@ -34,8 +45,12 @@ pub struct SubscriptionSummary {
     pub lag_seconds: u64,
     /// Its callback answers 410, so its events are given up and not held.
     pub refusing: bool,
-    /// Why it has ended, if it has. Only [`subscription`] returns ended subscriptions.
+    /// Why it has ended, if it has. 
     pub end_cause: Option<String>,
+    pub ended_at: Option<Timestamp>,
+    /// How many events it had not got when it ended, those that were given up included.
+    pub owed: u64,
+    pub more_may_be_owed: bool,
 }
 
 /// How delivery is going, in one word.
@@ -57,6 +72,16 @@ pub struct SubscriptionDetail {
     /// This list and the next have only the newest entries.
     pub given_up_events: Vec<GivenUpEvent>,
     pub failed_attempts: Vec<FailedAttempt>,
+    /// The oldest of the events that it was owed, and that were not given up.
+    pub owed_events: Vec<OwedEvent>,
+}
+
+/// An event that a subscription had not got when it ended.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OwedEvent {
+    pub event_id: String,
+    pub stored_at: Timestamp,
 }
 
 /// An event whose delivery was given up.
@@ -92,32 +117,68 @@ pub struct SubscriptionTotals {
 
 const GIVEN_UP: &str = "(SELECT COUNT(*) FROM given_up WHERE subscription_id = id)";
 /// What [`summary`] reads after [`COLUMNS`] and [`GIVEN_UP`].
-const STATE: &str = "refusing_since, end_cause";
+const STATE: &str = "refusing_since, end_cause, ended_at, undelivered";
 
-/// Lists subscriptions. Those that are behind or have given up events come first.
+/// Lists the subscriptions that have not ended.
 pub fn subscriptions(
     tx: &Tx<'_>,
     now: Timestamp,
     limit: usize,
 ) -> Result<Vec<SubscriptionSummary>> {
-    let sql = format!(
-        "SELECT {COLUMNS}, {GIVEN_UP}, {STATE} FROM subscriptions WHERE removed = 0
-         ORDER BY progress IS NULL AND refusing_since IS NULL, {GIVEN_UP} = 0, name, id LIMIT ?1"
-    );
-    let shared = checkpoints(tx)?;
-    tx.query(&sql, params![limit], |row| summary(tx, row, &shared, now))
+    find_subscriptions(tx, now, &SubscriptionFilter::default(), 0..limit)
 }
 
-pub fn subscription(tx: &Tx<'_>, now: Timestamp, id: &str) -> Result<Option<SubscriptionDetail>> {
+/// Gives these `places` of a list that starts with the subscriptions that are behind or have given
+/// up events, and ends with those that have ended.
+pub fn find_subscriptions(
+    tx: &Tx<'_>,
+    now: Timestamp,
+    filter: &SubscriptionFilter,
+    places: Range<usize>,
+) -> Result<Vec<SubscriptionSummary>> {
     let sql = format!(
-        "SELECT {COLUMNS}, {GIVEN_UP}, {STATE} FROM subscriptions
-         WHERE id = ?1 AND (removed = 0 OR ended_at IS NOT NULL)"
+        "SELECT {COLUMNS}, {GIVEN_UP}, {STATE} FROM subscriptions WHERE {}
+         ORDER BY removed, ended_at DESC, progress IS NULL AND refusing_since IS NULL,
+                  {GIVEN_UP} = 0, name, id
+         LIMIT ?1",
+        filter.condition()
+    );
+    let rows = filter.test.as_ref().map_or(places.end, |_| usize::MAX);
+    let (shared, mut found, mut place) = (checkpoints(tx)?, Vec::new(), 0);
+    tx.for_each(&sql, params![rows], |row| {
+        if filter.allows(&Principal(row.json(2)?), &row.get::<String>(3)?) {
+            if places.contains(&place) {
+                found.push(summary(tx, row, &shared, now)?);
+            }
+            place += 1;
+        }
+        Ok(match place < places.end {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        })
+    })?;
+    Ok(found)
+}
+
+pub fn subscription(
+    tx: &Tx<'_>,
+    now: Timestamp,
+    id: &str,
+    filter: &SubscriptionFilter,
+    types: &[EventType],
+) -> Result<Option<SubscriptionDetail>> {
+    let sql = format!(
+        "SELECT {COLUMNS}, {GIVEN_UP}, {STATE} FROM subscriptions WHERE id = ?1 AND {}",
+        filter.condition()
     );
     let shared = checkpoints(tx)?;
-    let Some(summary) = tx.query_opt(&sql, params![id], |row| summary(tx, row, &shared, now))?
+    let read = |row: &Row<'_>| Ok((saved(row, Default::default())?, summary(tx, row, &shared, now)?));
+    let found = tx.query_opt(&sql, params![id], read)?;
+    let Some((saved, mut summary)) = found.filter(|(it, _)| filter.allows(&it.principal, &it.name))
     else {
         return Ok(None);
     };
+    let owed_events = count_owed(tx, (&saved, &progress_of(&saved, &shared)), types, &mut summary)?;
     let given_up_events = tx.query(
         "SELECT event_id, stored_at, reason FROM given_up JOIN events USING (seq)
          WHERE subscription_id = ?1 ORDER BY seq DESC LIMIT ?2",
@@ -140,7 +201,38 @@ pub fn subscription(tx: &Tx<'_>, now: Timestamp, id: &str) -> Result<Option<Subs
         summary,
         given_up_events,
         failed_attempts,
+        owed_events,
     }))
+}
+
+/// Lists what an ended subscription was owed, and makes the count in `summary` exact.
+fn count_owed(
+    tx: &Tx<'_>,
+    (saved, progress): (&SavedSubscription, &Progress),
+    types: &[EventType],
+    summary: &mut SubscriptionSummary,
+) -> Result<Vec<OwedEvent>> {
+    let (mut listed, mut count) = (Vec::new(), summary.given_up);
+    let (Some(ended_at), Ok(selector)) = (summary.ended_at, selector_of(saved, types)) else {
+        return Ok(listed);
+    };
+    let last = last_before(tx, WallTime(ended_at.as_millisecond() + 1))?;
+    let range = (progress.watermark().passed(), Some(last));
+    let stopped = visit_matches(tx, selector.into(), range, OWED_PAGES, |record| {
+        if progress.is_unsettled(record.position.seq) {
+            count += 1;
+            if listed.len() < LISTED_IN_DETAIL {
+                listed.push(OwedEvent {
+                    event_id: record.event.event_id.clone(),
+                    stored_at: record.position.at.timestamp(),
+                });
+            }
+        }
+    })?;
+    // The oldest may have left the log by now.
+    summary.more_may_be_owed &= stopped.is_some() || count < summary.owed;
+    summary.owed = summary.owed.max(count);
+    Ok(listed)
 }
 
 /// Reads only the subscriptions that have a position of their own.
@@ -207,7 +299,16 @@ fn summary(
         (_, lag_seconds) if failing.is_some() => (Health::Failing, lag_seconds),
         health_and_lag => health_and_lag,
     };
+    let ended_at: Option<i64> = row.get(12)?;
+    // Its row counts the events that had been read, and each deferred range as one.
+    let had_unread = |at| Ok(next_stored_at(tx, &saved.name, &progress)?.is_some_and(|it| it <= at));
+    let had_unread: Result<bool> = ended_at.map_or(Ok(false), had_unread);
     Ok(SubscriptionSummary {
+        more_may_be_owed: had_unread? || (ended_at.is_some() && !progress.deferred.is_empty()),
+        owed: row.get(13)?,
+        ended_at: ended_at.map(|at| WallTime(at).timestamp()),
+        client: client_name(&saved.principal).to_owned(),
+        pins: saved.principal.pins().clone(),
         id: saved.key.id.to_string(),
         principal: saved.principal.id().to_owned(),
         name: saved.name,
@@ -233,11 +334,7 @@ fn health_and_lag(
 ) -> Result<(Health, u64)> {
     let oldest = match progress.oldest_unsettled() {
         Some(oldest) => Some(oldest.at.0),
-        None => tx.query_opt(
-            "SELECT stored_at FROM events WHERE name = ?1 AND seq > ?2 ORDER BY seq LIMIT 1",
-            params![name, progress.scanned.passed()],
-            |row| row.get(0),
-        )?,
+        None => next_stored_at(tx, name, progress)?,
     };
     let millis = oldest.map_or(0, |stored_at| now.as_millisecond() - stored_at);
     let lag_seconds = u64::try_from(millis / 1000).unwrap_or(0);
@@ -247,4 +344,10 @@ fn health_and_lag(
         (None, _) => Health::Ok,
     };
     Ok((health, lag_seconds))
+}
+
+/// When the first event that the subscription has not read was stored, whether or not it matches.
+fn next_stored_at(tx: &Tx<'_>, name: &str, progress: &Progress) -> Result<Option<i64>> {
+    let sql = "SELECT stored_at FROM events WHERE name = ?1 AND seq > ?2 ORDER BY seq LIMIT 1";
+    tx.query_opt(sql, params![name, progress.scanned.passed()], |row| row.get(0))
 }

@@ -2,7 +2,9 @@
 
 mod endings;
 mod event_trace;
+mod filter;
 mod health;
+mod matches;
 mod search;
 mod totals;
 
@@ -10,9 +12,10 @@ use std::sync::Arc;
 
 pub use endings::{Ended, ended_subscriptions, would_end};
 pub use event_trace::{StoredEvent, Subscriber, SubscriberOutcome, misses, stored_events};
+pub use filter::{Endings, SubscriptionFilter, SubscriptionTest, client_name};
 pub use health::{
     FailedAttempt, GivenUpEvent, Health, SubscriptionDetail, SubscriptionSummary,
-    SubscriptionTotals, subscription, subscription_totals, subscriptions,
+    SubscriptionTotals, OwedEvent, find_subscriptions, subscription, subscription_totals, subscriptions,
 };
 use rouse_protocol::{Cursor, Occurrence};
 use rouse_store::{Component, Result, Store, Tx, params};

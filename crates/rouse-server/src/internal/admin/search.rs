@@ -49,18 +49,9 @@ pub fn unread(
     let (Ok(selector), Some(place)) = (selector, Position::from_cursor(cursor)) else {
         return Ok(unread);
     };
-    let mut scan = Scan {
-        selector: Some(Arc::new(selector)),
-        ..Scan::all(place.passed(), None)
-    };
-    for _ in 0..MOST_PAGES {
-        let page = events::scan(tx, &scan)?;
-        unread.events += page.records.iter().filter(|it| !it.is_gap()).count() as u64;
-        (unread.is_partial, scan.after) = (page.more, page.reached.passed());
-        if !page.more {
-            break;
-        }
-    }
+    let (range, count) = ((place.passed(), None), |_: &_| unread.events += 1);
+    let stopped = super::matches::visit_matches(tx, selector.into(), range, MOST_PAGES, count)?;
+    unread.is_partial = stopped.is_some();
     Ok(unread)
 }
 

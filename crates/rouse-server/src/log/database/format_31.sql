@@ -6,7 +6,7 @@ ALTER TABLE subscriptions RENAME COLUMN heeded TO applied_revision;
 ALTER TABLE subscriptions ADD COLUMN refusing_since BIGINT;
 ALTER TABLE subscriptions ADD COLUMN ended_at BIGINT;
 ALTER TABLE subscriptions ADD COLUMN end_cause TEXT;
-ALTER TABLE subscriptions ADD COLUMN ended_by_edit BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subscriptions ADD COLUMN end_reason TEXT;
 ALTER TABLE subscriptions ADD COLUMN undelivered BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subscriptions ADD COLUMN weight BIGINT NOT NULL DEFAULT 1;
 CREATE INDEX subscriptions_refusing ON subscriptions (id) WHERE refusing_since IS NOT NULL;

@@ -1,7 +1,7 @@
 //! A log in a database.
 
 mod append;
-mod endings;
+pub(crate) mod endings;
 pub(crate) mod events;
 mod leases;
 mod senders;

@@ -50,7 +50,7 @@ CREATE TABLE payload_schemas (
 );
 
 -- A replica that answers a request for another's shard raises `revision`, and the other notes in
--- `applied_revision` how far it has caught up. A subscription that ended by itself keeps its row
+-- `applied_revision` how far it has caught up. A subscription that has ended keeps its row
 -- for a while, with `removed` = 1, for the owner to read.
 CREATE TABLE subscriptions (
     id               TEXT PRIMARY KEY,
@@ -73,7 +73,7 @@ CREATE TABLE subscriptions (
     refusing_since   BIGINT,                    -- set from a 410 until its callback takes an event
     ended_at         BIGINT,
     end_cause        TEXT,
-    ended_by_edit    BIGINT NOT NULL DEFAULT 0,
+    end_reason       TEXT,                      -- lapsed, failing, changed, revoked, removed or unsubscribed
     undelivered      BIGINT NOT NULL DEFAULT 0, -- at least this many events were left undelivered
     weight           BIGINT NOT NULL DEFAULT 1  -- how much it counts toward its subscriber's limit
 );

@@ -201,18 +201,15 @@ pub(super) fn renew(tx: &Tx<'_>, id: &str, renew: Renewal) -> Result<Option<Save
     Ok(Some(saved))
 }
 
-/// On a shared store the row stays, until the replica that holds its shard has seen it.
+/// Marks the row. The next checkpoint of its shard records the ending.
 pub(super) fn unsubscribe(
     tx: &Tx<'_>,
     id: &str,
     is_shared: bool,
 ) -> Result<Option<SavedSubscription>> {
     let found = find(tx, id)?;
-    if !is_shared {
-        tx.execute("DELETE FROM subscriptions WHERE id = ?1", params![id])?;
-    } else if found.is_some() {
-        let sql = "UPDATE subscriptions SET removed = 1, unsubscribed = 1 WHERE id = ?1";
-        tx.execute(sql, params![id])?;
+    let sql = "UPDATE subscriptions SET removed = 1, unsubscribed = 1 WHERE id = ?1 AND removed = 0";
+    if tx.execute(sql, params![id])? > 0 && is_shared {
         tx.announce_change()?;
     }
     Ok(found)
@@ -266,15 +263,10 @@ pub(super) fn checkpoint(tx: &Tx<'_>, checkpoint: &Checkpoint) -> Result<()> {
         )?;
     }
     for ended in &checkpoint.ended {
-        let sql = "DELETE FROM subscriptions
-                   WHERE id = ?1 AND incarnation = ?2 AND (revision = ?3 OR removed = 1)";
-        let (RowKey { id, incarnation }, revision) = (&ended.key, ended.revision);
-        if endings::record(tx, ended)? || tx.execute(sql, params![id, incarnation, revision])? == 0
-        {
-            save_progress(tx, ended)?;
-        }
+        endings::record(tx, ended)?;
+        save_progress(tx, ended)?;
     }
-    if checkpoint.ended.iter().any(|it| it.ending.is_some()) {
+    if !checkpoint.ended.is_empty() {
         endings::forget_surplus(tx)?;
     }
     Ok(())
