@@ -34,6 +34,7 @@ pub fn admin_router(ops: AdminOps) -> Router {
         ("/admin/tokens/{name}", any(revoke)),
         ("/admin/subscriptions", any(subscriptions)),
         ("/admin/subscriptions/{id}", any(subscription)),
+        ("/admin/subscriptions/{id}/replay", any(replay)),
         ("/admin/events/{id}", any(trail)),
         ("/admin/removals", any(remove)),
     ] {
@@ -101,6 +102,12 @@ async fn subscriptions(State(ops): State<AdminOps>, request: Request) -> Answer 
 async fn subscription(State(ops): State<AdminOps>, Path(id): Path<String>, request: Request) -> Answer {
     let (admin, _upload) = admit(ops, Method::GET, request).await.map_err(AdminError)?;
     Ok(private(admin.subscription(&id).await?))
+}
+
+/// `POST /admin/subscriptions/{id}/replay`.
+async fn replay(State(ops): State<AdminOps>, Path(id): Path<String>, request: Request) -> Answer {
+    let (admin, choice) = read(ops, request).await.map_err(AdminError)?;
+    Ok(Json(admin.replay(&id, choice).await?).into_response())
 }
 
 /// `GET /admin/events/{id}`.
@@ -233,6 +240,7 @@ impl From<Error> for AdminError {
             Error::Token(_) => (Cause::Invalid, truncate(&error.to_string(), 300)),
             Error::Other(ErrorKind::Invalid, text) => (Cause::Invalid, truncate(&text, 300)),
             Error::Other(ErrorKind::NotFound, text) => (Cause::NotFound, truncate(&text, 300)),
+            Error::Other(ErrorKind::Conflict, text) => (Cause::Conflict, truncate(&text, 300)),
             other => return Self(Rejection::unavailable(other)),
         };
         Self(cause.because(text))

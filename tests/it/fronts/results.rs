@@ -88,7 +88,7 @@ async fn a_subscription_is_replayed_and_removed_alike() {
                 .await
             }
         };
-        check(front, one_event, Err("no given-up event"));
+        check(front, one_event, Err("no event with that id"));
         for verb in ["show", "replay", "remove"] {
             check(
                 front,

@@ -14,7 +14,7 @@ use rouse_gateway::{
 use rouse_protocol::{JsonObject, json_limit};
 use rouse_server::{AccessStatus, Principal, internal::admin::subscription_owners};
 
-use super::{App, customers::{Whose, check_values}, events::EventTrail, subscriptions::{SubscriptionDetail, SubscriptionSummary}, tokens::{CreatedToken, TokenSummary}};
+use super::{App, customers::{Whose, check_values}, events::EventTrail, subscriptions::{ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary}, tokens::{CreatedToken, TokenSummary}};
 use crate::error::Result;
 
 /// The entry point for `/admin`. All it can do is authenticate an admin token.
@@ -96,6 +96,14 @@ impl Admin {
 
     pub async fn subscription(&self, id: &str) -> Result<SubscriptionDetail> {
         self.ops.app.subscription(id, &self.limit(Whose::default())).await
+    }
+
+    pub async fn replay(&self, id: &str, choice: ReplayChoice) -> Result<Replayed> {
+        let whose = self.limit(Whose::default());
+        let replayed = self.ops.app.replay(id, &whose, choice).await?;
+        let (admin, events) = (self.principal.id(), replayed.replayed);
+        tracing::info!(admin, subscription = id, events, "asked for a replay");
+        Ok(replayed)
     }
 
     /// What became of the events with this id for the customers' subscriptions.

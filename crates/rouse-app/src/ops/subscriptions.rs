@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use jiff::Timestamp;
-use rouse_server::internal::admin;
-pub use rouse_server::internal::admin::{Health, SubscriptionDetail, SubscriptionSummary};
+use rouse_server::internal::admin::{self, Replay, ReplayRefusal};
+pub use rouse_server::internal::admin::{Health, Replayed, SubscriptionDetail, SubscriptionSummary};
 use rouse_store::Store;
+use serde::Deserialize;
 
 use super::{App, customers::Whose};
 use crate::error::{Error, ErrorKind, Result};
@@ -41,6 +42,26 @@ impl App {
         });
         read.await?.ok_or_else(|| unknown(id))
     }
+
+    /// Has `rouse up` send the chosen events to a subscription again.
+    pub async fn replay(&self, id: &str, whose: &Whose, choice: ReplayChoice) -> Result<Replayed> {
+        let (wanted, filter) = (choice.resolve(Timestamp::now())?, self.subscriptions_of(whose)?);
+        let types = self.live().event_types.clone();
+        let outcome = admin::replay(&self.store, id, filter, types, wanted).await?;
+        outcome.map_err(|refusal| match refusal {
+            ReplayRefusal::NoSubscription => unknown(id),
+            ReplayRefusal::Ended { cause } => ErrorKind::Conflict.because(format!(
+                "the subscription has ended, since {cause}. Have its client subscribe again, and \
+                 then replay by time to the new subscription"
+            )),
+            ReplayRefusal::Unfit { why } => ErrorKind::Conflict
+                .because(format!("the subscription no longer fits its event type: {why}")),
+            ReplayRefusal::NoEvent => ErrorKind::NotFound.because(
+                "the log has no event with that id which this subscription matches; `rouse why ID` \
+                 shows why not",
+            ),
+        })
+    }
 }
 
 /// Ends a subscription, or deletes the record of one that has ended.
@@ -49,15 +70,43 @@ pub async fn remove(store: &Store, id: &str) -> Result<()> {
     was_there.then_some(()).ok_or_else(|| unknown(id))
 }
 
-/// Queues all given-up events again, or only `event`, and returns how many there were.
-pub async fn replay(store: &Store, id: &str, event: Option<&str>) -> Result<usize> {
-    match admin::replay_given_up(store, id, event).await? {
-        None => Err(unknown(id)),
-        Some(0) if event.is_some() => Err(ErrorKind::NotFound.because(format!(
-            "it has no given-up event with that id in the log; see `rouse subscription show {id}`"
-        ))),
-        Some(count) => Ok(count),
+/// Which events to send again. With nothing set, those that were given up.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReplayChoice {
+    pub event: Option<String>,
+    /// This and the next are a time with its zone, or a length of time before now.
+    pub since: Option<String>,
+    pub until: Option<String>,
+}
+
+impl ReplayChoice {
+    fn resolve(self, now: Timestamp) -> Result<Replay> {
+        let invalid = |text| Err(ErrorKind::Invalid.because(text));
+        let since = self.since.map(|it| moment("since", &it, now)).transpose()?;
+        let until = self.until.map(|it| moment("until", &it, now)).transpose()?;
+        match (self.event, since, until) {
+            (None, None, None) => Ok(Replay::GivenUp),
+            (Some(id), None, None) => Ok(Replay::Event(id)),
+            (Some(_), ..) => invalid("give either `event` or a period, and not both"),
+            (None, None, Some(_)) => invalid("`until` needs `since`, which starts the period"),
+            (None, Some(since), until) if since >= until.unwrap_or(now) => {
+                invalid("`since` must be in the past, and before `until`")
+            }
+            (None, Some(since), until) => Ok(Replay::Period { since, until }),
+        }
     }
+}
+
+fn moment(name: &str, text: &str, now: Timestamp) -> Result<Timestamp> {
+    let text = text.trim();
+    let ago = || now.checked_sub(text.parse::<rouse_config::Duration>().ok()?.get()).ok();
+    text.parse().ok().or_else(ago).ok_or_else(|| {
+        ErrorKind::Invalid.because(format!(
+            "`{name}` must be a length of time such as 90m or 1d, or a time with its zone such as \
+             2026-03-02T09:00Z"
+        ))
+    })
 }
 
 fn unknown(id: &str) -> Error {

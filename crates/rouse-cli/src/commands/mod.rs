@@ -96,7 +96,7 @@ enum Command {
     Token(token::Args),
     /// Create and list the keys that encrypt Appwrite subscriptions
     Key(key::Args),
-    /// List, show and end webhook subscriptions, and resend events that were given up
+    /// List, show and end webhook subscriptions, and send their events again
     Subscription(subscription::Args),
     /// Clean up after a source
     Source(source::Args),

@@ -3,7 +3,7 @@
 use rouse_app::{App, ops::{
     counted,
     customers::Whose,
-    subscriptions::{self, Health, SubscriptionDetail, SubscriptionSummary},
+    subscriptions::{self, Health, ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary},
 }};
 use serde_json::{Map, Value};
 
@@ -57,19 +57,24 @@ enum Action {
         /// The subscription's id, as in `rouse subscription list`
         id: String,
     },
-    /// Resend the events that Rouse gave up delivering to a subscription
+    /// Send events to a subscription again: those of a period, one event, or else those that were given up
     Replay {
         /// The subscription's id, as in `rouse subscription list`
         id: String,
-        /// Send only the event with this id
+        /// Send the event with this id, whatever became of it
         #[arg(long, value_name = "ID")]
         event: Option<String>,
+        /// Send all its events from this time on, like 1d for a day ago, or 2026-03-02T09:00Z
+        #[arg(long, value_name = "TIME")]
+        since: Option<String>,
+        /// End the period at this time [default: now]
+        #[arg(long, value_name = "TIME")]
+        until: Option<String>,
     },
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let app = App::open(args.config.load()?).await?;
-    let store = app.store();
     match args.action {
         Action::List { customer, all, json } => {
             let whose = customer.whose();
@@ -83,17 +88,31 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             detail => show(&detail)?,
         },
         Action::Remove { id } => {
-            subscriptions::remove(store, &id).await?;
+            subscriptions::remove(app.store(), &id).await?;
             errln!("Removed it. Its client can subscribe again, unless you revoke its token.");
         }
-        Action::Replay { id, event } => {
-            match subscriptions::replay(store, &id, event.as_deref()).await? as u64 {
-                0 => errln!("It has no given-up events that are still in the log."),
-                count => errln!("`rouse up` will send {} again.", counted(count, "event")),
-            }
+        Action::Replay { id, event, since, until } => {
+            let none = match since {
+                Some(_) => "The log has no event for it from that period.",
+                None => "It has no given-up events that are still in the log. `--since 1d` sends all of a day's.",
+            };
+            let choice = ReplayChoice { event, since, until };
+            report_replay(&app.replay(&id, &Whose::default(), choice).await?, none);
         }
     }
     Ok(())
+}
+
+fn report_replay(outcome: &Replayed, if_none: &str) {
+    let events = counted(outcome.replayed, "event");
+    match (outcome.replayed, outcome.more_may_follow) {
+        (0, false) => errln!("{if_none}"),
+        (_, false) => errln!("`rouse up` will send {events} again."),
+        (_, true) => errln!("`rouse up` will send {events} or more again."),
+    }
+    if let Some(time) = outcome.pruned_until {
+        errln!("The events up to {time:.0} have left the log, and cannot be sent.");
+    }
 }
 
 /// A client's name, followed by its pins if it has any.

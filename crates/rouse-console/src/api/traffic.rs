@@ -10,7 +10,7 @@ use rouse_app::{
     ops::{
         customers::Whose,
         status::Status,
-        subscriptions::{self, SubscriptionDetail, SubscriptionSummary},
+        subscriptions::{self, ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary},
     },
 };
 use serde::Deserialize;
@@ -68,18 +68,12 @@ async fn show(State(app): State<App>, Path(id): Path<String>) -> Reply<Subscript
     Ok(Json(app.subscription(&id, &Whose::default()).await?))
 }
 
-#[derive(Deserialize)]
-struct Replay {
-    event: Option<String>,
-}
-
 async fn replay(
     State(app): State<App>,
     Path(id): Path<String>,
-    Params(only): Params<Replay>,
-) -> Reply<Value> {
-    let count = subscriptions::replay(app.store(), &id, only.event.as_deref()).await?;
-    Ok(Json(json!({ "replayed": count })))
+    Params(choice): Params<ReplayChoice>,
+) -> Reply<Replayed> {
+    Ok(Json(app.replay(&id, &Whose::default(), choice).await?))
 }
 
 async fn remove(State(app): State<App>, Path(id): Path<String>) -> Reply<()> {

@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Checkpoint, LoadedShards, Removal, RowKey, SavedSubscription, Shard};
+use super::{Checkpoint, LoadedShards, Removal, ReplayRequest, RowKey, SavedSubscription, Shard};
 use crate::StorageError;
 use crate::clock::WallTime;
 use crate::matching::Selector;
@@ -118,6 +118,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// The given-up events that the owner wants sent again, by subscription id.
     async fn replays(&self) -> Result<Vec<(String, Position)>> {
+        Ok(Vec::new())
+    }
+
+    /// The parts of the log that the owner wants sent again.
+    async fn replay_requests(&self) -> Result<Vec<ReplayRequest>> {
         Ok(Vec::new())
     }
 

@@ -22,7 +22,7 @@ pub(crate) use feed::Feed;
 pub(crate) use read_ahead::ReadAhead;
 pub(crate) use reader::{Batch, LogReader};
 pub(crate) use saved::{
-    Checkpoint, DeliveryNote, EndReason, Ending, LoadedShards, Progress, ProgressUpdate, Removal, RowKey,
+    Checkpoint, DeliveryNote, EndReason, Ending, LoadedShards, Progress, ProgressUpdate, Removal, ReplayRequest, RowKey,
     SavedSubscription, SeqRange, SubscriptionTerms, Unsettled,
 };
 pub(crate) use shard::Shard;

@@ -133,6 +133,13 @@ impl SeqRange {
     }
 }
 
+/// A part of the log that the owner wants sent to a subscription again.
+pub(crate) struct ReplayRequest {
+    pub(crate) id: i64,
+    pub(crate) subscription: String,
+    pub(crate) range: SeqRange,
+}
+
 /// An event that has been read, and is neither delivered nor given up.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Unsettled {
@@ -165,6 +172,8 @@ pub(crate) enum DeliveryNote {
     Replayed {
         seq: u64,
     },
+    /// The window has taken over the [`ReplayRequest`] with this id.
+    ReplayStarted(i64),
     /// The callback has begun to answer 410, or with `None` has taken an event again.
     RefusingSince(Option<WallTime>),
 }

@@ -242,13 +242,13 @@ async fn a_given_up_event_can_be_replayed_by_hand(kind: Kind) {
 
     world.net.answer(|_| Answer::Ok);
     assert_eq!(
-        admin::replay_given_up(&world.store().await, "sub_0", None)
+        admin::replay_given_up(&world.store().await, "sub_0")
             .await
             .unwrap(),
         None
     );
     assert_eq!(
-        admin::replay_given_up(&world.store().await, &listed.id, None)
+        admin::replay_given_up(&world.store().await, &listed.id)
             .await
             .unwrap(),
         Some(1)
@@ -256,7 +256,7 @@ async fn a_given_up_event_can_be_replayed_by_hand(kind: Kind) {
     sleep(2 * SECOND).await;
     assert_eq!(world.net.delivered(), ["bad", "good"]);
     assert_eq!(
-        admin::replay_given_up(&world.store().await, &listed.id, None)
+        admin::replay_given_up(&world.store().await, &listed.id)
             .await
             .unwrap(),
         Some(0)
@@ -552,6 +552,7 @@ async fn a_file_of_format_20_keeps_its_events_and_its_checkpoint() {
     command.publish(event).await.unwrap();
     let undo = "
         DROP TABLE log_senders;
+        DROP TABLE replays;
         DROP INDEX subscriptions_refusing;
         DROP INDEX subscriptions_ended;
         ALTER TABLE events DROP COLUMN sender;

@@ -246,7 +246,7 @@ async fn a_pending_replay_is_sent_by_the_replica_that_takes_over() {
     // An expiry announces no change either.
     run_sql(&front, DEAF).await;
     let store = front.joined.as_ref().unwrap();
-    let asked = admin::replay_given_up(store, id.as_str().unwrap(), None).await;
+    let asked = admin::replay_given_up(store, id.as_str().unwrap()).await;
     assert_eq!(asked.unwrap(), Some(1));
     holder.crash().await;
     front.net.answer(|_| Answer::Ok);

@@ -82,7 +82,7 @@ pub struct SubscriptionTrail {
     #[serde(flatten)]
     pub explanation: Explanation,
     pub attempts: Vec<FailedAttempt>,
-    /// The event was given up, so it can be sent again.
+    /// The subscription goes on and has passed the event, so that can be sent again.
     pub replayable: bool,
 }
 
@@ -183,7 +183,7 @@ fn infer(
     let more_subscriptions = total - subscribers.len();
     let subscriptions = subscribers.into_iter().map(|mut it| SubscriptionTrail {
         explanation: explanation::of_subscriber(&mut it, unchanged_filters),
-        replayable: matches!(it.fate, admin::SubscriberOutcome::GivenUp { .. }),
+        replayable: it.is_replayable,
         id: it.id,
         callback: it.callback,
         principal: it.principal,

@@ -166,6 +166,16 @@ impl Webhooks {
                 replayed = true;
             }
         }
+        for request in backend.replay_requests().await? {
+            if let Some(subscription) = self.find(&request.subscription) {
+                let state = &mut *subscription.state.lock();
+                state.skip_unmatched();
+                state.window.replay(request.range);
+                state.notes.push(DeliveryNote::ReplayStarted(request.id));
+                self.wake(&subscription);
+                replayed = true;
+            }
+        }
         if replayed {
             self.checkpoint().await?;
         }

@@ -35,6 +35,8 @@ pub struct Subscriber {
     pub filters: Vec<String>,
     pub fate: SubscriberOutcome,
     pub attempts: Vec<FailedAttempt>,
+    /// It has not ended, matches the event, and does not have it on its way.
+    pub is_replayable: bool,
 }
 
 /// What became of an event for one subscription.
@@ -183,7 +185,9 @@ impl StoredEvent {
         let is_undelivered = progress.is_unsettled(seq);
         let (started_after, given_up): (u64, Option<String>) = (row.get(9)?, row.get(10)?);
         let asked = saved.arguments.parse();
-        let fate = match (given_up, self.misses_for(&saved.principal, &asked)) {
+        let misses = self.misses_for(&saved.principal, &asked);
+        let is_match = misses.as_ref().is_ok_and(Vec::is_empty);
+        let fate = match (given_up, misses) {
             (Some(reason), _) => SubscriberOutcome::GivenUp { reason },
             _ if unsettled => SubscriberOutcome::Pending,
             _ if seq <= started_after => SubscriberOutcome::Earlier,
@@ -194,6 +198,7 @@ impl StoredEvent {
         };
         let filters = asked.keys().chain(saved.principal.pins().keys());
         let ended = row.get::<Option<i64>>(11)?.zip(row.get(12)?);
+        let is_replayable = is_match && !is_undelivered && ended.is_none();
         let fate = match (ended, fate) {
             (Some((at, cause)), _) if at < self.record.position.at.0 => {
                 SubscriberOutcome::Later { cause }
@@ -215,6 +220,7 @@ impl StoredEvent {
             callback: origin(&saved.url),
             fate,
             attempts: Vec::new(),
+            is_replayable,
         })
     }
 }

@@ -5,6 +5,7 @@ mod event_trace;
 mod filter;
 mod health;
 mod matches;
+mod replay;
 mod search;
 mod totals;
 
@@ -17,6 +18,7 @@ pub use health::{
     FailedAttempt, GivenUpEvent, Health, SubscriptionDetail, SubscriptionSummary,
     SubscriptionTotals, OwedEvent, find_subscriptions, subscription, subscription_totals, subscriptions,
 };
+pub use replay::{Replay, ReplayRefusal, Replayed, replay, replay_given_up};
 use rouse_protocol::{Cursor, Occurrence};
 use rouse_store::{Component, Result, Store, Tx, params};
 pub use search::{Unread, filter_rules, ids_known_as, unread, visit_latest};
@@ -86,27 +88,6 @@ pub async fn remove_subscription(store: &Store, id: &str) -> Result<bool> {
 pub fn open_gaps(tx: &Tx<'_>) -> Result<()> {
     let sql = "UPDATE subscriptions SET gap = gap_told + 1 WHERE gap <= gap_told";
     tx.execute(sql, &[]).map(drop)
-}
-
-/// Asks for a subscription's given-up events to be sent again, or only the one with `event_id`.
-/// Gives how many there are, or `None` if there is no such subscription.
-pub async fn replay_given_up(
-    store: &Store,
-    id: &str,
-    event_id: Option<&str>,
-) -> Result<Option<usize>> {
-    let (id, event_id) = (id.to_owned(), event_id.map(str::to_owned));
-    let replay = store.write(move |tx| {
-        let sql = "SELECT 1 FROM subscriptions WHERE id = ?1 AND removed = 0";
-        if tx.query_opt(sql, params![id], |_| Ok(()))?.is_none() {
-            return Ok(None);
-        }
-        tx.announce_change()?;
-        let sql = "UPDATE given_up SET replay = 1 WHERE subscription_id = ?1
-                   AND (?2 IS NULL OR seq IN (SELECT seq FROM events WHERE event_id = ?2))";
-        tx.execute(sql, params![id, event_id]).map(Some)
-    });
-    replay.await
 }
 
 /// When the newest event was stored, among the types in `names` if that is given.

@@ -116,7 +116,7 @@ fn stored_position(tx: &Tx<'_>, seq: u64) -> Result<Option<Position>> {
     tx.query_opt(sql, params![seq], position)
 }
 
-pub(super) fn locate(tx: &Tx<'_>, seq: u64) -> Result<Option<Position>> {
+pub(crate) fn locate(tx: &Tx<'_>, seq: u64) -> Result<Option<Position>> {
     match bounds(tx)?.floor {
         floor if floor.seq == seq => Ok(Some(floor)),
         _ => stored_position(tx, seq),

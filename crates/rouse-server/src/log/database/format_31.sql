@@ -11,3 +11,10 @@ ALTER TABLE subscriptions ADD COLUMN undelivered BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subscriptions ADD COLUMN weight BIGINT NOT NULL DEFAULT 1;
 CREATE INDEX subscriptions_refusing ON subscriptions (id) WHERE refusing_since IS NOT NULL;
 CREATE INDEX subscriptions_ended ON subscriptions (ended_at) WHERE ended_at IS NOT NULL;
+
+CREATE TABLE replays (
+    id              BIGINT PRIMARY KEY,
+    subscription_id TEXT NOT NULL REFERENCES subscriptions (id) ON DELETE CASCADE,
+    after_seq       BIGINT NOT NULL,
+    last_seq        BIGINT NOT NULL
+);

@@ -4,6 +4,7 @@ mod append;
 pub(crate) mod endings;
 pub(crate) mod events;
 mod leases;
+pub(crate) mod replays;
 mod senders;
 pub(crate) mod subscriptions;
 
@@ -20,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use self::leases::Leases;
 use super::backend::{Page, Renewal, Scan, StartupState};
 use super::{
-    Appended, Backend, Checkpoint, LoadedShards, Prune, Removal, RowKey, SaveOptions, SaveOutcome,
+    Appended, Backend, Checkpoint, LoadedShards, Prune, Removal, ReplayRequest, RowKey, SaveOptions, SaveOutcome,
     SavedSubscription, Shard,
 };
 use crate::StorageError;
@@ -247,7 +248,11 @@ impl Backend for DatabaseBackend {
     }
 
     async fn replays(&self) -> Result<Vec<(String, Position)>> {
-        self.read(subscriptions::replays).await
+        self.read(replays::given_up).await
+    }
+
+    async fn replay_requests(&self) -> Result<Vec<ReplayRequest>> {
+        self.read(replays::requests).await
     }
 
     async fn removals(&self) -> Result<HashMap<RowKey, Removal>> {

@@ -94,6 +94,14 @@ CREATE TABLE given_up (
 CREATE INDEX given_up_by_seq ON given_up (seq);
 CREATE INDEX given_up_to_replay ON given_up (seq) WHERE replay = 1;
 
+-- Parts of the log that the owner wants sent again, until the subscription's progress has them.
+CREATE TABLE replays (
+    id              BIGINT PRIMARY KEY,
+    subscription_id TEXT NOT NULL REFERENCES subscriptions (id) ON DELETE CASCADE,
+    after_seq       BIGINT NOT NULL,
+    last_seq        BIGINT NOT NULL
+);
+
 -- The latest failed webhook attempts, for the owner to read. Delivery does not depend on them.
 CREATE TABLE failed_attempts (
     number          INTEGER PRIMARY KEY,

@@ -8,7 +8,7 @@ use rouse_ids::sha256_hex;
 use rouse_store::{Error, Result, Row, Tx, params};
 use serde_json::Value;
 
-use super::{endings, position, to_json};
+use super::{endings, replays, to_json};
 use crate::Principal;
 use crate::log::backend::Renewal;
 use crate::log::{
@@ -249,6 +249,7 @@ pub(super) fn checkpoint(tx: &Tx<'_>, checkpoint: &Checkpoint) -> Result<()> {
                 "DELETE FROM given_up WHERE subscription_id = ?1 AND seq = ?2",
                 params![key.id, seq],
             )?,
+            DeliveryNote::ReplayStarted(id) => replays::start(tx, *id)?,
             DeliveryNote::RefusingSince(since) => tx.execute(
                 "UPDATE subscriptions SET refusing_since = ?3 WHERE id = ?1 AND incarnation = ?2",
                 params![key.id, key.incarnation, since.map(|it| it.0)],
@@ -270,13 +271,6 @@ pub(super) fn checkpoint(tx: &Tx<'_>, checkpoint: &Checkpoint) -> Result<()> {
         endings::forget_surplus(tx)?;
     }
     Ok(())
-}
-
-pub(super) fn replays(tx: &Tx<'_>) -> Result<Vec<(String, Position)>> {
-    let sql = "SELECT events.seq, nonce, stored_at, subscription_id
-               FROM given_up JOIN events ON events.seq = given_up.seq
-               WHERE replay = 1 ORDER BY given_up.seq";
-    tx.query(sql, &[], |row| Ok((row.get(3)?, position(row)?)))
 }
 
 pub(super) fn removals(tx: &Tx<'_>) -> Result<HashMap<RowKey, Removal>> {

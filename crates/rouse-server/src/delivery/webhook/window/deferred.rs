@@ -34,6 +34,23 @@ impl DeferredRanges {
         }
         let extended = previous.and_then(|previous| self.0.remove(&previous));
         (self.0).insert(event.seq, extended.unwrap_or(event.just_before()));
+        self.limit();
+    }
+
+    /// Adds a range, and merges it with those that it overlaps.
+    pub(super) fn add_range(&mut self, SeqRange { mut from, mut last }: SeqRange) {
+        while let Some((&other_last, &other_from)) = self.0.range(from.passed() + 1..).next()
+            && other_from.passed() < last
+        {
+            self.0.remove(&other_last);
+            from = std::cmp::min_by_key(from, other_from, |it| it.passed());
+            last = last.max(other_last);
+        }
+        self.0.insert(last, from);
+        self.limit();
+    }
+
+    fn limit(&mut self) {
         if self.0.len() > MAX_RANGES {
             let pairs = self.ranges().zip(self.ranges().skip(1));
             let nearest = pairs.min_by_key(|(one, next)| next.from.passed() - one.last);

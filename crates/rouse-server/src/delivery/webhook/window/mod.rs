@@ -234,6 +234,16 @@ impl<T> Window<T> {
         }
     }
 
+    /// Makes the events of `range` unsettled again. Those that are still to be read need nothing.
+    pub(super) fn replay(&mut self, SeqRange { from, last }: SeqRange) {
+        let last = last.min(self.scanned.passed());
+        if from.passed() < last {
+            self.deferred.add_range(SeqRange { from, last });
+            self.revision += 1;
+        }
+        self.resume();
+    }
+
     fn insert(&mut self, event: Unsettled, previous: Option<u64>, content: Option<T>) {
         let seq = event.position.seq;
         self.entries.entry(seq).or_insert_with(|| {
