@@ -36,6 +36,7 @@ pub fn admin_router(ops: AdminOps) -> Router {
         ("/admin/subscriptions/{id}", any(subscription)),
         ("/admin/subscriptions/{id}/replay", any(replay)),
         ("/admin/events/{id}", any(trail)),
+        ("/admin/erasures", any(erase)),
         ("/admin/removals", any(remove)),
     ] {
         router = (router.route(&format!("{path}/"), handler.clone())).route(path, handler);
@@ -167,6 +168,12 @@ async fn remove(State(ops): State<AdminOps>, request: Request) -> Answer {
     });
     let reply = json!({ "revoked": removed.revoked, "ended": ended, "warnings": removed.warnings });
     Ok(Json(reply).into_response())
+}
+
+/// `POST /admin/erasures`.
+async fn erase(State(ops): State<AdminOps>, request: Request) -> Answer {
+    let (admin, wanted) = read(ops, request).await.map_err(AdminError)?;
+    Ok(Json(admin.erase(wanted).await?).into_response())
 }
 
 async fn admit(

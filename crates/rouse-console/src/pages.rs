@@ -18,6 +18,7 @@ const SECTIONS: &[&str] = &[
     "cases",
     "connections",
     "edit-trigger",
+    "erase",
     "event-types",
     "events",
     "new-trigger",

@@ -26,6 +26,7 @@ mod checkout;
 mod clock;
 mod db;
 mod destinations;
+pub mod erasure;
 mod follow;
 mod forge;
 mod gate;

@@ -56,6 +56,11 @@ pub(crate) trait Connection: Send {
         Ok(true)
     }
 
+    /// Writes the database's file anew, without the stale bytes in the unused parts of its pages.
+    fn rewrite(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The room inside the database's file that deleted rows have left.
     fn reusable_bytes(&self) -> Result<u64> {
         Ok(0)

@@ -158,6 +158,13 @@ impl driver::Connection for Connection {
         Ok(!is_busy.map_err(failure)?)
     }
 
+    fn rewrite(&self) -> Result<()> {
+        // The temporary copy may be larger than the memory.
+        let rewritten = Connection::execute_batch(self, "PRAGMA temp_store = FILE; VACUUM");
+        let restored = Connection::execute_batch(self, "PRAGMA temp_store = MEMORY");
+        rewritten.and(restored).map_err(failure)
+    }
+
     fn reusable_bytes(&self) -> Result<u64> {
         let read = |pragma| Tx::new(self).query_one(pragma, &[], |row| row.get::<u64>(0));
         Ok(read("PRAGMA freelist_count")? * read("PRAGMA page_size")?)

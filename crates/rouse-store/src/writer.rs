@@ -100,6 +100,11 @@ impl Writer {
         self.connection.lock().empty_write_log()
     }
 
+    /// Blocks until it can run between two commits.
+    pub(crate) fn rewrite(&self) -> Result<()> {
+        self.connection.lock().rewrite()
+    }
+
     fn drain(&self) {
         while let Some(mut jobs) = self.next_jobs() {
             let commit = self.commit(&mut self.connection.lock(), &mut jobs);

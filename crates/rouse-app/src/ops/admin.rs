@@ -14,7 +14,7 @@ use rouse_gateway::{
 use rouse_protocol::{JsonObject, json_limit};
 use rouse_server::{AccessStatus, Principal, internal::admin::subscription_owners};
 
-use super::{App, customers::{Whose, check_values}, events::EventTrail, subscriptions::{ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary}, tokens::{CreatedToken, TokenSummary}};
+use super::{App, customers::{Whose, check_values}, erasure::{Erasure, ErasureRequest}, events::EventTrail, subscriptions::{ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary}, tokens::{CreatedToken, TokenSummary}};
 use crate::error::Result;
 
 /// The entry point for `/admin`. All it can do is authenticate an admin token.
@@ -124,6 +124,16 @@ impl Admin {
         app.revoke_token(name, Some(admin)).await?;
         tracing::info!(admin = admin.id(), token = name, "revoked a token");
         Ok(self.ops.gateway.enforce_access().await?)
+    }
+
+    pub async fn erase(&self, request: ErasureRequest) -> Result<Erasure> {
+        let admin = Some(self.principal.clone());
+        let mut erasure = self.ops.app.erase(request, admin).await?;
+        erasure.backups.iter_mut().for_each(|it| it.path.clear());
+        if erasure.erased {
+            tracing::info!(admin = self.principal.id(), "asked for an erasure");
+        }
+        Ok(erasure)
     }
 
     /// Revokes every credential that has this subject or these pins.

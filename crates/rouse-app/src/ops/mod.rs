@@ -17,6 +17,7 @@ pub mod connections;
 pub mod customers;
 pub mod deliveries;
 pub mod doctor;
+pub mod erasure;
 pub mod events;
 pub(crate) mod health;
 pub mod runs;

@@ -22,6 +22,7 @@ const COMPONENTS: &[&[Component]] = &[
         ),
         Component::new("console_filters", include_str!("../ops/events/schema.sql")),
         Component::new("certificate", include_str!("../ops/certificate/schema.sql")),
+        Component::new("backups", include_str!("../ops/backup/copies.sql")),
         Component::new("undone_access", include_str!("../ops/backup/schema.sql")),
     ],
 ];

@@ -9,6 +9,7 @@ mod connect;
 mod delivery;
 mod demo;
 mod doctor;
+mod erase;
 mod events;
 mod hook;
 mod init;
@@ -98,6 +99,8 @@ enum Command {
     Key(key::Args),
     /// List, show and end webhook subscriptions, and send their events again
     Subscription(subscription::Args),
+    /// Erase a customer's events, or one event, and all that was made from them
+    Erase(erase::Args),
     /// Clean up after a source
     Source(source::Args),
     /// Copy the store to a file, also while Rouse runs
@@ -148,6 +151,7 @@ impl Cli {
             Command::Key(args) => key::run(args),
             Command::Token(args) => token::run(args).await,
             Command::Subscription(args) => subscription::run(args).await,
+            Command::Erase(args) => erase::run(args).await,
             Command::Source(args) => source::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Why(args) => why::run(args).await,

@@ -3,6 +3,7 @@
 mod approvals;
 mod cases;
 mod connections;
+mod erasures;
 mod events;
 mod extract;
 mod runs;
@@ -29,6 +30,7 @@ pub(crate) fn router(app: App) -> Router {
         .merge(approvals::routes())
         .merge(cases::routes())
         .merge(connections::routes())
+        .merge(erasures::routes())
         .merge(events::routes())
         .merge(runs::routes())
         .merge(tokens::routes())

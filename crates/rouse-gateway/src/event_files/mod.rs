@@ -2,6 +2,7 @@
 //!
 //! They are found by the event's type and id, and never by anything in its data.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::{Component, Path, PathBuf};
@@ -63,6 +64,19 @@ pub(crate) fn save(tx: &Tx<'_>, event: &str, id: &str, files: &[EventFile]) -> R
 pub(crate) fn size(tx: &Tx<'_>) -> Result<u64> {
     let sql = "SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM event_files";
     tx.query_one(sql, params![], |row| row.get(0))
+}
+
+/// How many files each event has, by the event's type and id.
+pub fn counts(tx: &Tx<'_>) -> Result<HashMap<(String, String), u64>> {
+    let sql = "SELECT event_name, event_id, COUNT(*) FROM event_files GROUP BY event_name, event_id";
+    let rows = tx.query(sql, &[], |row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?)))?;
+    Ok(rows.into_iter().collect())
+}
+
+/// Deletes an event's files from the store. One that is on disk stays there.
+pub fn delete(tx: &Tx<'_>, event: &str, id: &str) -> Result<()> {
+    let sql = "DELETE FROM event_files WHERE event_name = ?1 AND event_id = ?2";
+    tx.execute(sql, params![event, id]).map(drop)
 }
 
 /// Opens the files of the event `id` of the type `event`.

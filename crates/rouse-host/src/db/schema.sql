@@ -141,7 +141,7 @@ CREATE TABLE host_events (
     trigger_name    TEXT NOT NULL,
     position        BIGINT NOT NULL,
     event_id        TEXT NOT NULL, -- a JSON string
-    event_id_digest TEXT NOT NULL,
+    event_id_digest TEXT NOT NULL, -- empty if the event was erased
     accepted_at     BIGINT NOT NULL,
     repeats         BIGINT NOT NULL DEFAULT 0,
     fate            TEXT NOT NULL, -- waiting, run, superseded, filtered, undecided or cancelled

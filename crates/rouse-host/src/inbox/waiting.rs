@@ -217,11 +217,11 @@ pub(crate) fn make_run(
     group: &Group,
 ) -> Result<()> {
     let (name, events) = (&agreement.name, group.events.len());
-    if group.case_id.is_some() {
-        // Closing a case cancels what was sent to it, and leaves the group's other events.
+    if events + group.superseded.len() > 1 {
+        // Closing a case, or an erasure, cancels some of the group's events and leaves the others.
         let sql = "SELECT 1 FROM host_events
                    WHERE trigger_name = ?1 AND position = ?2 AND fate = 'waiting'";
-        for position in &group.events {
+        for position in group.events.iter().chain(&group.superseded) {
             if (tx.query_opt(sql, params![name, position], |_| Ok(()))?).is_none() {
                 return Ok(());
             }

@@ -26,6 +26,8 @@ pub enum RunError {
     Removed(String),
     #[error("the run's case has been closed")]
     CaseClosed,
+    #[error("the run's events have been erased")]
+    Erased,
 }
 
 impl Runs {
@@ -42,7 +44,11 @@ impl Runs {
             let sql = "SELECT 1 FROM host_runs JOIN host_cases ON host_cases.id = case_id
                        WHERE host_runs.id = ?1 AND closed_at IS NOT NULL";
             let is_closed = tx.query_opt(sql, params![id], |_| Ok(()))?.is_some();
+            let sql = "SELECT 1 FROM host_events
+                       WHERE run_id = ?1 AND fate = 'run' AND event_id_digest = ''";
+            let is_erased = tx.query_opt(sql, params![id], |_| Ok(()))?.is_some();
             match state {
+                _ if is_erased => return Ok(Err(RunError::Erased)),
                 RunState::Running => return Ok(Err(RunError::Running)),
                 RunState::Succeeded => return Ok(Err(RunError::Succeeded)),
                 _ if is_closed => return Ok(Err(RunError::CaseClosed)),

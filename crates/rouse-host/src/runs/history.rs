@@ -246,6 +246,7 @@ impl Runs {
             ),
             None => tx.query_opt(
                 "SELECT event FROM host_events WHERE trigger_name = ?1 AND case_id IS NULL
+                   AND event_id_digest <> ''
                  ORDER BY position DESC LIMIT 1",
                 params![trigger],
                 |row| row.json(0),

@@ -76,6 +76,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Deletes a bounded number of the oldest events. Returns the floor, and how many it deleted.
     async fn prune(&self, prune: Prune) -> Result<(Position, u64)>;
 
+    /// All erased events, unless their [`Erased::version`] is still this one.
+    async fn erased_since(&self, _version: u64) -> Result<Option<Erased>> {
+        Ok(None)
+    }
+
     /// Takes free shards, up to its share. Each comes with a token that is cancelled when it is lost.
     async fn take_shards(&self) -> Result<Vec<(Shard, CancellationToken)>>;
 
@@ -160,6 +165,20 @@ pub(crate) struct StartupState {
     pub(crate) last_served: WallTime,
     /// The key that `webhook-id`s are derived with.
     pub(crate) message_key: Vec<u8>,
+}
+
+/// The events in the log that have been erased.
+pub(crate) struct Erased {
+    /// Rises with each erasure, from 0.
+    pub(crate) version: u64,
+    /// Sorted.
+    pub(crate) seqs: Vec<u64>,
+}
+
+impl Erased {
+    pub(crate) fn contains(&self, seq: u64) -> bool {
+        self.seqs.binary_search(&seq).is_ok()
+    }
 }
 
 /// The result of appending one entry.

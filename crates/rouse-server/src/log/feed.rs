@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Batch, LogReader};
+use super::{Batch, Erased, LogReader};
 use crate::matching::{IndexKey, Selector};
 use crate::record::{Position, Record};
 use crate::storage_error::Result;
@@ -41,6 +41,12 @@ impl Mailbox {
     pub(super) fn fall_behind(&self) {
         self.queue.lock().live = false;
         (self.wake)();
+    }
+
+    pub(super) fn erase(&self, erased: &Erased) {
+        let queue = &mut *self.queue.lock();
+        (queue.records).retain(|record| !erased.contains(record.position.seq));
+        queue.bytes = queue.records.iter().map(|it| it.event.size()).sum();
     }
 
     pub(super) fn offer(&self, record: &Arc<Record>) {

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::backend::{MAX_FOUND, Page, PageBuilder, Scan, StartupState};
-use super::{Appended, Backend, Prune, Shard};
+use super::{Appended, Backend, Erased, Prune, Shard};
 use crate::clock::WallTime;
 use crate::record::{Entry, Position, Record, random};
 use crate::storage_error::Result;
@@ -53,6 +53,15 @@ impl Segment {
         self.bytes -= oldest.event.size() as u64;
         self.floor = oldest.position;
         Some(oldest)
+    }
+
+    pub(super) fn erase(&mut self, erased: &Erased) {
+        let records = self.records.iter_mut();
+        for record in records.filter(|it| erased.contains(it.position.seq)) {
+            let (position, event) = (record.position, Entry::default());
+            self.bytes = self.bytes + event.size() as u64 - record.event.size() as u64;
+            *record = Arc::new(Record { position, event });
+        }
     }
 
     pub(super) fn get(&self, seq: u64) -> Option<&Arc<Record>> {

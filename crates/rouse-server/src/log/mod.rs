@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 #[cfg(feature = "internal")]
 pub(crate) use backend::Scan;
-pub(crate) use backend::{Appended, Backend, Prune, SaveOptions, SaveOutcome, StartupState};
+pub(crate) use backend::{Appended, Backend, Erased, Prune, SaveOptions, SaveOutcome, StartupState};
 pub(crate) use feed::Feed;
 pub(crate) use read_ahead::ReadAhead;
 pub(crate) use reader::{Batch, LogReader};

@@ -10,7 +10,7 @@ use rouse_protocol::wire::Selection;
 use super::backend::{MAX_ROWS, Page, Scan};
 use super::feed::Mailbox;
 use super::memory::Segment;
-use super::{Appended, Backend, Prune};
+use super::{Appended, Backend, Erased, Prune};
 use crate::clock::WallTime;
 use crate::matching::{Index, Selector};
 use crate::record::{Position, Record};
@@ -27,6 +27,8 @@ pub(crate) struct LogReader {
     /// How many passes of [`catch_up`](Self::catch_up) have begun, and the last to succeed.
     passes_begun: AtomicU64,
     last_pass: tokio::sync::Mutex<u64>,
+    /// The [`Erased::version`] that memory agrees with.
+    erasures: AtomicU64,
 }
 
 /// The tail and the mailboxes, under one lock: an event is offered before the head passes it.
@@ -140,6 +142,7 @@ impl LogReader {
             }),
             passes_begun: AtomicU64::new(0),
             last_pass: tokio::sync::Mutex::new(0),
+            erasures: AtomicU64::new(0),
         }
     }
 
@@ -326,6 +329,21 @@ impl LogReader {
             max_rows: 1,
         });
         Ok(page.await?.records.pop())
+    }
+
+    /// If events were erased since the last call, drops them from memory and returns them.
+    pub(crate) async fn forget_erased(&self) -> Result<Option<Erased>> {
+        let known = self.erasures.load(Ordering::SeqCst);
+        let Some(erased) = self.backend.erased_since(known).await? else {
+            return Ok(None);
+        };
+        // A read from before the erasure could otherwise put them back.
+        self.catch_up().await?;
+        let live = &mut *self.live.lock();
+        live.tail.erase(&erased);
+        live.mailboxes.for_each(|mailbox| mailbox.erase(&erased));
+        self.erasures.store(erased.version, Ordering::SeqCst);
+        Ok(Some(erased))
     }
 
     /// Deletes a bounded number of old events. Returns the floor if there are no more to delete.

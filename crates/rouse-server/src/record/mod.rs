@@ -17,7 +17,8 @@ use crate::clock::WallTime;
 use crate::event_types::FilterKeys;
 use crate::{EventType, StorageError};
 
-/// A validated event, as it is stored. An entry with an empty id is a gap marker.
+/// A validated event, as it is stored. An entry with an empty id is a gap marker. One with
+/// an empty name too was erased, and so matches no subscription.
 #[derive(Debug, Default)]
 pub(crate) struct Entry {
     pub(crate) name: Arc<str>,
@@ -90,6 +91,10 @@ pub(crate) fn fingerprint(value: &Value) -> [u8; 16] {
 impl Record {
     pub(crate) fn is_gap(&self) -> bool {
         self.event.event_id.is_empty()
+    }
+
+    pub(crate) fn is_erased(&self) -> bool {
+        self.event.name.is_empty()
     }
 
     pub(crate) fn keys(&self, event_type: &Arc<EventType>) -> Cow<'_, FilterKeys> {

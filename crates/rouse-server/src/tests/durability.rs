@@ -563,6 +563,7 @@ async fn a_file_of_format_20_keeps_its_events_and_its_checkpoint() {
         ALTER TABLE subscriptions DROP COLUMN undelivered;
         ALTER TABLE subscriptions DROP COLUMN weight;
         ALTER TABLE log_floor DROP COLUMN tallied;
+        ALTER TABLE log_floor DROP COLUMN erasures;
         ALTER TABLE subscriptions RENAME COLUMN applied_revision TO heeded;
         UPDATE migrations SET version = 3 WHERE component = 'log';
         PRAGMA user_version = 20";

@@ -152,6 +152,19 @@ impl Store {
         wanted.send_replace(());
     }
 
+    /// Like [`erase_deleted`](Self::erase_deleted), but it is done when this returns.
+    pub async fn erase_deleted_now(&self) -> Result<()> {
+        erase::at_once(&self.inner.writer).await
+    }
+
+    /// Writes an SQLite store anew, and holds up every write meanwhile. When SQLite moves a row, it
+    /// may leave a copy in the unused part of a page, which deleting the row does not overwrite.
+    pub async fn rewrite(&self) -> Result<()> {
+        let writer = Arc::clone(&self.inner.writer);
+        let rewritten = tokio::task::spawn_blocking(move || writer.rewrite());
+        rewritten.await.map_err(Error::database)?
+    }
+
     /// Puts a copy of `backup` in the place of the store at `path`, whose own files move to the
     /// folder `aside`. Gives whether there were any.
     pub fn restore(backup: &Path, path: &Path, aside: &Path) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! Backing the store up, restoring it, and copying it to PostgreSQL.
 
 mod access;
+mod copies;
 mod restore;
 mod secrets;
 
@@ -14,7 +15,7 @@ use rouse_notices::Notice;
 use rouse_store::{Store, Tx};
 use tempfile::TempDir;
 
-pub use self::restore::restore;
+pub use self::{copies::Backup, restore::restore};
 pub(crate) use self::secrets::finish_restore;
 use crate::{
     ErrorKind,
@@ -36,8 +37,10 @@ pub async fn back_up(config: &ConfigFile, to: PathBuf) -> anyhow::Result<String>
     );
     key.check()?;
     let key_place = (key.file()).map_or(KEY_VARIABLE.into(), |it| it.display().to_string());
+    let path = to.clone();
     // This runs on the copy itself, so that restoring the file by hand is safe too.
     let prepare = move |tx: &Tx<'_>| {
+        Backup::new(&path).record(tx)?;
         registry::pause_all(tx, PAUSED)?;
         rouse_host::cases::calls::withdraw_all(tx, RESTORED)?;
         secrets::seal(tx, &key)?;
@@ -48,7 +51,12 @@ pub async fn back_up(config: &ConfigFile, to: PathBuf) -> anyhow::Result<String>
         );
         rouse_notices::notify(tx, &Notice::new("restored", text))
     };
-    write_file(&storage, &storage.open().await?, to, prepare).await?;
+    let store = storage.open().await?;
+    write_file(&storage, &store, to.clone(), prepare).await?;
+    // The backup is whole, even if the store takes no write.
+    if let Err(error) = store.write(move |tx| Backup::new(&to).record(tx)).await {
+        tracing::warn!("`rouse erase` will not name this backup: {error}");
+    }
     Ok(key_place)
 }
 

@@ -8,7 +8,7 @@ use rouse_host::triggers::registry;
 use rouse_notices::Notice;
 use rouse_store::{Store, Tx};
 
-use super::{
+use super::{copies::{Backup, REPLACED}, 
     PAUSED, RESTORED,
     access::{self, AccessSnapshot, Counts},
     scratch, secrets, write_file,
@@ -32,6 +32,7 @@ struct StoreSnapshot {
     /// When each run started.
     runs: Vec<i64>,
     access: AccessSnapshot,
+    backups: Vec<Backup>,
 }
 
 impl StoreSnapshot {
@@ -44,6 +45,7 @@ impl StoreSnapshot {
             runs: (tx.query("SELECT started_at FROM host_runs", &[], |row| row.get(0)))
                 .unwrap_or_default(),
             access: AccessSnapshot::read(tx)?,
+            backups: Backup::recorded(tx).unwrap_or_default(),
         })
     }
 }
@@ -52,8 +54,8 @@ impl StoreSnapshot {
 pub async fn restore(config: &ConfigFile, backup: &Path) -> anyhow::Result<Vec<String>> {
     let (storage, key) = config.find_storage_and_key()?;
     storage.prepare_folder()?;
-    let name = Timestamp::now().strftime("replaced-%Y%m%dT%H%M%S%.3fZ");
-    let aside = storage.data_dir.join(name.to_string());
+    let name = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
+    let aside = storage.data_dir.join(format!("{REPLACED}{name}"));
     let scratch = scratch(&storage)?;
     let file = scratch.path().join("copy.db");
     Store::restore(backup, &file, &aside)?;
@@ -168,6 +170,7 @@ fn undo(
     present: &StoreSnapshot,
     backup: &StoreSnapshot,
 ) -> rouse_store::Result<Vec<String>> {
+    present.backups.iter().try_for_each(|it| it.record(tx))?;
     let (revoked, lost) = present.access.apply_to_backup(tx)?;
     let last_run = backup.runs.iter().max();
     let runs = present.runs.iter().filter(|&start| Some(start) > last_run);

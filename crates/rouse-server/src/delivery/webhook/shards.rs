@@ -146,6 +146,13 @@ impl Webhooks {
     /// Applies what commands and other replicas have written.
     pub(crate) async fn apply_store_changes(self: &Arc<Self>) -> Result<(), StorageError> {
         let backend = &self.core.log.backend;
+        if let Some(erased) = self.core.log.forget_erased().await? {
+            for subscription in self.all() {
+                if (subscription.state.lock().window).erase(|seq| erased.contains(seq)) {
+                    self.wake(&subscription);
+                }
+            }
+        }
         if backend.is_shared() {
             self.apply_replica_requests().await?;
         }

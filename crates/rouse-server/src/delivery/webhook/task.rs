@@ -53,6 +53,7 @@ struct DeliveryTask<'a> {
 enum Finished {
     Event(u64, Outcome),
     Pruned(u64),
+    Erased(u64),
     Gap(Outcome),
 }
 
@@ -246,6 +247,8 @@ impl<'a> DeliveryTask<'a> {
                 }
             }
             Finished::Pruned(seq) => state.lose(seq, now),
+            // The subscriber is owed nothing, so it gets no gap.
+            Finished::Erased(seq) => state.window.lose(seq),
             Finished::Gap(outcome) => {
                 let schedule = Schedule(&core.settings.retry);
                 state.gap.finish(&outcome, (now, fastrand::f64()), schedule);
@@ -263,6 +266,7 @@ async fn send_event(
     let record = match record {
         Some(record) => record,
         None => match Box::pin(webhooks.core.log.fetch(position)).await {
+            Ok(Some(record)) if record.is_erased() => return Finished::Erased(position.seq),
             Ok(Some(record)) => record,
             Ok(None) => return Finished::Pruned(position.seq),
             Err(error) => {

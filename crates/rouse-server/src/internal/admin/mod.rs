@@ -1,6 +1,7 @@
 //! What the `rouse` binary's commands read and write, whether or not a server is running.
 
 mod endings;
+mod erasure;
 mod event_trace;
 mod filter;
 mod health;
@@ -12,6 +13,7 @@ mod totals;
 use std::sync::Arc;
 
 pub use endings::{Ended, ended_subscriptions, would_end};
+pub use erasure::{CustomerEvents, LoggedEvent, erase_events, logged_events, logged_types};
 pub use event_trace::{StoredEvent, Subscriber, SubscriberOutcome, misses, stored_events};
 pub use filter::{Endings, SubscriptionFilter, SubscriptionTest, client_name};
 pub use health::{

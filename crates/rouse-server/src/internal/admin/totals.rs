@@ -73,7 +73,7 @@ pub fn log_warning(bytes: u64, settings: &Settings) -> Option<String> {
     })
 }
 
-/// Event numbers are consecutive, so the count is their difference, less the gap markers.
+/// Event numbers are consecutive, so the count is their difference, less gap markers and erased events.
 fn count_events(tx: &Tx<'_>, after: u64, last: u64) -> Result<u64> {
     let sql = "SELECT COUNT(*) FROM events WHERE event_id = '' AND seq > ?1 AND seq <= ?2";
     let marks: u64 = tx.query_one(sql, params![after, last], |row| row.get(0))?;

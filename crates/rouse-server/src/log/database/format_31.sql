@@ -1,6 +1,7 @@
 ALTER TABLE events ADD COLUMN sender BIGINT NOT NULL DEFAULT 0;
 CREATE TABLE log_senders (sender BIGINT PRIMARY KEY, size BIGINT NOT NULL);
 ALTER TABLE log_floor ADD COLUMN tallied BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE log_floor ADD COLUMN erasures BIGINT NOT NULL DEFAULT 0;
 
 ALTER TABLE subscriptions RENAME COLUMN heeded TO applied_revision;
 ALTER TABLE subscriptions ADD COLUMN refusing_since BIGINT;

@@ -2,6 +2,7 @@
 
 mod append;
 pub(crate) mod endings;
+pub(crate) mod erasures;
 pub(crate) mod events;
 mod leases;
 pub(crate) mod replays;
@@ -21,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use self::leases::Leases;
 use super::backend::{Page, Renewal, Scan, StartupState};
 use super::{
-    Appended, Backend, Checkpoint, LoadedShards, Prune, Removal, ReplayRequest, RowKey, SaveOptions, SaveOutcome,
+    Appended, Backend, Checkpoint, Erased, LoadedShards, Prune, Removal, ReplayRequest, RowKey, SaveOptions, SaveOutcome,
     SavedSubscription, Shard,
 };
 use crate::StorageError;
@@ -174,6 +175,10 @@ impl Backend for DatabaseBackend {
                 Ok(pruned)
             }
         }
+    }
+
+    async fn erased_since(&self, version: u64) -> Result<Option<Erased>> {
+        self.read(move |tx| erasures::since(tx, version)).await
     }
 
     async fn take_shards(&self) -> Result<Vec<(Shard, CancellationToken)>> {

@@ -1,5 +1,6 @@
 -- Times are milliseconds since the Unix epoch. A position is JSON: {seq, nonce, at}.
 
+-- An erased event keeps its row, with an empty name and id, so that positions stay valid.
 CREATE TABLE events (
     seq        INTEGER PRIMARY KEY, -- commit order, with no holes
     nonce      BIGINT NOT NULL,
@@ -26,9 +27,10 @@ CREATE TABLE event_log (
 
 -- One row.
 CREATE TABLE log_floor (
-    floor   TEXT NOT NULL,            -- the position of the last event pruned
-    pruned  BIGINT NOT NULL,          -- the bytes of all events ever pruned
-    tallied BIGINT NOT NULL DEFAULT 0 -- the last event that `log_senders` counts
+    floor    TEXT NOT NULL,             -- the position of the last event pruned
+    pruned   BIGINT NOT NULL,           -- the bytes of all events ever pruned
+    tallied  BIGINT NOT NULL DEFAULT 0, -- the last event that `log_senders` counts
+    erasures BIGINT NOT NULL DEFAULT 0  -- rises when events are erased, which servers may have in memory
 );
 
 -- Each sender's share of the log, in bytes. An append does not write it.

@@ -438,6 +438,21 @@ impl<T> Window<T> {
         self.due_retries.extend(self.held.pop_front());
     }
 
+    /// Drops the erased events, except for those in flight. Returns whether there were any.
+    pub(super) fn erase(&mut self, is_erased: impl Fn(u64) -> bool) -> bool {
+        let queued = (self.ready.iter().chain(&self.due_retries)).chain(&self.held);
+        let idle = queued.chain(self.waiting.iter().map(|(_, seq)| seq));
+        let erased = Vec::from_iter(idle.copied().filter(|&seq| is_erased(seq)));
+        self.waiting.retain(|&(_, seq)| !is_erased(seq));
+        for queue in [&mut self.ready, &mut self.due_retries, &mut self.held] {
+            queue.retain(|&seq| !is_erased(seq));
+        }
+        for &seq in &erased {
+            self.settle(seq, EventOutcome::GivenUp);
+        }
+        !erased.is_empty()
+    }
+
     /// Ends an attempt, and says whether it was a last chance that still counts.
     fn end_attempt(&mut self, seq: u64) -> bool {
         self.in_flight -= 1;
