@@ -90,6 +90,12 @@ const NEEDS: &[Need] = &[
         brew: &[],
     },
     Need {
+        name: "promtool",
+        is_there: || has("promtool"),
+        apt: &["prometheus"],
+        brew: &["prometheus"],
+    },
+    Need {
         name: "systemd-analyze",
         is_there: || !IS_LINUX || has("systemd-analyze"),
         apt: &["systemd"],
@@ -137,6 +143,7 @@ fn stop_services(installed: &[&str]) {
     let services = [
         ("dovecot-imapd", "dovecot"),
         ("nats-server", "nats-server"),
+        ("prometheus", "prometheus"),
         ("prometheus-alertmanager", "prometheus-alertmanager"),
     ];
     for (_, service) in services

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rouse_auth::oauth;
-use rouse_auth::tokens::{TokenConfig, check_name, check_tokens};
+use rouse_auth::tokens::{PinnedFilters, TokenConfig, check_name, check_tokens};
 use rouse_config::Problem;
 use rouse_server::EventType;
 use serde::Deserialize;
@@ -28,6 +28,15 @@ impl Config {
     pub fn check(&self) -> Result<(), Problem> {
         self.catalog()?;
         check_tokens(&self.tokens)
+    }
+
+    /// The filters on which the configuration's tokens and OAuth users are pinned.
+    pub(crate) fn pinned_filters(&self) -> PinnedFilters {
+        let scopes = self.oauth.iter().flat_map(|oauth| oauth.rights());
+        let tokens = self.tokens.values().map(TokenConfig::rights);
+        let mut pinned = PinnedFilters::default();
+        (tokens.chain(scopes.map(|(_, rights)| rights))).for_each(|it| pinned.add(&it));
+        pinned
     }
 
     /// Checks the sources, and resolves all event types for the gateway and for subscribers.

@@ -23,6 +23,12 @@ pub(crate) fn trimmed(source: &str, reason: &'static str) {
     for_source("rouse_intake_trimmed_total", source, reason);
 }
 
+/// Stored events with no value for `filter`, on which clients are pinned.
+pub(crate) fn unassigned(source: &str, filter: &str) {
+    let labels = [("source", source.to_owned()), ("filter", filter.to_owned())];
+    counter!("rouse_intake_unassigned_total", &labels).increment(1);
+}
+
 /// Passes over a polled source: `ok`, `failed` or `throttled`.
 pub(crate) fn polled(source: &str, reason: &'static str) {
     for_source("rouse_source_passes_total", source, reason);

@@ -90,6 +90,7 @@ impl Gateway {
         let pipeline = Arc::new(Pipeline {
             snapshot: ArcSwap::from_pointee(snapshot),
             events,
+            auth: Arc::clone(&auth),
             diagnostics,
             rollout: Rollout::new(store.clone()),
             buffers: BodyBuffers::new(&limits).into(),
@@ -246,7 +247,8 @@ fn prepare(config: &Config) -> Result<(Snapshot, Vec<EventType>), Problem> {
         }
     }
     let sources = config.sources.clone();
-    Ok((Snapshot { sources, catalog }, types))
+    let pinned = config.pinned_filters();
+    Ok((Snapshot { sources, catalog, pinned }, types))
 }
 
 async fn authenticator(

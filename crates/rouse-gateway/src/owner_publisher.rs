@@ -1,10 +1,12 @@
 //! Publishing from a command, straight into the store.
 
+use rouse_auth::tokens::{PinnedFilters, TokenStore};
 use rouse_server::{Events, Log, Publisher, Receipt, Settings};
 use rouse_store::Store;
 use serde_json::Value;
 
 use crate::config::Config;
+use crate::diagnostics::Recorder;
 use crate::event_types::Catalog;
 use crate::formats::json;
 use crate::gateway::StartError;
@@ -17,6 +19,9 @@ pub struct OwnerPublisher {
     catalog: Catalog,
     publisher: Publisher,
     max_event_bytes: usize,
+    store: Store,
+    /// Those of the configuration.
+    pinned: PinnedFilters,
 }
 
 /// The `data` of one event, and where in the input it was.
@@ -38,13 +43,15 @@ impl OwnerPublisher {
         let (catalog, types) = config.catalog()?;
         let builder = Events::builder()
             .event_types(types)
-            .log(Log::in_store(store));
+            .log(Log::in_store(store.clone()));
         let max_event_bytes = settings.max_event_bytes;
         let publisher = builder.settings(settings).publisher().await?;
         Ok(Self {
             catalog,
             publisher,
             max_event_bytes,
+            store,
+            pinned: config.pinned_filters(),
         })
     }
 
@@ -78,7 +85,28 @@ impl OwnerPublisher {
         };
         let events = records.into_iter().enumerate().map(admit);
         let events = events.collect::<Result<_, _>>()?;
-        Ok(self.publisher.publish_all(None, events).await?)
+        let receipts = self.publisher.publish_all(None, events).await?;
+        self.record_unassigned(name, &receipts).await;
+        Ok(receipts)
+    }
+
+    /// The events are stored by now, so a failure here must not fail the call.
+    async fn record_unassigned(&self, name: &str, receipts: &[Receipt]) {
+        let missing = Vec::from_iter(receipts.iter().flat_map(Receipt::missing_filters));
+        let Some(entry) = self.catalog.get(name).filter(|_| !missing.is_empty()) else {
+            return;
+        };
+        let (mut stored, tokens) = (PinnedFilters::default(), TokenStore(self.store.clone()));
+        for token in tokens.list().await.unwrap_or_default() {
+            stored.add(&token.rights);
+        }
+        let diagnostics = Recorder::new(self.store.clone());
+        for filter in missing {
+            if self.pinned.has(name, filter) || stored.has(name, filter) {
+                diagnostics.unassigned(&entry.source, name, filter);
+            }
+        }
+        diagnostics.flush().await;
     }
 }
 

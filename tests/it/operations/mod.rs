@@ -11,7 +11,7 @@ mod stopping;
 mod telemetry;
 mod trail;
 
-use std::io::{Seek, Write};
+use std::{io::{Seek, Write}, process::Command};
 
 use serde_json::{Value, json};
 
@@ -34,11 +34,12 @@ async fn subscribe(rouse: &Rouse, receiver: &Receiver, arguments: Value) -> Stri
 async fn parsed(format: &str, text: &str) -> Option<Value> {
     let mut command = python_peer("formats.py")?;
     command.arg(format);
+    Some(serde_json::from_str(&fed(command, text).await.success()).unwrap())
+}
+
+async fn fed(command: Command, text: &str) -> Finished {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(text.as_bytes()).unwrap();
     stdin.rewind().unwrap();
-    let output = Process::spawn_with_stdin(command, stdin.into())
-        .finish()
-        .await;
-    Some(serde_json::from_str(&output.success()).unwrap())
+    Process::spawn_with_stdin(command, stdin.into()).finish().await
 }

@@ -1,12 +1,62 @@
 //! Metrics and logs, as other people's parsers read them.
 
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
+
 use serde_json::{Value, json};
 
-use super::{parsed, subscribe};
+use super::{fed, parsed, subscribe};
 use crate::{
     harness::*,
     triggers::{ECHO, publish, results, site},
 };
+
+/// Runs `promtool check metrics` on `page`. `None` skips the test.
+async fn linted(page: &str) -> Option<Finished> {
+    let mut command = Command::new(system_program("promtool")?);
+    command.args(["check", "metrics"]);
+    Some(fed(command, page).await)
+}
+
+/// Adds each text in the product's code that looks like the name of a metric.
+fn add_metric_names(path: &Path, names: &mut BTreeSet<String>) {
+    if path.ends_with("tests") || path.ends_with("tests.rs") {
+        return;
+    }
+    for entry in fs::read_dir(path).into_iter().flatten() {
+        add_metric_names(&entry.unwrap().path(), names);
+    }
+    if path.extension().is_some_and(|it| it == "rs") {
+        let code = fs::read_to_string(path).unwrap();
+        let is_name = |it: &&str| {
+            it.starts_with("rouse_")
+                && !it.ends_with('_')
+                && it.bytes().all(|it| it.is_ascii_lowercase() || it == b'_')
+        };
+        if code.contains("counter!") || code.contains("gauge!") {
+            names.extend(code.split('"').filter(is_name).map(str::to_owned));
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_metric_in_the_code_has_help_text_and_a_name_that_promtool_accepts() {
+    let help = fs::read_to_string(repository("crates/rouse-app/src/serve/metrics/help.txt")).unwrap();
+    let help = Vec::from_iter(help.lines().map(|line| line.split_once(' ').unwrap()));
+    let mut in_code = BTreeSet::new();
+    add_metric_names(&repository("crates"), &mut in_code);
+    let described = BTreeSet::from_iter(help.iter().map(|(name, _)| name.to_string()));
+    let differing = Vec::from_iter(in_code.symmetric_difference(&described));
+    assert!(differing.is_empty(), "help.txt and the code differ in {differing:?}");
+
+    let page = String::from_iter(help.iter().map(|(name, text)| {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        format!("# HELP {name} {text}\n# TYPE {name} {kind}\n{name} 1\n")
+    }));
+    let Some(whole) = linted(&page).await else { return };
+    whole.success();
+    let bare = linted("# TYPE rouse_runs gauge\nrouse_runs 1\n").await.unwrap();
+    assert!(bare.stderr.contains("no help text"), "{bare:?}");
+}
 
 #[tokio::test]
 async fn prometheus_reads_counters_and_gauges_with_no_id_in_a_label() {
@@ -27,6 +77,9 @@ async fn prometheus_reads_counters_and_gauges_with_no_id_in_a_label() {
         !page.contains("planted") && !page.contains("sub_"),
         "{page}"
     );
+    if let Some(outcome) = linted(&page).await {
+        outcome.success();
+    }
     let Some(samples) = parsed("prometheus", &page).await else {
         return;
     };
@@ -95,6 +148,7 @@ async fn otlp_is_pushed_with_its_headers_through_an_outage_and_once_more_at_the_
         "AGGREGATION_TEMPORALITY_CUMULATIVE"
     );
     assert_eq!(stored["dataPoints"][0]["asInt"], "2");
+    assert_eq!(metric("rouse_log_events")["description"], "The number of events in the log.");
     assert_eq!(
         metric("rouse_log_events")["gauge"]["dataPoints"][0]["asDouble"].as_f64(),
         Some(2.0)

@@ -14,9 +14,10 @@ use rouse_store::Error;
 use tokio::sync::{Mutex, Notify, watch};
 
 use super::config::TokenConfig;
+use super::pinned::PinnedFilters;
 use super::removals::{Customer, Removals};
 use super::rights::Rights;
-use super::store::TokenStore;
+use super::store::{TokenStore, TokenUpdate};
 use super::{LEASE, PREFIX};
 
 const CONFIGURED: &str = "config";
@@ -31,6 +32,8 @@ pub struct TokenCache {
     salt: hmac::Key,
     configured: ArcSwap<TokenIndex>,
     stored: RwLock<TokenIndex>,
+    /// Those of the stored tokens.
+    pinned: RwLock<PinnedFilters>,
     removals: ArcSwap<Removals>,
     last_read: Mutex<LastRead>,
     /// Signalled when a stored token has been revoked, or a customer removed.
@@ -101,6 +104,7 @@ impl TokenCache {
             salt,
             configured: ArcSwap::default(),
             stored: RwLock::default(),
+            pinned: RwLock::default(),
             removals: ArcSwap::default(),
             last_read: Mutex::default(),
             withdrawn: Notify::new(),
@@ -146,6 +150,19 @@ impl TokenCache {
         let all = configured.by_name.iter();
         let held = all.filter(|(_, known)| customer.holds(known.principal.pins()));
         held.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Whether a stored token that may subscribe to the type `event` is pinned on `filter`.
+    pub fn is_pinned(&self, event: &str, filter: &str) -> bool {
+        self.pinned.read().has(event, filter)
+    }
+
+    fn note_pins(&self, update: &TokenUpdate) {
+        let mut pinned = self.pinned.write();
+        if update.removals.is_some() {
+            *pinned = PinnedFilters::default();
+        }
+        update.tokens.iter().for_each(|it| pinned.add(&it.rights));
     }
 
     /// Finds the token that has this secret.
@@ -242,6 +259,7 @@ impl TokenCache {
         }
         let began = Instant::now();
         if let Some(update) = self.store.update_since(last_read.version).await? {
+            self.note_pins(&update);
             let mut table = TokenIndex::default();
             for token in update.tokens {
                 let known = self.known_token(STORED, &token.name, &token.hash, &token.rights);

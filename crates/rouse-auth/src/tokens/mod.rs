@@ -6,6 +6,7 @@
 mod agents;
 mod cache;
 mod config;
+mod pinned;
 mod removals;
 mod rights;
 mod store;
@@ -16,6 +17,7 @@ pub use self::agents::{new_agent_secret, revoke_agent};
 pub(crate) use self::cache::KnownToken;
 pub use self::cache::TokenCache;
 pub use self::config::{TokenConfig, check_name, check_tokens};
+pub use self::pinned::PinnedFilters;
 pub use self::removals::Customer;
 pub use self::rights::{Grant, Rights};
 pub(crate) use self::rights::{covers, values_of};

@@ -44,6 +44,8 @@ pub enum Outcome {
     Dropped,
     /// The event was stored, but not whole.
     Trimmed,
+    /// The event was stored, but lacks a field on which clients are pinned.
+    Unassigned,
     /// The request was authentic, but its event type is not declared.
     Undeclared,
     /// The source's background task is failing.
@@ -56,6 +58,7 @@ impl Outcome {
             Self::Refused => "refused",
             Self::Dropped => "dropped",
             Self::Trimmed => "trimmed",
+            Self::Unassigned => "unassigned",
             Self::Undeclared => "undeclared",
             Self::Failing => "failing",
         }

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use super::Outcome;
 use super::table::{self, MOST_ROWS};
+use crate::counters;
 
 /// The least time between two writes.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -96,6 +97,21 @@ impl Recorder {
         };
         tallies.insert(key, tally);
         self.changed.notify_one();
+    }
+
+    /// Records that a stored event has no value for `filter`, on which clients are pinned.
+    pub(crate) fn unassigned(&self, source: &str, event: &str, filter: &str) {
+        counters::unassigned(source, filter);
+        let key = DiagnosticKey {
+            event: event.to_owned(),
+            field: filter.to_owned(),
+            ..DiagnosticKey::new(Outcome::Unassigned, source, "no_pinned_field")
+        };
+        let message = format!(
+            "it has no value for the filter `{filter}` of {event}, so no client that is pinned on \
+             `{filter}` gets it; have the sender add that field"
+        );
+        self.record(key, &message);
     }
 
     /// Forgets an error that is over.

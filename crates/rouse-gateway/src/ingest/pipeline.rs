@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use rouse_auth::route_url;
+use rouse_auth::tokens::PinnedFilters;
+use rouse_auth::{Authenticator, route_url};
 use rouse_ids::short_hash;
 use rouse_notices::Notice;
 use rouse_server::{Event, Events, Receipt};
@@ -34,6 +35,7 @@ const ID_BYTES: usize = 255;
 pub(crate) struct Snapshot {
     pub sources: BTreeMap<String, Source>,
     pub catalog: Catalog,
+    pub pinned: PinnedFilters,
 }
 
 /// Prepares and stores the events of all sources, and records what it cannot store whole.
@@ -41,6 +43,7 @@ pub(crate) struct Pipeline {
     pub snapshot: ArcSwap<Snapshot>,
     pub store: Store,
     pub events: Events,
+    pub auth: Arc<Authenticator>,
     pub diagnostics: Recorder,
     pub rollout: Rollout,
     pub buffers: Arc<BodyBuffers>,
@@ -173,7 +176,7 @@ impl Pipeline {
         let receipts = self.events.publisher().publish_all(None, events).await;
         let receipts = receipts.map_err(Rejection::unstored)?;
         let record = |((name, trims), receipt): ((String, Vec<Trim>), Receipt)| {
-            counters::accepted(source, &receipt);
+            self.count_accepted(source, &name, &receipt);
             if !receipt.duplicate {
                 self.record_trims(source, &name, &trims);
             }
@@ -184,6 +187,16 @@ impl Pipeline {
             }
         };
         Ok(details.into_iter().zip(receipts).map(record).collect())
+    }
+
+    /// Counts an event that is in the log, and records if it lacks a field on which clients are pinned.
+    pub(crate) fn count_accepted(&self, source: &str, event: &str, receipt: &Receipt) {
+        counters::accepted(source, receipt);
+        for filter in receipt.missing_filters() {
+            if self.snapshot.load().pinned.has(event, filter) || self.auth.tokens.is_pinned(event, filter) {
+                self.diagnostics.unassigned(source, event, filter);
+            }
+        }
     }
 
     pub(crate) fn record_trims(&self, source: &str, event: &str, trims: &[Trim]) {

@@ -83,6 +83,13 @@ impl FilterKeys {
         Arc::ptr_eq(&self.event_type, event_type)
     }
 
+    /// The names of the filters for which the event has no key.
+    pub(crate) fn missing(&self) -> Vec<String> {
+        let all = self.event_type.filters.iter().zip(&self.keys);
+        let missing = all.filter(|(_, keys)| keys.is_empty());
+        missing.map(|(filter, _)| filter.name.clone()).collect()
+    }
+
     pub(crate) fn of_filter(&self, filter: usize) -> &[String] {
         &self.keys[filter]
     }

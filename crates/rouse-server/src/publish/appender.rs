@@ -89,15 +89,17 @@ impl Appender {
             AppendOutcome::Appended(appended) => appended,
             AppendOutcome::NoRoom(entries) => self.as_repeats(entries).await?,
         };
-        let receipt = |appended| {
-            let (event_id, duplicate) = match appended {
-                Appended::New(record) => (record.event.event_id.clone(), false),
-                Appended::Repeat(event_id) => (event_id, true),
-            };
-            Receipt {
+        let receipt = |appended| match appended {
+            Appended::New(record) => Receipt {
+                event_id: record.event.event_id.clone(),
+                duplicate: false,
+                missing_filters: (record.event.keys.get().map(|keys| keys.missing())).unwrap_or_default(),
+            },
+            Appended::Repeat(event_id) => Receipt {
                 event_id,
-                duplicate,
-            }
+                duplicate: true,
+                missing_filters: Vec::new(),
+            },
         };
         Ok(appended.into_iter().map(receipt).collect())
     }

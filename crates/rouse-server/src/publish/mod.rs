@@ -101,6 +101,15 @@ pub struct Receipt {
     pub event_id: String,
     /// The event was already in the log, so nothing was stored.
     pub duplicate: bool,
+    pub(crate) missing_filters: Vec<String>,
+}
+
+#[cfg(feature = "internal")]
+impl Receipt {
+    /// The filters of its type for which a new event has no value.
+    pub fn missing_filters(&self) -> &[String] {
+        &self.missing_filters
+    }
 }
 
 /// Why nothing was published.

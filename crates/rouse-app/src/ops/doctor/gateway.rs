@@ -122,6 +122,7 @@ fn check_fault(config: &Config, fault: &Diagnostic) -> Option<Finding> {
         Outcome::Refused => (Severity::Warn, "refused"),
         Outcome::Dropped => (Severity::Warn, "made no event"),
         Outcome::Trimmed => (Severity::Warn, "did not fit"),
+        Outcome::Unassigned => (Severity::Warn, "reached no customer"),
         Outcome::Undeclared => (Severity::Ok, "ignored"),
         Outcome::Failing => (Severity::Warn, "failed"),
     };

@@ -225,6 +225,7 @@ fn of_refusals(refusals: &[Diagnostic]) -> Vec<Attention> {
         let what = match it.outcome {
             Outcome::Refused => "A request was refused",
             Outcome::Trimmed => "An event was stored only in part",
+            Outcome::Unassigned => "An event reached no customer",
             _ => "A request made no event",
         };
         let place = it.source.as_ref().or(it.route.as_ref());

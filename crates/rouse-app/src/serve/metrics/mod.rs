@@ -7,6 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
+use metrics::{describe_counter, describe_gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use metrics_util::layers::FanoutBuilder;
 use tokio_util::task::AbortOnDropHandle;
@@ -15,6 +16,11 @@ use self::{gauges::Gauges, otlp::Exporter};
 use crate::{App, config::Config};
 
 const TIMEOUT_AT_STOP: Duration = Duration::from_secs(2);
+
+/// Each metric's name and help text. A test fails if the code has a name that is not here.
+fn help() -> impl Iterator<Item = (&'static str, &'static str)> {
+    include_str!("help.txt").lines().filter_map(|line| line.split_once(' '))
+}
 
 /// The process's recorder of metrics.
 pub(super) struct Metrics {
@@ -39,6 +45,12 @@ impl Metrics {
             }
         };
         installed.context("cannot start the counters")?;
+        for (name, text) in help() {
+            match name.ends_with("_total") {
+                true => describe_counter!(name, text),
+                false => describe_gauge!(name, text),
+            }
+        }
         let export = exporter.map(|exporter| {
             let pushes = tokio::spawn(Arc::clone(&exporter).run());
             (exporter, AbortOnDropHandle::new(pushes))

@@ -14,7 +14,7 @@ use reqwest::Client;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::Gauges;
+use super::{Gauges, help};
 use crate::config::Otlp;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,14 +91,16 @@ impl Exporter {
             let points = gauges.entry(key.name().into()).or_default();
             points.push(point(key, "asDouble", level.into()));
         });
+        let help = BTreeMap::from_iter(help());
         let sums = sums.into_iter().map(|(name, points)| {
             json!({
                 "name": name,
+                "description": help.get(&*name),
                 "sum": { "aggregationTemporality": CUMULATIVE, "isMonotonic": true, "dataPoints": points },
             })
         });
         let gauges = (gauges.into_iter())
-            .map(|(name, points)| json!({ "name": name, "gauge": { "dataPoints": points } }));
+            .map(|(name, points)| json!({ "name": name, "description": help.get(&*name), "gauge": { "dataPoints": points } }));
 
         let version = env!("CARGO_PKG_VERSION");
         let mut resource =

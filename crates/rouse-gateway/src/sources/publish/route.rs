@@ -15,7 +15,6 @@ use rouse_server::Principal;
 use serde_json::Value;
 
 use super::submission;
-use crate::counters;
 use crate::ingest::Pipeline;
 use crate::ingest::route::receipt_json;
 use crate::requests::{Cause, Rejection, Upload, require};
@@ -121,7 +120,7 @@ async fn receive(route: &PublishRoute, request: Request) -> Result<Value, Reject
     })?;
     for (name, receipt) in names.iter().zip(&receipts) {
         if let Some(entry) = snapshot.catalog.get(name) {
-            counters::accepted(&entry.source, receipt);
+            pipeline.count_accepted(&entry.source, name, receipt);
         }
     }
     let mut replies = receipts.iter().map(receipt_json);
