@@ -14,6 +14,7 @@ mod conformance;
 mod connections;
 mod console;
 mod crash;
+mod customers;
 mod demo;
 mod destinations;
 mod doctor;

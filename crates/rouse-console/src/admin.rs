@@ -100,7 +100,11 @@ async fn subscriptions(State(ops): State<AdminOps>, request: Request) -> Answer 
 }
 
 /// `GET /admin/subscriptions/{id}`.
-async fn subscription(State(ops): State<AdminOps>, Path(id): Path<String>, request: Request) -> Answer {
+async fn subscription(
+    State(ops): State<AdminOps>,
+    Path(id): Path<String>,
+    request: Request,
+) -> Answer {
     let (admin, _upload) = admit(ops, Method::GET, request).await.map_err(AdminError)?;
     Ok(private(admin.subscription(&id).await?))
 }
@@ -187,16 +191,30 @@ async fn admit(
 }
 
 /// The places that it gives include one more than was asked for, to learn whether there are more.
-async fn search(ops: AdminOps, request: Request) -> Result<(Admin, Whose, Range<usize>), Rejection> {
+async fn search(
+    ops: AdminOps,
+    request: Request,
+) -> Result<(Admin, Whose, Range<usize>), Rejection> {
     let query = Query::<Search>::try_from_uri(request.uri());
     let (admin, _upload) = admit(ops, Method::GET, request).await?;
     let wrong = |error: String| Cause::Invalid.because(truncate(&error, 300));
     let Query(search) = query.map_err(|error| wrong(error.body_text()))?;
-    if search.client.as_ref().is_some_and(|it| it.trim().is_empty()) {
-        return Err(wrong("`client` is empty; leave it out to match every client".into()));
+    if search
+        .client
+        .as_ref()
+        .is_some_and(|it| it.trim().is_empty())
+    {
+        return Err(wrong(
+            "`client` is empty; leave it out to match every client".into(),
+        ));
     }
-    let pins = search.arguments.as_deref().map(serde_json::from_str).transpose();
-    let pins = pins.map_err(|error| wrong(format!("`arguments` must be a JSON object: {error}")))?;
+    let pins = search
+        .arguments
+        .as_deref()
+        .map(serde_json::from_str)
+        .transpose();
+    let pins =
+        pins.map_err(|error| wrong(format!("`arguments` must be a JSON object: {error}")))?;
     let length = search.limit.unwrap_or(PAGE).clamp(1, LONGEST_PAGE) + 1;
     let places = search.offset..search.offset.saturating_add(length);
     Ok((admin, Whose::new(search.client, pins), places))

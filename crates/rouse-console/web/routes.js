@@ -4,6 +4,7 @@ import { approval, approvals } from "./pages/approvals.js";
 import { card } from "./pages/card.js";
 import { cases, conversation } from "./pages/cases.js";
 import { connections } from "./pages/connections.js";
+import { erase } from "./pages/erase.js";
 import { eventType, eventTypes } from "./pages/event-types.js";
 import { events } from "./pages/events.js";
 import { overview } from "./pages/overview.js";
@@ -27,6 +28,7 @@ const ROUTES = {
   cases: { all: cases, one: conversation },
   connections: { all: connections },
   "edit-trigger": { all: triggers, one: triggerForm, under: "triggers" },
+  erase: { all: erase, under: "events" },
   "event-types": { all: eventTypes, one: eventType },
   events: { all: events, one: trail },
   "new-trigger": { all: triggerForm, under: "triggers" },

@@ -41,7 +41,7 @@ interface TrailEvent {
   data: string;
   triggers: (Outcome & { name: string; fate?: { fate: string; reason: string; acceptedAt: string }; run?: Run })[];
   otherTriggers: number;
-  subscriptions: (Outcome & { id: string; callback: string; principal: string; replayable: boolean; attempts: { at: string; error: string }[] })[];
+  subscriptions: (Outcome & { id: string; callback: string; client: string; pins: Json; replayable: boolean; attempts: { at: string; error: string }[] })[];
   moreSubscriptions: number;
 }
 interface Trail { eventId: string; events: TrailEvent[]; notes: string[] }
@@ -58,13 +58,18 @@ interface EventType {
   sample?: Json;
 }
 interface Subscription {
-  id: string; principal: string; name: string; arguments: Json; callback: string; refreshBefore?: string;
+  id: string; client: string; pins: Json; name: string; arguments: Json; callback: string; refreshBefore?: string;
   unsettled: number; failedSince?: string; lastError?: string; givenUp: number; health: string; lagSeconds: number;
+  endedAt?: string; endCause?: string; owed: number; moreMayBeOwed: boolean;
 }
 interface SubscriptionDetail extends Subscription {
-  endCause: string | null;
+  owedEvents: { eventId: string; storedAt: string }[];
   givenUpEvents: { eventId: string; storedAt: string; reason: string }[];
   failedAttempts: { eventId: string; at: string; error: string }[];
+}
+interface Erasure {
+  erased: boolean; events: number; types: Record<string, number>; files: number; triggerEvents: number; runs: number;
+  sharedRuns: number; cases: number; deliveries: number; backups: { path: string; madeAt: string }[]; notes: string[];
 }
 interface Terms extends Json {
   server: string; event: string | string[]; arguments: Json; agent: string; instructions: string; deliver: string[];

@@ -248,7 +248,14 @@ fn prepare(config: &Config) -> Result<(Snapshot, Vec<EventType>), Problem> {
     }
     let sources = config.sources.clone();
     let pinned = config.pinned_filters();
-    Ok((Snapshot { sources, catalog, pinned }, types))
+    Ok((
+        Snapshot {
+            sources,
+            catalog,
+            pinned,
+        },
+        types,
+    ))
 }
 
 async fn authenticator(

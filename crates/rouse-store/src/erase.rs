@@ -24,7 +24,9 @@ pub(crate) async fn at_once(writer: &Arc<Writer>) -> Result<()> {
         }
         sleep(RETRY / 10).await;
     }
-    Err(Error::database("another process keeps reading its write-ahead log"))
+    Err(Error::database(
+        "another process keeps reading its write-ahead log",
+    ))
 }
 
 /// Empties the log after each request, until the store is dropped.

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Rouse with a model whose calls wait for a verdict for `wait`. `keys` are more of the trigger's.
-pub(super) async fn asking(keys: &str, wait: &str, limits: &str) -> Option<Rouse> {
+pub(crate) async fn asking(keys: &str, wait: &str, limits: &str) -> Option<Rouse> {
     let (notes, model) = (notes_server(&peers()?), Model::start().await);
     let rest = format!(
         "ask = ['notes/add_note', 'notes/hang']\n{keys}\n{notes}\n[limits]\nask_wait = '{wait}'\n{limits}"

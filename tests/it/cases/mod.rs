@@ -9,6 +9,7 @@ mod rehearsal;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::asking::asking;
 use self::model::Model;
 use crate::{
     harness::*,

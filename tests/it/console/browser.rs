@@ -94,6 +94,11 @@ async fn a_trigger_is_edited_and_run_at_once_and_what_waits_says_until_when() {
     browse("editing", include_str!("editing.toml"), &gone.url()).await;
 }
 
+#[tokio::test]
+async fn a_customer_is_found_replayed_to_and_erased() {
+    browse("customers", "", "").await;
+}
+
 /// The client knows only the URL of `/mcp`. Its tokens are short, so that it has to refresh them.
 async fn sign_in(client: Command) {
     let words = [client.get_program()].into_iter().chain(client.get_args());

@@ -143,7 +143,12 @@ async fn a_callback_that_answers_410_is_failing_and_one_event_can_be_replayed_al
             .run(["subscription", "replay", &id, "--event", event])
             .await
     };
-    assert!(replay("z").await.failure(1).contains("no event with that id"));
+    assert!(
+        replay("z")
+            .await
+            .failure(1)
+            .contains("no event with that id")
+    );
     replay("b").await.success();
     let listed = wait_for_output(&rouse, "subscription list --json", r#""health":"ok""#).await;
     assert!(listed.contains(r#""givenUp":2"#), "{listed}");

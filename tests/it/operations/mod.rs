@@ -11,7 +11,10 @@ mod stopping;
 mod telemetry;
 mod trail;
 
-use std::{io::{Seek, Write}, process::Command};
+use std::{
+    io::{Seek, Write},
+    process::Command,
+};
 
 use serde_json::{Value, json};
 
@@ -41,5 +44,7 @@ async fn fed(command: Command, text: &str) -> Finished {
     let mut stdin = tempfile::tempfile().unwrap();
     stdin.write_all(text.as_bytes()).unwrap();
     stdin.rewind().unwrap();
-    Process::spawn_with_stdin(command, stdin.into()).finish().await
+    Process::spawn_with_stdin(command, stdin.into())
+        .finish()
+        .await
 }

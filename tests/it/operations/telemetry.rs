@@ -40,21 +40,33 @@ fn add_metric_names(path: &Path, names: &mut BTreeSet<String>) {
 
 #[tokio::test]
 async fn every_metric_in_the_code_has_help_text_and_a_name_that_promtool_accepts() {
-    let help = fs::read_to_string(repository("crates/rouse-app/src/serve/metrics/help.txt")).unwrap();
+    let help =
+        fs::read_to_string(repository("crates/rouse-app/src/serve/metrics/help.txt")).unwrap();
     let help = Vec::from_iter(help.lines().map(|line| line.split_once(' ').unwrap()));
     let mut in_code = BTreeSet::new();
     add_metric_names(&repository("crates"), &mut in_code);
     let described = BTreeSet::from_iter(help.iter().map(|(name, _)| name.to_string()));
     let differing = Vec::from_iter(in_code.symmetric_difference(&described));
-    assert!(differing.is_empty(), "help.txt and the code differ in {differing:?}");
+    assert!(
+        differing.is_empty(),
+        "help.txt and the code differ in {differing:?}"
+    );
 
     let page = String::from_iter(help.iter().map(|(name, text)| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
         format!("# HELP {name} {text}\n# TYPE {name} {kind}\n{name} 1\n")
     }));
-    let Some(whole) = linted(&page).await else { return };
+    let Some(whole) = linted(&page).await else {
+        return;
+    };
     whole.success();
-    let bare = linted("# TYPE rouse_runs gauge\nrouse_runs 1\n").await.unwrap();
+    let bare = linted("# TYPE rouse_runs gauge\nrouse_runs 1\n")
+        .await
+        .unwrap();
     assert!(bare.stderr.contains("no help text"), "{bare:?}");
 }
 
@@ -148,7 +160,10 @@ async fn otlp_is_pushed_with_its_headers_through_an_outage_and_once_more_at_the_
         "AGGREGATION_TEMPORALITY_CUMULATIVE"
     );
     assert_eq!(stored["dataPoints"][0]["asInt"], "2");
-    assert_eq!(metric("rouse_log_events")["description"], "The number of events in the log.");
+    assert_eq!(
+        metric("rouse_log_events")["description"],
+        "The number of events in the log."
+    );
     assert_eq!(
         metric("rouse_log_events")["gauge"]["dataPoints"][0]["asDouble"].as_f64(),
         Some(2.0)

@@ -1,6 +1,7 @@
 //! Several `rouse up` on one PostgreSQL database, and the move to it.
 
 mod cases;
+mod customers;
 mod deploys;
 mod gateway;
 mod host;

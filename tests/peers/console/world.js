@@ -70,9 +70,9 @@ async function mcp(url, token, method, params) {
  * @param {string} name
  * @param {string} url
  */
-export function subscribe(name, url) {
+export function subscribe(name, url, token = TOKEN) {
   const secret = `whsec_${btoa("a secret of thirty-two bytes ...")}`;
-  return mcp(`${GATEWAY}/mcp`, TOKEN, "events/subscribe", { name, delivery: { mode: "webhook", url, secret } });
+  return mcp(`${GATEWAY}/mcp`, token, "events/subscribe", { name, delivery: { mode: "webhook", url, secret } });
 }
 
 /** Gives a function that calls a tool as a new agent. */

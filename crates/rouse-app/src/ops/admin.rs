@@ -3,10 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use axum::http::request::Parts;
-use rouse_auth::{
-    AuthError, Purpose,
-    tokens::Rights,
-};
+use rouse_auth::{AuthError, Purpose, tokens::Rights};
 use rouse_gateway::{
     Gateway,
     requests::{Buffered, Rejection, Upload},
@@ -14,7 +11,14 @@ use rouse_gateway::{
 use rouse_protocol::{JsonObject, json_limit};
 use rouse_server::{AccessStatus, Principal, internal::admin::subscription_owners};
 
-use super::{App, customers::{Whose, check_values}, erasure::{Erasure, ErasureRequest}, events::EventTrail, subscriptions::{ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary}, tokens::{CreatedToken, TokenSummary}};
+use super::{
+    App,
+    customers::{Whose, check_values},
+    erasure::{Erasure, ErasureRequest},
+    events::EventTrail,
+    subscriptions::{ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary},
+    tokens::{CreatedToken, TokenSummary},
+};
 use crate::error::Result;
 
 /// The entry point for `/admin`. All it can do is authenticate an admin token.
@@ -91,11 +95,16 @@ impl Admin {
         whose: Whose,
         places: Range<usize>,
     ) -> Result<Vec<SubscriptionSummary>> {
-        (self.ops.app).subscriptions(&self.limit(whose), true, places).await
+        (self.ops.app)
+            .subscriptions(&self.limit(whose), true, places)
+            .await
     }
 
     pub async fn subscription(&self, id: &str) -> Result<SubscriptionDetail> {
-        self.ops.app.subscription(id, &self.limit(Whose::default())).await
+        self.ops
+            .app
+            .subscription(id, &self.limit(Whose::default()))
+            .await
     }
 
     pub async fn replay(&self, id: &str, choice: ReplayChoice) -> Result<Replayed> {
@@ -108,7 +117,12 @@ impl Admin {
 
     /// What became of the events with this id for the customers' subscriptions.
     pub async fn trail(&self, event_id: &str, whose: Whose) -> Result<Vec<EventTrail>> {
-        let mut events = self.ops.app.trail(event_id, &self.limit(whose)).await?.events;
+        let mut events = self
+            .ops
+            .app
+            .trail(event_id, &self.limit(whose))
+            .await?
+            .events;
         events.retain(|event| event.seq.is_some() && self.principal.may_subscribe(&event.name));
         Ok(events)
     }

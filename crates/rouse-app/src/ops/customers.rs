@@ -59,10 +59,15 @@ impl App {
             });
         }
         check_values(&whose.pins)?;
-        let Whose { client, pins, admin } = whose.clone();
+        let Whose {
+            client,
+            pins,
+            admin,
+        } = whose.clone();
         let customer = self.customer(None, pins);
         let test: SubscriptionTest = Arc::new(move |caller: &Principal, name: &str| {
-            let is_theirs = |admin: &Principal| admin.may_subscribe(name) && !caller.pins().is_empty();
+            let is_theirs =
+                |admin: &Principal| admin.may_subscribe(name) && !caller.pins().is_empty();
             (client.as_deref()).is_none_or(|it| it == client_name(caller))
                 && admin.as_ref().is_none_or(is_theirs)
                 && customer.is(caller)

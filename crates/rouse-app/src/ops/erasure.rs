@@ -24,7 +24,8 @@ const LARGEST_REWRITE: u64 = 256 << 20;
 
 const TYPES_NAMED: usize = 10;
 
-const SENT: &str = "What subscribers, destinations and agents' models have already got is out of reach.";
+const SENT: &str =
+    "What subscribers, destinations and agents' models have already got is out of reach.";
 const BACKUPS: &str = "Backups are out of reach, and restoring one brings the events back. Delete \
     them, or erase again after a restore. Rouse knows only the copies that it made itself.";
 const POSTGRES: &str = "PostgreSQL keeps the old rows in its files until `VACUUM FULL` rewrites \
@@ -78,15 +79,24 @@ struct InLog {
 
 impl App {
     /// An `admin` reaches only the event types that it may subscribe to or publish.
-    pub async fn erase(&self, request: ErasureRequest, admin: Option<Principal>) -> Result<Erasure> {
+    pub async fn erase(
+        &self,
+        request: ErasureRequest,
+        admin: Option<Principal>,
+    ) -> Result<Erasure> {
         // A task of its own, so that a client that hangs up leaves nothing half erased.
         let app = self.clone();
         let task = tokio::spawn(async move { app.count_and_erase(request, admin).await });
-        task.await.map_err(|error| ErrorKind::Unavailable.because(error))?
+        task.await
+            .map_err(|error| ErrorKind::Unavailable.because(error))?
     }
 
-    async fn count_and_erase(&self, request: ErasureRequest, admin: Option<Principal>) -> Result<Erasure> {
-        let (store, is_by_id) = (&self.store, request.event.is_some());
+    async fn count_and_erase(
+        &self,
+        request: ErasureRequest,
+        admin: Option<Principal>,
+    ) -> Result<Erasure> {
+        let store = &self.store;
         let (mut outcome, mut in_log) = (Erasure::default(), InLog::default());
         let files = store.read(event_files::counts).await?;
         let add = |event: LoggedEvent| {
@@ -103,7 +113,9 @@ impl App {
             (admin.as_ref()).is_none_or(|it| it.may_subscribe(name) || it.may_publish(name))
         };
         let (test, note) = match (request.arguments, request.event) {
-            (Some(pins), None) if !pins.is_empty() => self.find_customers(&pins, may_use, add).await?,
+            (Some(pins), None) if !pins.is_empty() => {
+                self.find_customers(&pins, may_use, add).await?
+            }
             (None, Some(id)) if !id.is_empty() => (self.find_by_id(id, may_use, add).await?, None),
             _ => {
                 return Err(ErrorKind::Invalid.because(
@@ -111,21 +123,23 @@ impl App {
                 ));
             }
         };
-        (outcome.events, outcome.made) = (in_log.seqs.len() as u64, erasure::count(store, &test).await?);
+        (outcome.events, outcome.made) = (
+            in_log.seqs.len() as u64,
+            erasure::count(store, &test).await?,
+        );
         outcome.notes.extend(note);
         if let Some(oldest) = in_log.oldest.into_iter().chain(outcome.made.oldest).min() {
             outcome.backups = Backup::since(&self.config.storage, store, oldest).await?;
             outcome.notes.extend([BACKUPS.into(), SENT.into()]);
-            outcome.notes.extend(store.is_shared().then(|| POSTGRES.into()));
+            outcome
+                .notes
+                .extend(store.is_shared().then(|| POSTGRES.into()));
         }
         if request.confirm {
             outcome.notes.extend(self.erase_found(in_log, &test).await?);
             outcome.erased = true;
             let (events, runs) = (outcome.events, outcome.made.runs);
             tracing::info!(events, runs, "erased events");
-        }
-        if is_by_id && outcome.is_empty() && !request.confirm {
-            outcome.notes.push("`rouse why ID` finds an event's full id by its publisher's.".into());
         }
         Ok(outcome)
     }
@@ -155,7 +169,9 @@ impl App {
         others.extend((more > 0).then(|| counted(more, "more type")));
         let note = (!others.is_empty()).then(|| {
             let others = others.join(", ");
-            format!("These types have no filter {names}, so their events are not searched: {others}.")
+            format!(
+                "These types have no filter {names}, so their events are not searched: {others}."
+            )
         });
         let test = move |event: &Value| theirs.matches(name_of(event), &event["data"]);
         Ok((Arc::new(test) as EventTest, note))
@@ -168,9 +184,17 @@ impl App {
         add: impl FnMut(LoggedEvent),
     ) -> Result<EventTest> {
         let key = id.clone();
-        let found = self.store.read(move |tx| admin::logged_events(tx, &key)).await?;
-        found.into_iter().filter(|it| may_use(&it.name)).for_each(add);
-        Ok(Arc::new(move |event: &Value| event["eventId"] == id && may_use(name_of(event))))
+        let found = self
+            .store
+            .read(move |tx| admin::logged_events(tx, &key))
+            .await?;
+        found
+            .into_iter()
+            .filter(|it| may_use(&it.name))
+            .for_each(add);
+        Ok(Arc::new(move |event: &Value| {
+            event["eventId"] == id && may_use(name_of(event))
+        }))
     }
 
     /// The log comes first, so that no trigger takes an event in after its records were searched.
@@ -178,7 +202,9 @@ impl App {
     async fn erase_found(&self, in_log: InLog, test: &EventTest) -> Result<Vec<String>> {
         let (store, storage) = (&self.store, &self.config.storage);
         for (name, id) in in_log.with_files {
-            store.write(move |tx| event_files::delete(tx, &name, &id)).await?;
+            store
+                .write(move |tx| event_files::delete(tx, &name, &id))
+                .await?;
         }
         admin::erase_events(store, &in_log.seqs).await?;
         let is_served = store.is_served().await?;

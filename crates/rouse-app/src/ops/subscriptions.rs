@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use rouse_server::internal::admin::{self, Replay, ReplayRefusal};
-pub use rouse_server::internal::admin::{Health, Replayed, SubscriptionDetail, SubscriptionSummary};
+pub use rouse_server::internal::admin::{
+    Health, Replayed, SubscriptionDetail, SubscriptionSummary,
+};
 use rouse_store::Store;
 use serde::Deserialize;
 
@@ -30,7 +32,8 @@ impl App {
         if all {
             filter.endings = admin::Endings::All;
         }
-        let read = (self.store).read(move |tx| admin::find_subscriptions(tx, Timestamp::now(), &filter, places));
+        let read = (self.store)
+            .read(move |tx| admin::find_subscriptions(tx, Timestamp::now(), &filter, places));
         Ok(read.await?)
     }
 
@@ -45,7 +48,10 @@ impl App {
 
     /// Has `rouse up` send the chosen events to a subscription again.
     pub async fn replay(&self, id: &str, whose: &Whose, choice: ReplayChoice) -> Result<Replayed> {
-        let (wanted, filter) = (choice.resolve(Timestamp::now())?, self.subscriptions_of(whose)?);
+        let (wanted, filter) = (
+            choice.resolve(Timestamp::now())?,
+            self.subscriptions_of(whose)?,
+        );
         let types = self.live().event_types.clone();
         let outcome = admin::replay(&self.store, id, filter, types, wanted).await?;
         outcome.map_err(|refusal| match refusal {
@@ -54,8 +60,9 @@ impl App {
                 "the subscription has ended, since {cause}. Have its client subscribe again, and \
                  then replay by time to the new subscription"
             )),
-            ReplayRefusal::Unfit { why } => ErrorKind::Conflict
-                .because(format!("the subscription no longer fits its event type: {why}")),
+            ReplayRefusal::Unfit { why } => ErrorKind::Conflict.because(format!(
+                "the subscription no longer fits its event type: {why}"
+            )),
             ReplayRefusal::NoEvent => ErrorKind::NotFound.because(
                 "the log has no event with that id which this subscription matches; `rouse why ID` \
                  shows why not",
@@ -100,7 +107,10 @@ impl ReplayChoice {
 
 fn moment(name: &str, text: &str, now: Timestamp) -> Result<Timestamp> {
     let text = text.trim();
-    let ago = || now.checked_sub(text.parse::<rouse_config::Duration>().ok()?.get()).ok();
+    let ago = || {
+        now.checked_sub(text.parse::<rouse_config::Duration>().ok()?.get())
+            .ok()
+    };
     text.parse().ok().or_else(ago).ok_or_else(|| {
         ErrorKind::Invalid.because(format!(
             "`{name}` must be a length of time such as 90m or 1d, or a time with its zone such as \

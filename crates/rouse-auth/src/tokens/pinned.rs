@@ -13,7 +13,10 @@ pub struct PinnedFilters(HashMap<String, Principal>);
 impl PinnedFilters {
     pub fn add(&mut self, rights: &Rights) {
         for filter in rights.arguments.keys() {
-            let all = self.0.entry(filter.clone()).or_insert_with(|| Principal::new(""));
+            let all = self
+                .0
+                .entry(filter.clone())
+                .or_insert_with(|| Principal::new(""));
             // Thousands of tokens mostly have the same few patterns.
             for pattern in &rights.subscribe {
                 if !all.may_subscribe(pattern) {
@@ -25,6 +28,8 @@ impl PinnedFilters {
 
     /// Whether a client that may subscribe to the type `event` is pinned on `filter`.
     pub fn has(&self, event: &str, filter: &str) -> bool {
-        self.0.get(filter).is_some_and(|all| all.may_subscribe(event))
+        self.0
+            .get(filter)
+            .is_some_and(|all| all.may_subscribe(event))
     }
 }

@@ -11,10 +11,11 @@ use rouse_app::{
 };
 use serde_json::{Map, Value};
 
+use super::approve::confirm;
 use crate::{
     exit::usage,
     flags::{ConfigArg, object},
-    output::{agrees, errln, outln, print_json, safe},
+    output::{errln, outln, print_json, safe},
 };
 
 #[derive(clap::Args)]
@@ -38,35 +39,48 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let app = App::open(args.config.load()?).await?;
-    let erase = |confirm| {
+    let erase = |is_confirmed| {
         let (arguments, event) = (args.pins.clone(), args.event.clone());
-        app.erase(ErasureRequest { arguments, event, confirm }, None)
+        app.erase(
+            ErasureRequest {
+                arguments,
+                event,
+                confirm: is_confirmed,
+            },
+            None,
+        )
     };
     if args.json {
         return print_json(&erase(args.yes).await?);
     }
     let found = erase(false).await?;
     show(&found)?;
-    if !args.yes {
-        if found.is_empty() {
-            return Ok(());
-        }
+    if !args.yes && !found.is_empty() {
         if !io::stdin().is_terminal() {
-            return Err(usage("there is no terminal to ask at, so nothing was erased; add --yes"));
+            return Err(usage(
+                "there is no terminal to ask at, so nothing was erased; add --yes",
+            ));
         }
-        if !agrees("Erase all of this? It cannot be undone.").await? {
+        if !confirm("Erase all of this? It cannot be undone.").await? {
             errln!("Nothing was erased.");
             return Ok(());
         }
     }
-    // Even with nothing left to erase, this finishes an earlier erasure's work on the store's files.
-    let erased = erase(true).await?;
-    if !erased.is_empty() {
-        let (events, runs) = (counted(erased.events, "event"), counted(erased.made.runs, "run"));
+    // Even with nothing left to erase, `--yes` finishes an earlier erasure's work on the files.
+    if args.yes || !found.is_empty() {
+        let erased = erase(true).await?;
+        let (events, runs) = (
+            counted(erased.events, "event"),
+            counted(erased.made.runs, "run"),
+        );
         errln!("Erased {events} and {runs}.");
+        let news = erased.notes.iter().filter(|it| !found.notes.contains(it));
+        news.for_each(|note| errln!("warning: {}", safe(note)));
     }
-    let news = erased.notes.iter().filter(|it| !found.notes.contains(it));
-    news.for_each(|note| errln!("warning: {}", safe(note)));
+    anyhow::ensure!(
+        args.event.is_none() || !found.is_empty(),
+        "no event has exactly this id; `rouse why ID` finds the full id of a pinned publisher's event"
+    );
     Ok(())
 }
 
@@ -76,20 +90,44 @@ fn show(found: &Erasure) -> anyhow::Result<()> {
     if found.is_empty() {
         errln!("Nothing in the store matches.");
     } else {
-        row("Events", format!("{} in the log, and {} in triggers' records", found.events, made.trigger_events))?;
+        row(
+            "Events",
+            format!(
+                "{} in the log, and {} in triggers' records",
+                found.events, made.trigger_events
+            ),
+        )?;
         for (name, count) in &found.types {
             row("", format!("{count} of {name}"))?;
         }
         row("Files", found.files.to_string())?;
-        row("Runs", format!("{}, with their prompts, answers and tool calls", made.runs))?;
+        row(
+            "Runs",
+            format!("{}, with their prompts, answers and tool calls", made.runs),
+        )?;
         if made.shared_runs > 0 {
-            row("", format!("{} of them also had other events, which stay", made.shared_runs))?;
+            row(
+                "",
+                format!(
+                    "{} of them also had other events, which stay",
+                    made.shared_runs
+                ),
+            )?;
         }
-        row("Cases", format!("{}, with their conversations and folders", made.cases))?;
-        row("Deliveries", format!("{} that have not arrived", made.deliveries))?;
+        row(
+            "Cases",
+            format!("{}, with their conversations and folders", made.cases),
+        )?;
+        row(
+            "Deliveries",
+            format!("{} that have not arrived", made.deliveries),
+        )?;
     }
     for backup in &found.backups {
-        row("Not reached", format!("{}, a copy from {:.0}", backup.path, backup.made_at))?;
+        row(
+            "Not reached",
+            format!("{}, a copy from {:.0}", backup.path, backup.made_at),
+        )?;
     }
     found.notes.iter().for_each(|note| errln!("{}", safe(note)));
     Ok(())

@@ -1,10 +1,15 @@
 //! `rouse subscription`: the webhook subscriptions that clients hold on this gateway.
 
-use rouse_app::{App, ops::{
-    counted,
-    customers::Whose,
-    subscriptions::{self, Health, ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary},
-}};
+use rouse_app::{
+    App,
+    ops::{
+        counted,
+        customers::Whose,
+        subscriptions::{
+            self, Health, ReplayChoice, Replayed, SubscriptionDetail, SubscriptionSummary,
+        },
+    },
+};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -76,11 +81,17 @@ enum Action {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let app = App::open(args.config.load()?).await?;
     match args.action {
-        Action::List { customer, all, json } => {
+        Action::List {
+            customer,
+            all,
+            json,
+        } => {
             let whose = customer.whose();
             let found = app.subscriptions(&whose, all, 0..usize::MAX).await?;
             let such = if whose.is_everyone() { "" } else { "such " };
-            let empty = &format!("No {such}client has a webhook subscription. Polls and streams are not stored.");
+            let empty = &format!(
+                "No {such}client has a webhook subscription. Polls and streams are not stored."
+            );
             print_list(found, json, empty, HEADER, row)?;
         }
         Action::Show { id, json } => match app.subscription(&id, &Whose::default()).await? {
@@ -91,12 +102,23 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             subscriptions::remove(app.store(), &id).await?;
             errln!("Removed it. Its client can subscribe again, unless you revoke its token.");
         }
-        Action::Replay { id, event, since, until } => {
+        Action::Replay {
+            id,
+            event,
+            since,
+            until,
+        } => {
             let none = match since {
                 Some(_) => "The log has no event for it from that period.",
-                None => "It has no given-up events that are still in the log. `--since 1d` sends all of a day's.",
+                None => {
+                    "It has no given-up events that are still in the log. `--since 1d` sends all of a day's."
+                }
             };
-            let choice = ReplayChoice { event, since, until };
+            let choice = ReplayChoice {
+                event,
+                since,
+                until,
+            };
             report_replay(&app.replay(&id, &Whose::default(), choice).await?, none);
         }
     }
@@ -125,7 +147,11 @@ pub(super) fn with_pins(client: &str, pins: &Map<String, Value>) -> String {
 
 fn delivery(subscription: &SubscriptionSummary) -> String {
     if let (Some(at), Some(cause)) = (subscription.ended_at, &subscription.end_cause) {
-        let or_more = if subscription.more_may_be_owed { " or more" } else { "" };
+        let or_more = if subscription.more_may_be_owed {
+            " or more"
+        } else {
+            ""
+        };
         let owed = counted(subscription.owed, "event");
         return format!("ended at {at:.0}, since {cause}; owed {owed}{or_more}");
     }
@@ -165,7 +191,10 @@ fn show(detail: &SubscriptionDetail) -> anyhow::Result<()> {
         row("Lapses", it.refresh_before.as_deref().unwrap_or("never"))?;
     }
     for event in &detail.owed_events {
-        row("Owed", &format!("{:.0} {}", event.stored_at, event.event_id))?;
+        row(
+            "Owed",
+            &format!("{:.0} {}", event.stored_at, event.event_id),
+        )?;
     }
     for event in &detail.given_up_events {
         let text = format!("{:.0} {} {}", event.stored_at, event.reason, event.event_id);

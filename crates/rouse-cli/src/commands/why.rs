@@ -9,7 +9,10 @@ use rouse_app::{
 };
 
 use crate::{
-    commands::{run::show::{print_work, row}, subscription::with_pins},
+    commands::{
+        run::show::{print_work, row},
+        subscription::with_pins,
+    },
     flags::{ConfigArg, CustomerArgs},
     output::{errln, outln, print_json, print_list},
 };
@@ -96,7 +99,10 @@ fn print_event(event: &EventTrail) -> anyhow::Result<()> {
         outln!()?;
         let (id, callback) = (&subscription.id, &subscription.callback);
         row("Webhook", &format!("{id} to {callback}"))?;
-        row("Client", &with_pins(&subscription.client, &subscription.pins))?;
+        row(
+            "Client",
+            &with_pins(&subscription.client, &subscription.pins),
+        )?;
         print_explanation(&subscription.explanation)?;
         for attempt in &subscription.attempts {
             row("Attempt", &format!("{:.0} {}", attempt.at, attempt.error))?;

@@ -28,7 +28,11 @@ struct EventId {
     id: String,
 }
 
-async fn trail(State(app): State<App>, Params(event): Params<EventId>, Params(customer): Params<Customer>) -> Reply<Trail> {
+async fn trail(
+    State(app): State<App>,
+    Params(event): Params<EventId>,
+    Params(customer): Params<Customer>,
+) -> Reply<Trail> {
     Ok(Json(app.trail(&event.id, &customer.whose()?).await?))
 }
 

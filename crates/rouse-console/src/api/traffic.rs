@@ -61,7 +61,9 @@ async fn list(
 ) -> Reply<Vec<SubscriptionSummary>> {
     let limit = listing.limit.unwrap_or(usize::MAX).min(MOST_SUBSCRIPTIONS);
     let whose = customer.whose()?;
-    Ok(Json(app.subscriptions(&whose, listing.all, 0..limit).await?))
+    Ok(Json(
+        app.subscriptions(&whose, listing.all, 0..limit).await?,
+    ))
 }
 
 async fn show(State(app): State<App>, Path(id): Path<String>) -> Reply<SubscriptionDetail> {

@@ -31,9 +31,6 @@ export const words = (name) => name.replaceAll("_", " ").replace(/\b(http|tls)\b
 /** @param {string} text Left as it is if it starts with a key or a name, as in `where: …`. */
 export const capital = (text) => text.replace(/^[a-z](?=[a-z']*( |$))/, (letter) => letter.toUpperCase());
 
-/** @param {string} id A principal's id. For a token it also holds the token's origin and fingerprint. */
-export const subscriber = (id) => id.replace(/^(?:config|token):([^:]+):.*/, "the token $1");
-
 /** @param {number} seconds */
 export function span(seconds) {
   if (seconds < 90) return `${Math.round(seconds)} s`;

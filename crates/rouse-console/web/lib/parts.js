@@ -8,7 +8,7 @@ import { icon } from "./icons.js";
 const TONES = {
   good: ["on", "ok", "done", "succeeded", "answered", "passed", "approved", "connected", "enabled", "delivered"],
   busy: ["running", "started", "initiated", "waiting"],
-  warn: ["pending", "asking", "starting", "held", "behind", "paused", "undecided", "trimmed", "needs_values", "needs_sign_in", "sign_in_again", "warning"],
+  warn: ["pending", "asking", "starting", "held", "behind", "paused", "undecided", "trimmed", "unassigned", "needs_values", "needs_sign_in", "sign_in_again", "warning"],
   bad: ["failed", "failing", "refused", "ended", "broken", "dropped", "expired", "unavailable"],
 };
 

@@ -22,7 +22,7 @@ export async function refused() {
     "If an event is missing all the same, its request did not reach Rouse. `rouse doctor` checks the way in.",
   );
   return page(
-    { title: "Refused", lead: "Requests of the last 7 days that did not become whole events. Their bodies are not kept." },
+    { title: "Refused", lead: "Requests of the last 7 days that did not become whole events, or whose events reached no customer. Their bodies are not kept." },
     panel({}, faults.length ? list : none),
   );
 }

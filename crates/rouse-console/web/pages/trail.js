@@ -1,19 +1,23 @@
 // What became of one event, and why.
 
-import { at, get } from "../lib/api.js";
+import { at, get, search } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { capital, count, dated, jsonText, prose, subscriber, when, words } from "../lib/format.js";
-import { badge, body, code, empty, link, muted, page, panel, step, table, tone } from "../lib/parts.js";
+import { capital, count, dated, jsonText, prose, when, words } from "../lib/format.js";
+import { badge, body, chips, code, empty, folded, link, muted, page, panel, step, table, tone } from "../lib/parts.js";
 import { runActions, runSteps } from "./runs.js";
-import { replayButton } from "./subscriptions.js";
+import { customerForm, customerOf, replayButton } from "./subscriptions.js";
 
 /** @type {Record<string, string>} */
 const VERDICTS = { unmatched: "No match", unknown: "Not known" };
 
 /** @type {Page} */
 export async function trail(visit) {
+  const customer = customerOf(visit);
+  const isNarrowed = Boolean(customer.client || customer.pins);
   /** @type {Trail} */
-  const { eventId, events, notes } = await get(at`trail?id=${visit.subject}`);
+  const { eventId, events, notes } = await get(`trail${search({ id: visit.subject, ...customer })}`);
+  const narrowing = folded("Only one customer's subscriptions", customerForm(visit));
+  narrowing.toggleAttribute("open", isNarrowed);
   const unknown = empty(
     "events",
     "No event has this id",
@@ -22,7 +26,8 @@ export async function trail(visit) {
   );
   return page(
     { title: events.length === 1 ? events[0].name : "Event", lead: code(eventId), parent: ["/events", "Events"] },
-    events.length ? events.map((event) => story(event, events.length > 1 || event.eventId !== eventId)) : panel({}, unknown),
+    (isNarrowed || events.some((event) => event.subscriptions.length > 0)) && narrowing,
+    events.length ? events.map((event) => story(event, events.length > 1 || event.eventId !== eventId, isNarrowed)) : panel({}, unknown),
     events.length > 0 &&
       h("section.notes", { "data-key": "notes" }, h("h2", {}, "What this page knows"), h("ul", {}, notes.map((note) => h("li", {}, prose(note))))),
   );
@@ -31,8 +36,10 @@ export async function trail(visit) {
 /**
  * @param {TrailEvent} event
  * @param {boolean} named Whether to show the event's type and id, because the page's heading lacks either.
+ * @param {boolean} isNarrowed Whether the trail is only one customer's.
  */
-function story(event, named) {
+function story(event, named, isNarrowed) {
+  const notTheirs = empty("subscriptions", "No such subscriptions", "That client has no webhook subscription to this type.");
   const unheard = empty(
     "triggers",
     "Nothing listens to this type",
@@ -51,12 +58,12 @@ function story(event, named) {
       {},
       event.triggers.map((trigger) => triggerTrail(event.eventId, trigger)),
       event.subscriptions.map((subscription) => subscriptionTrail(event.eventId, subscription)),
-      event.triggers.length + event.subscriptions.length === 0 && panel({}, unheard),
+      event.triggers.length + event.subscriptions.length === 0 && panel({}, isNarrowed ? notTheirs : unheard),
       leftOut.length > 0 && h("p.muted", {}, `Not shown: ${leftOut.join(", and ")}.`),
     ),
     panel(
       { title: named ? `Received as ${event.name}` : "Received", aside: muted(dated(event.receivedAt)) },
-      body(named && h("p", {}, "Its id is ", code(event.eventId), "."), jsonText(event.data), h("p.muted", {}, "Its own timestamp is ", event.timestamp, ".")),
+      body(named && h("p", {}, "Its id is ", code(event.eventId), "."), jsonText(event.data), h("p.muted", {}, "Its own timestamp is ", event.timestamp, "."), link(at`/erase?event=${event.eventId}`, "Erase this event")),
     ),
   );
 }
@@ -116,13 +123,13 @@ function triggerTrail(id, trigger) {
  * @param {TrailEvent["subscriptions"][number]} subscription
  */
 function subscriptionTrail(eventId, subscription) {
-  const { id, callback, principal, attempts } = subscription;
+  const { id, callback, client, pins, attempts } = subscription;
   const attempt = (/** @type {(typeof attempts)[number]} */ { at: time, error }, /** @type {number} */ index) =>
     step({ kind: "bad", title: ["Attempt failed: ", words(error)], time: when(time), key: String(index) });
   return panel(
     { title: [muted("Webhook"), link(at`/subscriptions/${id}`, callback)], aside: verdict(subscription), key: id },
     body(
-      h("p", {}, prose(capital(subscription.summary)), " ", muted(["Subscribed by ", subscriber(principal), "."])),
+      h("p", {}, prose(capital(subscription.summary)), " ", muted(["Subscribed by ", client, "."]), " ", chips(pins)),
       missTable(subscription.misses),
       attempts.length > 0 && h("ol.steps", {}, attempts.map(attempt)),
       subscription.replayable && h("div.row", {}, replayButton(id, eventId)),

@@ -68,8 +68,11 @@ pub(crate) fn size(tx: &Tx<'_>) -> Result<u64> {
 
 /// How many files each event has, by the event's type and id.
 pub fn counts(tx: &Tx<'_>) -> Result<HashMap<(String, String), u64>> {
-    let sql = "SELECT event_name, event_id, COUNT(*) FROM event_files GROUP BY event_name, event_id";
-    let rows = tx.query(sql, &[], |row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?)))?;
+    let sql =
+        "SELECT event_name, event_id, COUNT(*) FROM event_files GROUP BY event_name, event_id";
+    let rows = tx.query(sql, &[], |row| {
+        Ok(((row.get(0)?, row.get(1)?), row.get(2)?))
+    })?;
     Ok(rows.into_iter().collect())
 }
 

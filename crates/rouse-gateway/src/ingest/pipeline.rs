@@ -193,7 +193,9 @@ impl Pipeline {
     pub(crate) fn count_accepted(&self, source: &str, event: &str, receipt: &Receipt) {
         counters::accepted(source, receipt);
         for filter in receipt.missing_filters() {
-            if self.snapshot.load().pinned.has(event, filter) || self.auth.tokens.is_pinned(event, filter) {
+            if self.snapshot.load().pinned.has(event, filter)
+                || self.auth.tokens.is_pinned(event, filter)
+            {
                 self.diagnostics.unassigned(source, event, filter);
             }
         }

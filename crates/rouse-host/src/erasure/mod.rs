@@ -98,7 +98,9 @@ pub async fn erase(store: &Store, test: &EventTest, data_dir: &Path) -> Result<V
         let failures = all.cases.iter().filter_map(|id| {
             let folder = folders.of(id).folder;
             // `rouse up` may be removing it too.
-            let error = remove_folder(&folder).or_else(|_| remove_folder(&folder)).err()?;
+            let error = remove_folder(&folder)
+                .or_else(|_| remove_folder(&folder))
+                .err()?;
             Some(format!("The folder of {id} could not be removed: {error}."))
         });
         Vec::from_iter(failures)

@@ -54,7 +54,9 @@ impl Matches {
             let page = store.read(move |tx| {
                 tx.query(sql, params![trigger, position, PAGE], |row| {
                     let event: Value = row.json(3).unwrap_or_default();
-                    let source = event["data"]["runId"].as_str().filter(|_| is_chained(&event));
+                    let source = event["data"]["runId"]
+                        .as_str()
+                        .filter(|_| is_chained(&event));
                     let at = holds(&event, &test).then_some(row.get::<Millis>(2)?);
                     Ok((key(row)?, at, source.map(str::to_owned)))
                 })
@@ -74,12 +76,16 @@ impl Matches {
         }
         let mut after = String::new();
         loop {
-            let sql = "SELECT id, opened_at, subject FROM host_cases WHERE id > ?1 ORDER BY id LIMIT ?2";
+            let sql =
+                "SELECT id, opened_at, subject FROM host_cases WHERE id > ?1 ORDER BY id LIMIT ?2";
             let test = Arc::clone(test);
             let page = store.read(move |tx| {
                 tx.query(sql, params![after, PAGE], |row| {
                     let is_match = holds(&row.json::<Value>(2).unwrap_or_default(), &test);
-                    Ok((row.get::<String>(0)?, is_match.then_some(row.get::<Millis>(1)?)))
+                    Ok((
+                        row.get::<String>(0)?,
+                        is_match.then_some(row.get::<Millis>(1)?),
+                    ))
                 })
             });
             let page = page.await?;
@@ -171,7 +177,9 @@ impl Reach {
     pub(super) fn deliveries(&self, tx: &Tx<'_>) -> Result<Vec<String>> {
         let sql = "SELECT id, parcel FROM host_deliveries WHERE run_id IS NULL";
         let notices = tx.query(sql, &[], |row| {
-            Ok(self.is_named_in(&row.get::<String>(1)?).then_some(row.get::<String>(0)?))
+            Ok(self
+                .is_named_in(&row.get::<String>(1)?)
+                .then_some(row.get::<String>(0)?))
         })?;
         let mut ids = Vec::from_iter(notices.into_iter().flatten());
         for run_id in &self.runs {

@@ -47,7 +47,8 @@ pub(super) fn all(tx: &Tx<'_>, reach: &Reach) -> Result<()> {
 
 /// What is left in an event's place.
 fn placeholder(now: Millis) -> String {
-    json!({ "eventId": "erased", "name": "erased", "timestamp": timestamp(now), "data": {} }).to_string()
+    json!({ "eventId": "erased", "name": "erased", "timestamp": timestamp(now), "data": {} })
+        .to_string()
 }
 
 fn case(tx: &Tx<'_>, now: Millis, id: &str) -> Result<()> {
@@ -58,7 +59,8 @@ fn case(tx: &Tx<'_>, now: Millis, id: &str) -> Result<()> {
     )?;
     // A call that is being made finds its request told, and so stores no outcome.
     let sql = "SELECT id, exact_call FROM host_call_requests WHERE case_id = ?1";
-    let requests: Vec<(String, Value)> = tx.query(sql, params![id], |row| Ok((row.get(0)?, row.json(1)?)))?;
+    let requests: Vec<(String, Value)> =
+        tx.query(sql, params![id], |row| Ok((row.get(0)?, row.json(1)?)))?;
     for (request, mut call) in requests {
         call["arguments"] = json!({});
         tx.execute(
@@ -81,7 +83,8 @@ fn event(tx: &Tx<'_>, now: Millis, (trigger, position): &EventKey) -> Result<()>
         Some("waiting") => count_finished(tx, trigger, 1)?,
         // The alert has the expression's error, which may quote the event.
         Some("undecided") => {
-            let sql = "UPDATE host_alerts SET text = ?2 WHERE trigger_name = ?1 AND topic = 'undecided'";
+            let sql =
+                "UPDATE host_alerts SET text = ?2 WHERE trigger_name = ?1 AND topic = 'undecided'";
             tx.execute(sql, params![trigger, json!(UNDECIDED).to_string()])?;
         }
         _ => return Ok(()),
@@ -94,15 +97,22 @@ fn event(tx: &Tx<'_>, now: Millis, (trigger, position): &EventKey) -> Result<()>
 /// A run that has other events too keeps those. If it is unfinished it waits for the owner, since
 /// it may have acted on them already.
 fn run(tx: &Tx<'_>, now: Millis, id: &str) -> Result<()> {
-    let sql = "SELECT trigger_name, state IN ('waiting', 'running', 'held') FROM host_runs WHERE id = ?1";
-    let found = tx.query_opt(sql, params![id], |row| Ok((row.get::<String>(0)?, row.get::<bool>(1)?)))?;
+    let sql =
+        "SELECT trigger_name, state IN ('waiting', 'running', 'held') FROM host_runs WHERE id = ?1";
+    let found = tx.query_opt(sql, params![id], |row| {
+        Ok((row.get::<String>(0)?, row.get::<bool>(1)?))
+    })?;
     let Some((trigger, is_unfinished)) = found else {
         return Ok(());
     };
     let is_shared = !unerased_events(tx, id)?.is_empty();
     let sql = "UPDATE host_events SET fate = 'cancelled'
                WHERE run_id = ?1 AND fate = 'run' AND event_id_digest = ''";
-    let left = if is_shared { tx.execute(sql, params![id])? } else { 0 };
+    let left = if is_shared {
+        tx.execute(sql, params![id])?
+    } else {
+        0
+    };
     let sql = "UPDATE host_runs SET events = events - ?2 WHERE id = ?1";
     tx.execute(sql, params![id, left])?;
     if is_unfinished && is_shared {

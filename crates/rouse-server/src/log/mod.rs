@@ -17,13 +17,15 @@ use std::sync::Arc;
 
 #[cfg(feature = "internal")]
 pub(crate) use backend::Scan;
-pub(crate) use backend::{Appended, Backend, Erased, Prune, SaveOptions, SaveOutcome, StartupState};
+pub(crate) use backend::{
+    Appended, Backend, Erased, Prune, SaveOptions, SaveOutcome, StartupState,
+};
 pub(crate) use feed::Feed;
 pub(crate) use read_ahead::ReadAhead;
 pub(crate) use reader::{Batch, LogReader};
 pub(crate) use saved::{
-    Checkpoint, DeliveryNote, EndReason, Ending, LoadedShards, Progress, ProgressUpdate, Removal, ReplayRequest, RowKey,
-    SavedSubscription, SeqRange, SubscriptionTerms, Unsettled,
+    Checkpoint, DeliveryNote, EndReason, Ending, LoadedShards, Progress, ProgressUpdate, Removal,
+    ReplayRequest, RowKey, SavedSubscription, SeqRange, SubscriptionTerms, Unsettled,
 };
 pub(crate) use shard::Shard;
 

@@ -93,7 +93,8 @@ impl Appender {
             Appended::New(record) => Receipt {
                 event_id: record.event.event_id.clone(),
                 duplicate: false,
-                missing_filters: (record.event.keys.get().map(|keys| keys.missing())).unwrap_or_default(),
+                missing_filters: (record.event.keys.get().map(|keys| keys.missing()))
+                    .unwrap_or_default(),
             },
             Appended::Repeat(event_id) => Receipt {
                 event_id,

@@ -34,8 +34,8 @@ async fn outcomes(world: &World, event_id: &'static str) -> Vec<SubscriberOutcom
         test: None,
         endings: admin::Endings::All,
     };
-    let read =
-        store.read(move |tx| admin::stored_events(tx, event_id, &types)?[0].subscribers(tx, &all, 9));
+    let read = store
+        .read(move |tx| admin::stored_events(tx, event_id, &types)?[0].subscribers(tx, &all, 9));
     Vec::from_iter(read.await.unwrap().0.into_iter().map(|it| it.fate))
 }
 

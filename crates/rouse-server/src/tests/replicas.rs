@@ -224,7 +224,10 @@ async fn a_subscription_that_ends_before_it_is_loaded_is_recorded_as_ended() {
     run_sql(&front, "DROP FUNCTION deaf CASCADE").await;
     client.subscribe(at(1)).await;
 
-    let (store, sql) = (front.store().await, "SELECT url FROM subscriptions WHERE ended_at IS NULL");
+    let (store, sql) = (
+        front.store().await,
+        "SELECT url FROM subscriptions WHERE ended_at IS NULL",
+    );
     let urls = || store.read(|tx| tx.query(sql, &[], |row| row.get::<String>(0)));
     until(async || urls().await.unwrap() == ["https://hooks.example/1"]).await;
 }

@@ -33,7 +33,8 @@ impl Backup {
     pub(super) fn record(&self, tx: &Tx<'_>) -> Result<()> {
         let sql = "INSERT INTO backups (path, made_at) VALUES (?1, ?2)
                    ON CONFLICT (path) DO UPDATE SET made_at = excluded.made_at";
-        tx.execute(sql, params![self.path, self.made_at.as_millisecond()]).map(drop)
+        tx.execute(sql, params![self.path, self.made_at.as_millisecond()])
+            .map(drop)
     }
 
     pub(super) fn recorded(tx: &Tx<'_>) -> Result<Vec<Self>> {
@@ -47,14 +48,27 @@ impl Backup {
 
     /// The copies from `since` or later, oldest first: backups, the stores that restores replaced,
     /// and the file that a move to PostgreSQL left.
-    pub(crate) async fn since(storage: &Storage, store: &Store, since: Timestamp) -> Result<Vec<Self>> {
-        let entries = fs::read_dir(&storage.data_dir).into_iter().flatten().flatten();
+    pub(crate) async fn since(
+        storage: &Storage,
+        store: &Store,
+        since: Timestamp,
+    ) -> Result<Vec<Self>> {
+        let entries = fs::read_dir(&storage.data_dir)
+            .into_iter()
+            .flatten()
+            .flatten();
         let replaced = entries.filter(|it| it.file_name().to_string_lossy().starts_with(REPLACED));
         let moved = store.is_shared().then(|| storage.file());
-        let on_disk = replaced.map(|it| it.path()).chain(moved).filter_map(|path| {
-            let made_at = fs::metadata(&path).ok()?.modified().ok()?.try_into().ok()?;
-            Some(Self { made_at, ..Self::new(&path) })
-        });
+        let on_disk = replaced
+            .map(|it| it.path())
+            .chain(moved)
+            .filter_map(|path| {
+                let made_at = fs::metadata(&path).ok()?.modified().ok()?.try_into().ok()?;
+                Some(Self {
+                    made_at,
+                    ..Self::new(&path)
+                })
+            });
         let mut all = Vec::from_iter(on_disk);
         all.extend(store.read(Self::recorded).await?);
         all.retain(|it| it.made_at >= since);

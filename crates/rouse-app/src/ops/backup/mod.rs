@@ -15,8 +15,8 @@ use rouse_notices::Notice;
 use rouse_store::{Store, Tx};
 use tempfile::TempDir;
 
-pub use self::{copies::Backup, restore::restore};
 pub(crate) use self::secrets::finish_restore;
+pub use self::{copies::Backup, restore::restore};
 use crate::{
     ErrorKind,
     config::ConfigFile,

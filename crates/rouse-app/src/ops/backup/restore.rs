@@ -8,9 +8,10 @@ use rouse_host::triggers::registry;
 use rouse_notices::Notice;
 use rouse_store::{Store, Tx};
 
-use super::{copies::{Backup, REPLACED}, 
+use super::{
     PAUSED, RESTORED,
     access::{self, AccessSnapshot, Counts},
+    copies::{Backup, REPLACED},
     scratch, secrets, write_file,
 };
 use crate::{

@@ -114,7 +114,11 @@ impl App {
         })
     }
 
-    async fn trails_of(&self, event_id: &str, subscribers: &SubscriptionFilter) -> Result<Vec<EventTrail>> {
+    async fn trails_of(
+        &self,
+        event_id: &str,
+        subscribers: &SubscriptionFilter,
+    ) -> Result<Vec<EventTrail>> {
         // Read the log first, so that a trigger that takes the event meanwhile shows by its record.
         let (live, running) = (self.live(), self.store.is_served().await?);
         let (id, subscribers) = (event_id.to_owned(), subscribers.clone());

@@ -19,7 +19,9 @@ const TIMEOUT_AT_STOP: Duration = Duration::from_secs(2);
 
 /// Each metric's name and help text. A test fails if the code has a name that is not here.
 fn help() -> impl Iterator<Item = (&'static str, &'static str)> {
-    include_str!("help.txt").lines().filter_map(|line| line.split_once(' '))
+    include_str!("help.txt")
+        .lines()
+        .filter_map(|line| line.split_once(' '))
 }
 
 /// The process's recorder of metrics.

@@ -152,7 +152,9 @@ impl Webhooks {
                 state.feed = Some(Feed::new(&self.core.log, selector, from, wake));
                 self.wake(subscription);
             }
-            Review::Revoked(error) => self.terminate(subscription, state, EndReason::Revoked, error),
+            Review::Revoked(error) => {
+                self.terminate(subscription, state, EndReason::Revoked, error)
+            }
             Review::Ended(error) => {
                 let cause = access::cause_of(&error).to_owned();
                 self.alert_owner(subscription, state, AlertKind::Changed(cause.clone()));

@@ -20,7 +20,8 @@ use crate::access::Permission;
 use crate::clock::WallTime;
 use crate::event_types::compatibility;
 use crate::log::{
-    EndReason, Progress, RowKey, SaveOptions, SaveOutcome, SavedSubscription, Shard, SubscriptionTerms,
+    EndReason, Progress, RowKey, SaveOptions, SaveOutcome, SavedSubscription, Shard,
+    SubscriptionTerms,
 };
 use crate::matching::Arguments;
 use crate::principal::{Caller, Origin};
@@ -235,7 +236,11 @@ impl Webhooks {
         }
         if let Some(held) = held {
             if let Some(replaced) = self.find(id) {
-                self.end(&replaced, &mut replaced.state.lock(), EndReason::Unsubscribed);
+                self.end(
+                    &replaced,
+                    &mut replaced.state.lock(),
+                    EndReason::Unsubscribed,
+                );
             }
             let subscription = Subscription::new(saved, url.clone(), start, held.clone());
             subscription.give_head_start();

@@ -11,7 +11,9 @@ use tokio_util::sync::CancellationToken;
 use super::Webhooks;
 use super::subscription::{Subscription, TaskState};
 use crate::StorageError;
-use crate::log::{DeliveryNote, EndReason, LoadedShards, RowKey, SavedSubscription, Shard, Unsettled};
+use crate::log::{
+    DeliveryNote, EndReason, LoadedShards, RowKey, SavedSubscription, Shard, Unsettled,
+};
 use crate::sender::CallbackUrl;
 
 /// How long a handover waits for running attempts. The next replica repeats unfinished ones.

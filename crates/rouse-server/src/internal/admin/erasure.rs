@@ -43,7 +43,8 @@ impl LoggedEvent {
 impl CustomerEvents {
     /// It covers those of `types` that have a filter for each pin.
     pub fn new(types: &[EventType], pins: &JsonObject) -> Self {
-        let pin = |client: Principal, (name, value): (&String, &Value)| client.pin(name, value.clone());
+        let pin =
+            |client: Principal, (name, value): (&String, &Value)| client.pin(name, value.clone());
         let client = pins.iter().fold(Principal::local(), pin);
         let selector = |it: &EventType| {
             let (name, catalog) = (it.name(), super::catalog_of(types, it.name()));
@@ -104,7 +105,9 @@ pub fn logged_types(tx: &Tx<'_>) -> Result<Vec<String>> {
     let (sql, mut names) = ("SELECT MIN(name) FROM events WHERE name > ?1", Vec::new());
     loop {
         let last = names.last().map_or("", String::as_str);
-        match tx.query_one(sql, rouse_store::params![last], |row| row.get::<Option<String>>(0))? {
+        match tx.query_one(sql, rouse_store::params![last], |row| {
+            row.get::<Option<String>>(0)
+        })? {
             Some(name) => names.push(name),
             None => return Ok(names),
         }
@@ -113,7 +116,8 @@ pub fn logged_types(tx: &Tx<'_>) -> Result<Vec<String>> {
 
 /// Erases the events with these numbers. Running servers then drop them from their memory.
 pub async fn erase_events(store: &Store, seqs: &[u64]) -> Result<()> {
-    for chunk in seqs.chunks(CHUNK).map(<[u64]>::to_vec) {
+    for chunk in seqs.chunks(CHUNK) {
+        let chunk = chunk.to_vec();
         store.write(move |tx| erasures::erase(tx, &chunk)).await?;
     }
     Ok(())

@@ -147,7 +147,12 @@ impl StoredEvent {
     }
 
     /// Up to `limit` subscriptions to the event's type, problems first, and the total number.
-    pub fn subscribers(&self, tx: &Tx<'_>, filter: &SubscriptionFilter, limit: usize) -> Result<(Vec<Subscriber>, usize)> {
+    pub fn subscribers(
+        &self,
+        tx: &Tx<'_>,
+        filter: &SubscriptionFilter,
+        limit: usize,
+    ) -> Result<(Vec<Subscriber>, usize)> {
         let shared = checkpoints(tx)?;
         let sql = format!(
             "SELECT {COLUMNS}, started_after, reason, ended_at, end_cause

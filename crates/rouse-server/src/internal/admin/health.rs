@@ -10,11 +10,11 @@ use serde::Serialize;
 
 use super::filter::{SubscriptionFilter, client_name};
 use super::matches::{selector_of, visit_matches};
-use crate::{EventType, Principal};
 use crate::clock::WallTime;
 use crate::log::database::events::last_before;
 use crate::log::database::subscriptions::{COLUMNS, Checkpoints, checkpoints, saved};
 use crate::log::{Progress, SavedSubscription, Shard};
+use crate::{EventType, Principal};
 
 /// A shorter lag may only be the wait for the next checkpoint.
 const BEHIND_SECONDS: u64 = 3;
@@ -45,7 +45,7 @@ pub struct SubscriptionSummary {
     pub lag_seconds: u64,
     /// Its callback answers 410, so its events are given up and not held.
     pub refusing: bool,
-    /// Why it has ended, if it has. 
+    /// Why it has ended, if it has.
     pub end_cause: Option<String>,
     pub ended_at: Option<Timestamp>,
     /// How many events it had not got when it ended, those that were given up included.
@@ -172,13 +172,23 @@ pub fn subscription(
         filter.condition()
     );
     let shared = checkpoints(tx)?;
-    let read = |row: &Row<'_>| Ok((saved(row, Default::default())?, summary(tx, row, &shared, now)?));
+    let read = |row: &Row<'_>| {
+        Ok((
+            saved(row, Default::default())?,
+            summary(tx, row, &shared, now)?,
+        ))
+    };
     let found = tx.query_opt(&sql, params![id], read)?;
     let Some((saved, mut summary)) = found.filter(|(it, _)| filter.allows(&it.principal, &it.name))
     else {
         return Ok(None);
     };
-    let owed_events = count_owed(tx, (&saved, &progress_of(&saved, &shared)), types, &mut summary)?;
+    let owed_events = count_owed(
+        tx,
+        (&saved, &progress_of(&saved, &shared)),
+        types,
+        &mut summary,
+    )?;
     let given_up_events = tx.query(
         "SELECT event_id, stored_at, reason FROM given_up JOIN events USING (seq)
          WHERE subscription_id = ?1 ORDER BY seq DESC LIMIT ?2",
@@ -301,7 +311,8 @@ fn summary(
     };
     let ended_at: Option<i64> = row.get(12)?;
     // Its row counts the events that had been read, and each deferred range as one.
-    let had_unread = |at| Ok(next_stored_at(tx, &saved.name, &progress)?.is_some_and(|it| it <= at));
+    let had_unread =
+        |at| Ok(next_stored_at(tx, &saved.name, &progress)?.is_some_and(|it| it <= at));
     let had_unread: Result<bool> = ended_at.map_or(Ok(false), had_unread);
     Ok(SubscriptionSummary {
         more_may_be_owed: had_unread? || (ended_at.is_some() && !progress.deferred.is_empty()),
@@ -349,5 +360,7 @@ fn health_and_lag(
 /// When the first event that the subscription has not read was stored, whether or not it matches.
 fn next_stored_at(tx: &Tx<'_>, name: &str, progress: &Progress) -> Result<Option<i64>> {
     let sql = "SELECT stored_at FROM events WHERE name = ?1 AND seq > ?2 ORDER BY seq LIMIT 1";
-    tx.query_opt(sql, params![name, progress.scanned.passed()], |row| row.get(0))
+    tx.query_opt(sql, params![name, progress.scanned.passed()], |row| {
+        row.get(0)
+    })
 }

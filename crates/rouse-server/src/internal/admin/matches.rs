@@ -11,10 +11,22 @@ use crate::matching::Selector;
 use crate::record::{Position, Record};
 
 /// The subscription's selector under today's event types, or why it has none.
-pub(super) fn selector_of(saved: &SavedSubscription, types: &[EventType]) -> Result<Selector, String> {
-    let (catalog, arguments) = (super::catalog_of(types, &saved.name), saved.arguments.parse());
-    Selector::authorize(&catalog, &saved.principal, &saved.name, &arguments, usize::MAX)
-        .map_err(|error| error.message)
+pub(super) fn selector_of(
+    saved: &SavedSubscription,
+    types: &[EventType],
+) -> Result<Selector, String> {
+    let (catalog, arguments) = (
+        super::catalog_of(types, &saved.name),
+        saved.arguments.parse(),
+    );
+    Selector::authorize(
+        &catalog,
+        &saved.principal,
+        &saved.name,
+        &arguments,
+        usize::MAX,
+    )
+    .map_err(|error| error.message)
 }
 
 /// Visits the matching events after `after`, oldest first, in at most `pages` pages. Returns where

@@ -17,8 +17,8 @@ pub use erasure::{CustomerEvents, LoggedEvent, erase_events, logged_events, logg
 pub use event_trace::{StoredEvent, Subscriber, SubscriberOutcome, misses, stored_events};
 pub use filter::{Endings, SubscriptionFilter, SubscriptionTest, client_name};
 pub use health::{
-    FailedAttempt, GivenUpEvent, Health, SubscriptionDetail, SubscriptionSummary,
-    SubscriptionTotals, OwedEvent, find_subscriptions, subscription, subscription_totals, subscriptions,
+    FailedAttempt, GivenUpEvent, Health, OwedEvent, SubscriptionDetail, SubscriptionSummary,
+    SubscriptionTotals, find_subscriptions, subscription, subscription_totals, subscriptions,
 };
 pub use replay::{Replay, ReplayRefusal, Replayed, replay, replay_given_up};
 use rouse_protocol::{Cursor, Occurrence};

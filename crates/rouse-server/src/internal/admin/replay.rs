@@ -44,9 +44,13 @@ pub struct Replayed {
 #[derive(Debug)]
 pub enum ReplayRefusal {
     NoSubscription,
-    Ended { cause: String },
+    Ended {
+        cause: String,
+    },
     /// Its event type has changed in this way.
-    Unfit { why: String },
+    Unfit {
+        why: String,
+    },
     /// The log has no event with that id which the subscription matches.
     NoEvent,
 }
@@ -72,7 +76,9 @@ pub async fn replay(
     }
     for (after, last) in ranges {
         let id = id.to_owned();
-        store.write(move |tx| replays::request(tx, &id, after, last)).await?;
+        store
+            .write(move |tx| replays::request(tx, &id, after, last))
+            .await?;
     }
     Ok(Ok(replayed))
 }
@@ -89,7 +95,10 @@ fn plan(
          WHERE id = ?1 AND (removed = 0 OR ended_at IS NOT NULL)"
     );
     let found = tx.query_opt(&sql, params![id], |row| {
-        Ok((saved(row, Default::default())?, row.get::<Option<String>>(9)?))
+        Ok((
+            saved(row, Default::default())?,
+            row.get::<Option<String>>(9)?,
+        ))
     })?;
     let saved = match found.filter(|(it, _)| filter.allows(&it.principal, &it.name)) {
         None => return Ok(Err(ReplayRefusal::NoSubscription)),
@@ -112,7 +121,10 @@ fn plan(
         (Replay::Period { since, until }, Ok(selector)) => {
             let since = WallTime(since.as_millisecond());
             let until = WallTime(until.map_or(i64::MAX, |it| it.as_millisecond()));
-            let (from, last) = (events::last_before(tx, since)?, events::last_before(tx, until)?);
+            let (from, last) = (
+                events::last_before(tx, since)?,
+                events::last_before(tx, until)?,
+            );
             // Only the floor can be that late.
             outcome.pruned_until = (from.seq > 0 && from.at >= since).then(|| from.at.timestamp());
             let (range, count) = ((from.seq, Some(last)), |_: &_| outcome.replayed += 1);

@@ -20,7 +20,9 @@ pub(crate) fn erase(tx: &Tx<'_>, seqs: &[u64]) -> Result<()> {
 }
 
 pub(super) fn since(tx: &Tx<'_>, known: u64) -> Result<Option<Erased>> {
-    let version = tx.query_one("SELECT erasures FROM log_floor", &[], |row| row.get::<u64>(0))?;
+    let version = tx.query_one("SELECT erasures FROM log_floor", &[], |row| {
+        row.get::<u64>(0)
+    })?;
     if version == known {
         return Ok(None);
     }

@@ -22,8 +22,8 @@ use tokio_util::sync::CancellationToken;
 use self::leases::Leases;
 use super::backend::{Page, Renewal, Scan, StartupState};
 use super::{
-    Appended, Backend, Checkpoint, Erased, LoadedShards, Prune, Removal, ReplayRequest, RowKey, SaveOptions, SaveOutcome,
-    SavedSubscription, Shard,
+    Appended, Backend, Checkpoint, Erased, LoadedShards, Prune, Removal, ReplayRequest, RowKey,
+    SaveOptions, SaveOutcome, SavedSubscription, Shard,
 };
 use crate::StorageError;
 use crate::clock::WallTime;

@@ -27,7 +27,10 @@ pub(super) fn requests(tx: &Tx<'_>) -> Result<Vec<ReplayRequest>> {
         Ok(ReplayRequest {
             id: row.get(0)?,
             subscription: row.get(1)?,
-            range: SeqRange { from, last: row.get(3)? },
+            range: SeqRange {
+                from,
+                last: row.get(3)?,
+            },
         })
     })
 }
@@ -36,8 +39,9 @@ pub(super) fn requests(tx: &Tx<'_>) -> Result<Vec<ReplayRequest>> {
 /// more, and a trail no longer says that they came before the subscription.
 pub(super) fn start(tx: &Tx<'_>, id: i64) -> Result<usize> {
     let sql = "DELETE FROM replays WHERE id = ?1 RETURNING subscription_id, after_seq, last_seq";
-    let found: Option<(String, u64, u64)> =
-        tx.query_opt(sql, params![id], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+    let found: Option<(String, u64, u64)> = tx.query_opt(sql, params![id], |row| {
+        Ok((row.get(0)?, row.get(1)?, row.get(2)?))
+    })?;
     let Some((subscription, after, last)) = found else {
         return Ok(0);
     };

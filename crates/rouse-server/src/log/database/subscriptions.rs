@@ -208,7 +208,8 @@ pub(super) fn unsubscribe(
     is_shared: bool,
 ) -> Result<Option<SavedSubscription>> {
     let found = find(tx, id)?;
-    let sql = "UPDATE subscriptions SET removed = 1, unsubscribed = 1 WHERE id = ?1 AND removed = 0";
+    let sql =
+        "UPDATE subscriptions SET removed = 1, unsubscribed = 1 WHERE id = ?1 AND removed = 0";
     if tx.execute(sql, params![id])? > 0 && is_shared {
         tx.announce_change()?;
     }
