@@ -8,9 +8,7 @@ use crate::triggers::{self, results};
 const EVERYTHING: &str = "node_modules/@modelcontextprotocol/server-everything/dist/index.js";
 
 fn site_with_agent(peers: &Peers, rest: &str) -> Site {
-    let peers_folder = repository("tests/peers");
-    let rest = format!("{rest}\n[agents.script.sandbox]\nread = [{peers_folder:?}]");
-    let site = triggers::site(&format!("exec {:?}", peers.node("tool-agent.js")), &rest);
+    let site = triggers::site(&format!("exec {:?}", peers.node("tool-agent.js")), rest);
     let reads = format!("sandbox.read = [{:?}]\nworkdir =", peers.path(""));
     triggers::edit(&site, "workdir =", &reads);
     site
