@@ -4,7 +4,6 @@
 // It reports its URL, and then each request: the tools on offer, its key, and the whole body.
 
 import { readFileSync } from "node:fs";
-import { zstdDecompressSync } from "node:zlib";
 import { listen, report } from "./support.js";
 
 /**
@@ -112,9 +111,7 @@ const url = await listen(async (request) => {
     // A 426 sends Codex from WebSockets to HTTP at once.
     return new Response(null, { status: api ? 426 : 404 });
   }
-  const bytes = Buffer.from(await request.arrayBuffer());
-  const packed = request.headers.get("content-encoding") === "zstd";
-  const body = JSON.parse((packed ? zstdDecompressSync(bytes) : bytes).toString());
+  const body = JSON.parse(await request.text());
   const credential = ["authorization", "x-api-key", "x-goog-api-key"].map((name) => request.headers.get(name)).join(" ");
   report({ offered: api.offered(body), credential, body });
 

@@ -8,6 +8,7 @@ import { readFileSync } from "node:fs";
 import { createServer, request as forward } from "node:http";
 import { createServer as createTlsServer } from "node:https";
 import { text } from "node:stream/consumers";
+import { createZstdDecompress } from "node:zlib";
 import { report } from "./support.js";
 
 const [model, key, cert] = process.argv.slice(2);
@@ -40,10 +41,16 @@ const sites = createTlsServer({ key: readFileSync(key), cert: readFileSync(cert)
     response.end(JSON.stringify({ accounts: [{ id: "an-account", ...routing }] }));
     return;
   }
+  // Codex compresses its requests on a subscription, and the mock model reads only text.
+  const isPacked = headers["content-encoding"] === "zstd";
+  if (isPacked) {
+    delete headers["content-encoding"];
+    delete headers["content-length"];
+  }
   const passed = forward(model + url, { method, headers }, (reply) => {
     reply.pipe(response.writeHead(reply.statusCode ?? 502, reply.headers));
   });
-  request.pipe(passed.on("error", () => response.destroy()));
+  (isPacked ? request.pipe(createZstdDecompress()) : request).pipe(passed.on("error", () => response.destroy()));
 });
 
 const proxy = createServer().on("connect", (_, socket) => {
