@@ -101,7 +101,10 @@ async fn load(config: &str) -> Site {
 fn merge(config: &mut Table, block: Table) {
     for (key, value) in block {
         match (config.get_mut(&key), value) {
-            (Some(Value::Table(earlier)), Value::Table(later)) => earlier.extend(later),
+            // The forms of `[tls]` exclude each other.
+            (Some(Value::Table(earlier)), Value::Table(later)) if key != "tls" => {
+                earlier.extend(later);
+            }
             (_, value) => drop(config.insert(key, value)),
         }
     }
