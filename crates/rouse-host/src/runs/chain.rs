@@ -44,6 +44,11 @@ pub(super) fn event_of(terms: &Trigger, report: &RunResult, events: &[Value]) ->
     })
 }
 
+/// Whether a run for `event`, the end of another, would make its chain too long.
+pub(super) fn is_too_deep(event: &Value, limits: &Limits) -> bool {
+    event["data"]["depth"].as_u64() > Some(limits.chain_depth.into())
+}
+
 /// Gives a run's end to each trigger that takes it. One that is paused finds it when it is resumed.
 pub(super) fn pass_on(
     tx: &Tx<'_>,
@@ -61,7 +66,7 @@ pub(super) fn pass_on(
             continue;
         };
         let (agreement, depth) = (Agreement::new(&name, &entry.terms), limits.chain_depth);
-        if event["data"]["depth"].as_u64() > Some(depth.into()) {
+        if is_too_deep(&event, limits) {
             let text = format!(
                 "The trigger {name} gets no run for the end of {}: {depth} runs have followed one \
                  another in this chain, which is `limits.chain_depth`.",

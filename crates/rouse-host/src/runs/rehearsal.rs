@@ -15,6 +15,7 @@ use crate::{
     clock::{Millis, timestamp},
     gate::{COST_PERIOD, FilterOutcome, Gate, GateDecision, Load, Passed, WaitReason, Work},
     inbox::{InboxEvent, events_of_run, stored_form},
+    limits::Limits,
     messages::RunResult,
     triggers::{
         Agreement, Config, Trigger,
@@ -190,12 +191,23 @@ impl PastEvents {
 
     /// Applies the filter and the gate, as if runs took no time. It evaluates expressions, so it may
     /// block. At `deadline` it leaves out the older events.
-    pub fn rehearse(mut self, config: &Config, deadline: Option<Instant>) -> Rehearsal {
+    pub fn rehearse(
+        mut self,
+        config: &Config,
+        limits: &Limits,
+        deadline: Option<Instant>,
+    ) -> Rehearsal {
         self.events.sort_by_key(|it| Reverse(it.accepted_at));
         let (terms, total) = (&self.agreement.terms, self.events.len());
         let filter = terms.event_filter(config.agents.get(&terms.agent));
         let in_time = |_: &InboxEvent| deadline.is_none_or(|end| Instant::now() < end);
-        let judge = |event: InboxEvent| (event.outcome(&self.agreement, &filter), event);
+        let judge = |event: InboxEvent| {
+            if terms.is_chained() && chain::is_too_deep(&event.event, limits) {
+                let reason = "its chain has reached `limits.chain_depth`".into();
+                return (FilterOutcome::Filtered { reason }, event);
+            }
+            (event.outcome(&self.agreement, &filter), event)
+        };
         let judged = Vec::from_iter(self.events.into_iter().take_while(in_time).map(judge));
         let mut simulation = Simulation {
             gate: terms.gate([]),

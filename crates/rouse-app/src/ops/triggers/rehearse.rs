@@ -65,7 +65,8 @@ impl App {
             Ok(past)
         });
         let (past, live) = (read.await?, self.live());
-        let rehearsal = spawn_blocking(move || past.rehearse(&live.host, deadline)).await;
+        let limits = self.config.host_limits.clone();
+        let rehearsal = spawn_blocking(move || past.rehearse(&live.host, &limits, deadline)).await;
         rehearsal.map_err(|error| ErrorKind::Unavailable.because(error.to_string()))
     }
 }
