@@ -35,8 +35,9 @@ async fn an_agent_cannot_follow_a_trigger_that_is_not_its_own() {
     let owners = "[triggers.private]\nevent = 'order.paid'\nagent = 'echo'";
     let rouse = Rouse::start(&config("", owners)).await;
     let agent = Agent::of(&rouse).await;
-    let follow =
-        |name: &Value| json!({ "name": "rouse.run.finished", "arguments": { "trigger": name } });
+    let follow = |name: &Value| {
+        orders(json!({ "name": "rouse.run.finished", "arguments": { "trigger": name } }))
+    };
     let error = agent
         .refused("subscribe_event", follow(&json!("private")))
         .await;

@@ -117,16 +117,22 @@ impl History {
     async fn step<T>(&mut self, what: &str, look: impl AsyncFn(&Site) -> Option<T>) -> T {
         let reads = self.proxy.plan.lock().below(12);
         self.proxy.plan.lock().reads_left = Some(reads);
-        wait_for(what, async || {
-            while let Ok(done) = self.kills.try_recv() {
-                self.rouse.kill().await;
-                let _ = done.send(());
-                self.rouse.restart().await;
-                self.restarts += 1;
-            }
-            look(&self.rouse).await
-        })
-        .await
+        // Each start has a deadline of its own, since a step may take many.
+        loop {
+            let next = async || match self.kills.try_recv() {
+                Ok(done) => Some(Err(done)),
+                Err(_) => look(&self.rouse).await.map(Ok),
+            };
+            let done = match wait_for(what, next).await {
+                Ok(outcome) => return outcome,
+                Err(done) => done,
+            };
+            self.rouse.kill().await;
+            let _ = done.send(());
+            self.rouse.restart().await;
+            self.restarts += 1;
+            assert!(self.restarts < 100, "{what} makes no progress");
+        }
     }
 }
 

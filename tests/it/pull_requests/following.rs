@@ -100,7 +100,11 @@ async fn webhooks_alone_bring_checks_of_any_kind_and_the_closing_but_no_persons_
     );
     // No reading that is merely due can come within the test.
     edit(&site, "'200ms'", "'1h'");
-    agent(&site, "echo $ROUSE_RUN_ID > sum.txt; echo Tried.");
+    // The failures may come during a reading, and then take two runs. So no later run pushes.
+    agent(
+        &site,
+        "echo 1 > sum.txt; cat $site/prompt >> $site/prompts; echo Tried.",
+    );
     let rouse = site.up().await;
     let act = async |name, details| {
         for webhook in forge.act(name, details).await {
@@ -124,14 +128,11 @@ async fn webhooks_alone_bring_checks_of_any_kind_and_the_closing_but_no_persons_
         json!({ "sha": sha, "branch": branch, "log": "It broke.", "withOthers": true }),
     )
     .await;
-    let is_told = async || rouse.read("prompt").contains("It broke.");
-    wait_until("the failures", is_told).await;
-    let prompt = rouse.read("prompt");
-    assert!(
-        prompt.contains("Coverage fell.") && prompt.contains("No agent."),
-        "{prompt}"
-    );
-    answers(&forge, number, 1).await;
+    let failures = ["It broke.", "Coverage fell.", "No agent."];
+    let counts = || failures.map(|it| rouse.read("prompts").matches(it).count());
+    wait_until("the failures", async || !counts().contains(&0)).await;
+    let runs = runs_of(&rouse, "tickets").await;
+    answers(&forge, number, runs - 1).await;
 
     let sha = forge.push(&branch, &[("theirs.txt", "")]);
     act(
@@ -147,5 +148,6 @@ async fn webhooks_alone_bring_checks_of_any_kind_and_the_closing_but_no_persons_
     filtered(&rouse, "coverage[bot]", 1).await;
     act("close", json!({ "number": number })).await;
     wait_until("the case to close", async || has_closed_case(&rouse).await).await;
-    assert_eq!(runs_of(&rouse, "tickets").await, 2);
+    assert_eq!(runs_of(&rouse, "tickets").await, runs);
+    assert_eq!(counts(), [1; 3]);
 }

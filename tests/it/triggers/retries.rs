@@ -101,7 +101,10 @@ pub(super) fn writing_site(peers: &Peers, rest: &str) -> Site {
         "retry = ['1ms']\ntools = ['notes/add_note']\n\
          [servers.notes]\ncommand = ['sh', '-c', {server:?}]"
     );
-    site(&format!("{agent:?}\n{rest}"), &keys)
+    let site = site(&format!("{agent:?}\n{rest}"), &keys);
+    let read = format!("sandbox.read = [{:?}]\nworkdir =", peers.path(""));
+    edit(&site, "workdir =", &read);
+    site
 }
 
 async fn ask_for_a_note(rouse: &Rouse) {

@@ -11,7 +11,7 @@ const TOKEN_USER = "ada";
 const NO_COMMIT = "0".repeat(40);
 
 const templates = {
-  job: example("job-paginated").jobs[0],
+  job: { ...example("job-paginated").jobs[0], created_at: "2020-01-20T17:42:40Z" },
   status: example("combined-commit-status"),
   checkRun: example("check-run-paginated").check_runs[0],
   comparison: example("commit-comparison"),
@@ -133,7 +133,8 @@ export const developmentDeeds = {
     if (withOthers) failOtherChecks(world, sha);
     deeds.requestRun(world, {});
     const run = /** @type {Json} */ (world.runs.at(-1));
-    Object.assign(run, { name: "CI", head_sha: sha, head_branch: branch });
+    const head_repository = { ...run.head_repository, full_name: "acme/api" };
+    Object.assign(run, { name: "CI", head_sha: sha, head_branch: branch, head_repository });
     const steps = [{ ...templates.job.steps[0], name: "Test", conclusion: "failure" }];
     jobs.push({ ...templates.job, id: ++world.lastId, run_id: run.id, head_sha: sha, conclusion: "failure", steps });
     logs.set(world.lastId, log);
