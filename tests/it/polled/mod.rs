@@ -6,6 +6,7 @@ mod edits;
 mod github;
 mod http;
 mod pages;
+mod previous;
 mod schedule;
 mod service;
 mod tool;

@@ -35,6 +35,8 @@ pub(crate) struct Entry {
     /// `None` keeps `data` as it was sent.
     pub payload: Option<Fields>,
     pub filters: Vec<Short<declaration::Filter>>,
+    /// Whether the payload has `previous`, which is an earlier event's `item`.
+    pub has_previous: bool,
     sample: Option<Map<String, Value>>,
 }
 
@@ -272,6 +274,16 @@ fn compile(
             .map_err(|reason| at(&["filters"], format!("{:?}: {reason}", filter.name)))?;
         event_type = event_type.filter(compiled);
     }
+    // After the filters, since those may add fields to `item`.
+    if let Some(fields) = payload.as_mut().filter(|_| declaration.has_previous)
+        && let Some(item) = fields.get("item")
+    {
+        let previous = Field {
+            description: Some("The item, as it was before this change.".into()),
+            ..item.as_stored()
+        };
+        fields.insert("previous".into(), previous.into());
+    }
     let schema = payload.as_ref().map(projection::schema);
     event_type = event_type.payload_schema(schema.unwrap_or_else(|| json!({ "type": "object" })));
     (event_type.check()).map_err(|error| at(&[], error.to_string()))?;
@@ -281,6 +293,7 @@ fn compile(
         publishable,
         payload,
         filters,
+        has_previous: declaration.has_previous,
         sample: declaration.sample,
     };
     Ok((entry, event_type))

@@ -34,6 +34,9 @@ pub struct Declaration {
     pub(crate) payload: Option<Fields>,
     /// A body as the source would send it, for tests of triggers. By default, Rouse makes one up.
     pub(crate) sample: Option<serde_json::Map<String, serde_json::Value>>,
+    /// Whether the payload also has `previous`, which is an earlier event's `item`.
+    #[serde(skip)]
+    pub(crate) has_previous: bool,
 }
 
 impl Declaration {
@@ -41,6 +44,7 @@ impl Declaration {
     pub(crate) fn overlay(&mut self, other: Self) {
         self.description = other.description.or(self.description.take());
         self.sample = other.sample.or(self.sample.take());
+        self.has_previous |= other.has_previous;
         self.filters
             .retain(|ours| other.filters.iter().all(|theirs| theirs.name != ours.name));
         self.filters.extend(other.filters);
@@ -92,6 +96,20 @@ impl Field {
     /// The declared type, or the one that the other keys imply.
     pub(crate) fn kind(&self) -> Option<FieldType> {
         self.kind.or_else(|| self.implied_kinds().next())
+    }
+
+    /// The field that finds a value which this field has already made, and leaves it as it is.
+    pub(crate) fn as_stored(&self) -> Self {
+        let stored =
+            |(name, field): (&String, &Short<Self>)| (name.clone(), field.as_stored().into());
+        Self {
+            kind: self.kind(),
+            description: self.description.clone(),
+            // A list of arrays is an array itself.
+            list: Some(self.is_list() && self.kind() != Some(FieldType::Array)),
+            fields: (self.fields.as_ref()).map(|all| all.iter().map(stored).collect()),
+            ..Self::default()
+        }
     }
 
     fn implied_kinds(&self) -> impl Iterator<Item = FieldType> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rouse_connect::Pool;
 use rouse_server::{Events, Receipt};
 use rouse_store::Store;
+use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
 use super::event::{ProjectedEvent, RawEvent};
@@ -93,6 +94,21 @@ impl SourceContext {
         // What did not fit is recorded here, since the outbox keeps only the event.
         pipeline.record_trims(source, &prepared.event.name, &prepared.trims);
         Some(prepared.event)
+    }
+
+    /// The data that an event would get. Nothing is stored, and what does not fit is not recorded.
+    pub(crate) fn data_of(&self, event: RawEvent) -> Option<Map<String, Value>> {
+        let snapshot = self.pipeline.snapshot.load();
+        let prepared = self
+            .pipeline
+            .prepare(&snapshot.catalog, &self.source, event);
+        Some(prepared.ok()?.event.data)
+    }
+
+    /// A digest of the fields that the event type `name` declares.
+    pub(crate) fn digest_of_fields(&self, name: &str) -> Option<String> {
+        let snapshot = self.pipeline.snapshot.load();
+        Some(snapshot.catalog.digests().get(name)?.1.clone())
     }
 
     /// The names of this source's event types.

@@ -131,7 +131,16 @@ impl Pipeline {
         if limit_depth(&mut data, self.max_nesting) {
             trim("too_deep", "", "cut to fit limits.nesting");
         }
-        if let Some(field) = limit_size(&mut data, self.max_event_bytes) {
+        // `previous` gets only the room that the rest leaves.
+        let previous = entry.has_previous.then(|| data.remove_entry("previous"));
+        let mut cut = limit_size(&mut data, self.max_event_bytes);
+        if let Some(previous) = previous.flatten() {
+            let mut previous = Map::from_iter([previous]);
+            let room = self.max_event_bytes.saturating_sub(json::size(&data));
+            cut = cut.or(limit_size(&mut previous, room));
+            data.extend(previous);
+        }
+        if let Some(field) = cut {
             let declared = entry.payload.as_ref().map_or("", |_| &field);
             trim("too_large", declared, "shortened to fit limits.event_size");
         }

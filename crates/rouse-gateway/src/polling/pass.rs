@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::feed::{FailureKind, PollError};
 use crate::event_files::{self, EventFile};
@@ -109,6 +109,18 @@ impl Pass {
         let event = RawEvent::new(format!("{}.{name}", context.source), body);
         let event = context.project(event.id(id).timestamp(at));
         self.found.extend(event.map(|event| (at, event)));
+    }
+
+    /// The data that [`emit`](Self::emit) would give an event with this body.
+    pub(super) fn data_of(&self, name: &str, body: Value) -> Option<Map<String, Value>> {
+        let context = self.context.as_ref()?;
+        context.data_of(RawEvent::new(format!("{}.{name}", context.source), body))
+    }
+
+    /// A text that changes whenever the declared fields of the event type `name` do.
+    pub(super) fn digest_of_fields(&self, name: &str) -> Option<String> {
+        let context = self.context.as_ref()?;
+        context.digest_of_fields(&format!("{}.{name}", context.source))
     }
 
     /// Gives files to the event that was emitted last, for its runs to read.

@@ -115,11 +115,12 @@ pub(super) fn strings_in(value: &Value) -> Vec<&str> {
     }
 }
 
-/// Lists are left out, since they hold a conversation's earlier messages.
+/// Lists and `previous` are left out, since they hold earlier messages.
 pub(super) fn messages_in(value: &Value) -> Vec<&str> {
     let fields = value.as_object().into_iter().flatten();
     let messages = fields.flat_map(|(name, value)| match value {
         Value::String(text) if MESSAGE_FIELDS.contains(&name.as_str()) => vec![text.as_str()],
+        _ if name == "previous" => Vec::new(),
         _ => messages_in(value),
     });
     messages.collect()
@@ -172,6 +173,10 @@ mod tests {
             (
                 ANSWER,
                 json!({"number": 7, "thread": [{"body": ANSWER}], "body": "Why?"}),
+            ),
+            (
+                ANSWER,
+                json!({"number": 7, "item": {"body": "Why?"}, "previous": {"body": ANSWER}}),
             ),
             ("high", json!({"number": 7, "priority": "high"})),
             ("Done.", json!({"number": 8, "body": "Done."})),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::select::{self, Item};
@@ -59,6 +60,28 @@ struct Seen {
     /// read. Format 20 did not record this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pushed_out: Option<bool>,
+    /// Format 20 did not record this either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    kept: Option<Kept>,
+}
+
+/// An item as it was at its last change, which the next change gives as `previous`.
+#[derive(Clone, Serialize, Deserialize)]
+struct Kept {
+    /// A digest of the declaration that chose the fields.
+    fields: String,
+    /// Only the declared fields, since no others may reach the store.
+    item: Box<RawValue>,
+}
+
+impl Kept {
+    fn new(pass: &Pass, fields: &str, item: &Value) -> Option<Self> {
+        let data = pass.data_of("changed", json!({ "item": item }))?;
+        Some(Self {
+            fields: fields.into(),
+            item: to_raw_value(&data.get("item")).ok()?,
+        })
+    }
 }
 
 /// Each `compare` setting that the source has had. After an edit, an item is compared once more
@@ -71,6 +94,7 @@ pub(super) struct Change<'a> {
     pub action: &'static str,
     pub key: Option<String>,
     item: Option<&'a Value>,
+    previous: Option<Value>,
 }
 
 impl<'a> PagesRead<'a> {
@@ -93,9 +117,10 @@ impl Listing<'_> {
     pub(crate) fn take(&self, pass: &mut Pass, reading: PagesRead<'_>) -> Result<(), PollError> {
         let changes = self.compare_with_memory(pass, reading)?;
         let at = pass.now;
-        for (index, Change { action, key, item }) in changes.into_iter().enumerate() {
-            let id = format!("{action}-{}-{index}", at.as_microsecond());
-            pass.emit(action, id, at, json!({ "key": key, "item": item }));
+        for (index, it) in changes.into_iter().enumerate() {
+            let id = format!("{}-{}-{index}", it.action, at.as_microsecond());
+            let body = json!({ "key": it.key, "item": it.item, "previous": it.previous });
+            pass.emit(it.action, id, at, body);
         }
         Ok(())
     }
@@ -147,6 +172,7 @@ impl Listing<'_> {
             reading.depth.is_some_and(|it| item.page >= it) && first.is_some_and(|it| index > it)
         };
 
+        let fields = pass.digest_of_fields("changed").unwrap_or_default();
         let mut changes = Vec::new();
         for (index, (item, seen)) in items.iter().zip(&known).enumerate() {
             let digest = digest(self.compare.as_slice(), item.value);
@@ -158,17 +184,22 @@ impl Listing<'_> {
                 }
                 Some(seen) => compares.differs(seen, item).then_some("changed"),
             };
+            let kept = seen.as_ref().and_then(|seen| seen.kept.as_ref());
             changes.extend(action.map(|action| Change {
                 action,
                 key: item.key.clone(),
                 item: Some(item.value),
+                previous: kept.and_then(|kept| serde_json::from_str(kept.item.get()).ok()),
             }));
+            // A field outside `compare` may differ in each pass, which must not cause a write.
+            let kept = kept.filter(|kept| action.is_none() && kept.fields == fields);
             let seen = Seen {
                 key: item.key.clone(),
                 digest,
                 compare,
                 gone_since: None,
                 pushed_out: None,
+                kept: (kept.cloned()).or_else(|| Kept::new(pass, &fields, item.value)),
             };
             pass.remember(&entry_of(item), &seen);
         }
@@ -193,6 +224,7 @@ impl Listing<'_> {
                     action: "removed",
                     key: seen.key,
                     item: None,
+                    previous: None,
                 }));
             } else if index < too_many || (pushed_out && since < too_old) {
                 pass.forget(&entry);

@@ -130,6 +130,7 @@ impl Listing<'_> {
             let own = self.description.map(|text| format!(" {text}"));
             let own = own.unwrap_or_default();
             declaration.description = Some(format!("{happening} {origin}.{own}"));
+            declaration.has_previous = action == "changed";
             if is_list {
                 add_key(&mut declaration);
             }
