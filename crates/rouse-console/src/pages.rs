@@ -17,6 +17,7 @@ const SECTIONS: &[&str] = &[
     "cards",
     "cases",
     "connections",
+    "costs",
     "edit-trigger",
     "erase",
     "event-types",

@@ -4,6 +4,7 @@ import { approval, approvals } from "./pages/approvals.js";
 import { card } from "./pages/card.js";
 import { cases, conversation } from "./pages/cases.js";
 import { connections } from "./pages/connections.js";
+import { costs } from "./pages/costs.js";
 import { erase } from "./pages/erase.js";
 import { eventType, eventTypes } from "./pages/event-types.js";
 import { events } from "./pages/events.js";
@@ -27,6 +28,7 @@ const ROUTES = {
   cards: { all: approvals, one: card, under: "connections" },
   cases: { all: cases, one: conversation },
   connections: { all: connections },
+  costs: { all: costs },
   "edit-trigger": { all: triggers, one: triggerForm, under: "triggers" },
   erase: { all: erase, under: "events" },
   "event-types": { all: eventTypes, one: eventType },

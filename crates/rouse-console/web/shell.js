@@ -23,6 +23,7 @@ const MENU = {
     ["/triggers", "Triggers", "triggers"],
     ["/cases", "Cases", "cases"],
     ["/runs", "Runs", "runs"],
+    ["/costs", "Costs", "costs"],
   ],
   Access: [
     ["/connections", "Connections", "connections"],

@@ -29,7 +29,7 @@ interface Status {
   runs: { running: number; waiting: number; held: number };
   attention: Attention[];
 }
-interface Bucket { start: string; events: number; failures: number; lagSeconds: number; runs: number; cost: number }
+interface Bucket { start: string; events: number; failedRuns: number; failedAttempts: number; lagSeconds: number; runs: number; cost: number }
 interface EventRow { seq: number; eventId: string; name: string; storedAt: string; preview: string }
 interface Miss { filter: string; wanted: string[]; found: string[]; pinned: boolean }
 interface Outcome { verdict: string; summary: string; inferred: boolean; misses: Miss[] }
@@ -112,6 +112,11 @@ interface CaseRun {
   inputs: CaseInput[]; requests: CallRequest[]; output?: string;
 }
 interface CaseDetail extends Case { runs: CaseRun[]; waiting: CaseInput[] }
+interface Costs {
+  timeZone?: string; total: number; days: { day: string; cost: number }[];
+  triggers: { name: string; today: number; total: number }[];
+  cases: { id: string; trigger: string; key: unknown; today: number; total: number }[];
+}
 interface CallRequest {
   kind: "call"; id: string; state: string; reason?: string; askedAt: string; lapsesAt: string; trigger: string;
   caseId: string; runId: string; tool: string; arguments: Json; outcome?: string;

@@ -14,6 +14,7 @@ pub mod cases;
 pub(crate) mod certificate;
 pub mod chats;
 pub mod connections;
+pub mod costs;
 pub mod customers;
 pub mod deliveries;
 pub mod doctor;

@@ -4,7 +4,10 @@ use std::io;
 
 use anyhow::Context;
 use rouse_app::{
-    ops::cases::{self, Case, CaseDetail, CaseFilter, CaseRun, CaseState, Sender},
+    ops::{
+        cases::{self, Case, CaseDetail, CaseFilter, CaseRun, CaseState, Sender},
+        costs::{self, Costs, CostsOf},
+    },
     store::Store,
 };
 use rouse_text::truncate;
@@ -12,7 +15,10 @@ use serde_json::Value;
 
 use super::{
     refuse_in_a_run,
-    run::show::{FROM_RECORD, dollars, row},
+    run::{
+        costs::print_days,
+        show::{FROM_RECORD, dollars, row},
+    },
 };
 use crate::{
     flags::{ConfigArg, word},
@@ -92,10 +98,16 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             };
             list(&store, filter, json).await
         }
-        Action::Show { id, json } => match cases::show(&store, &id).await? {
-            case if json => print_json(&case),
-            case => show(&case),
-        },
+        Action::Show { id, json } => {
+            let case = cases::show(&store, &id).await?;
+            let costs = costs::by_day(&store, CostsOf::Case(id)).await?;
+            if !json {
+                return show(&case, &costs);
+            }
+            let mut shown = serde_json::to_value(case)?;
+            shown["costs"] = serde_json::to_value(costs)?;
+            print_json(&shown)
+        }
         Action::Reply { id, mut text } => {
             if text == "-" {
                 text = io::read_to_string(io::stdin()).context("cannot read stdin")?;
@@ -141,7 +153,7 @@ fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
-fn show(detail: &CaseDetail) -> anyhow::Result<()> {
+fn show(detail: &CaseDetail, costs: &Costs) -> anyhow::Result<()> {
     let case = &detail.case;
     row("Case", &case.id)?;
     row("Trigger", &case.trigger)?;
@@ -153,6 +165,7 @@ fn show(detail: &CaseDetail) -> anyhow::Result<()> {
     if let Some(cost) = case.cost {
         row("Cost", &dollars(cost))?;
     }
+    print_days(costs)?;
     let left_out = case.run_count.saturating_sub(detail.runs.len() as u64);
     for (index, run) in detail.runs.iter().enumerate() {
         if index == 1 && left_out > 0 {

@@ -1,4 +1,4 @@
-//! Runs, and the results that have not been delivered.
+//! Runs, their costs, and the results that have not been delivered.
 
 use axum::{
     Json, Router,
@@ -8,6 +8,7 @@ use axum::{
 use rouse_app::{
     App,
     ops::{
+        costs::{self, Costs, CostsOf},
         deliveries::{Backlog, DeliveryChoice, DeliverySummary},
         runs::{self, RunDetail, RunFilter, RunState, RunSummary},
     },
@@ -27,6 +28,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/api/runs/{id}", get(show))
         .route("/api/runs/{id}/retry", post(retry))
         .route("/api/runs/{id}/cancel", post(cancel))
+        .route("/api/costs", get(costs))
         .route("/api/backlogs", get(backlogs))
         .route("/api/backlogs/{destination}/retry", post(send_all_again))
         .route("/api/deliveries", get(deliveries))
@@ -60,6 +62,19 @@ async fn retry(State(app): State<App>, Path(id): Path<String>) -> Reply<()> {
 
 async fn cancel(State(app): State<App>, Path(id): Path<String>) -> Reply<()> {
     Ok(Json(app.runs().cancel(&id).await??))
+}
+
+#[derive(Deserialize)]
+struct Whose {
+    trigger: Option<String>,
+    case: Option<String>,
+}
+
+async fn costs(State(app): State<App>, Params(whose): Params<Whose>) -> Reply<Costs> {
+    let of = (whose.case.map(CostsOf::Case)).or(whose.trigger.map(CostsOf::Trigger));
+    Ok(Json(
+        costs::by_day(app.store(), of.unwrap_or(CostsOf::All)).await?,
+    ))
 }
 
 async fn backlogs(State(app): State<App>) -> Reply<Vec<Backlog>> {

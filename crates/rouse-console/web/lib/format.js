@@ -31,6 +31,9 @@ export const words = (name) => name.replaceAll("_", " ").replace(/\b(http|tls)\b
 /** @param {string} text Left as it is if it starts with a key or a name, as in `where: …`. */
 export const capital = (text) => text.replace(/^[a-z](?=[a-z']*( |$))/, (letter) => letter.toUpperCase());
 
+/** @param {{ key: unknown }} it A case. */
+export const subjectOf = ({ key }) => [key].flat().map((part) => (typeof part === "string" ? part : JSON.stringify(part))).join(" · ");
+
 /** @param {number} seconds */
 export function span(seconds) {
   if (seconds < 90) return `${Math.round(seconds)} s`;

@@ -3,16 +3,14 @@
 import { at, get, post, search } from "../lib/api.js";
 import { button, field, filter, form } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { block, capital, count, dated, dollars, json, prose, when } from "../lib/format.js";
+import { block, capital, count, dated, dollars, json, prose, subjectOf, when } from "../lib/format.js";
 import { badge, body, code, empty, facts, folded, link, muted, notice, page, panel, second, table, tone } from "../lib/parts.js";
 import { callOutcome } from "./call-request.js";
+import { costPanel } from "./costs.js";
 import { FROM_RECORD } from "./runs.js";
 
 const MOST = 100;
 const STATES = ["asking", "running", "held", "waiting", "closed"];
-
-/** @param {Case} it */
-const subjectOf = ({ key }) => [key].flat().map((part) => (typeof part === "string" ? part : JSON.stringify(part))).join(" · ");
 
 /** A case that waits is at rest, unlike a run that waits. */
 const stateOf = (/** @type {Case} */ { state }) => (state === "waiting" ? badge("idle", "Waiting") : badge(state));
@@ -95,8 +93,8 @@ function runMessages(run) {
 
 /** @type {Page} */
 export async function conversation({ subject: id }) {
-  /** @type {CaseDetail} */
-  const it = await get(at`cases/${id}`);
+  /** @type {[CaseDetail, Costs]} */
+  const [it, costs] = await Promise.all([get(at`cases/${id}`), get(at`costs?case=${id}`)]);
   const isOpen = it.state !== "closed";
   const close = () => post(at`cases/${id}/close`).then(() => "Closed.");
   const reply = async (/** @type {import("../lib/controls.js").Typed} */ typed) => {
@@ -136,6 +134,7 @@ export async function conversation({ subject: id }) {
             : notice("plain", `This case is closed, since ${it.reason}.`),
         ),
       ),
+      costPanel(costs),
     ),
   );
 }

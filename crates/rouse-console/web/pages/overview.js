@@ -1,10 +1,10 @@
 // Recent traffic, and what needs the owner's attention.
 
 import { at, get } from "../lib/api.js";
-import { tile } from "../lib/chart.js";
+import { chart, tile } from "../lib/chart.js";
 import { filter } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { compact, count, dollars, number, prose, span, waitingEvents, when } from "../lib/format.js";
+import { compact, count, dated, dollars, number, prose, span, waitingEvents, when } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { eventAddress } from "../lib/navigation.js";
 import { badge, body, code, link, muted, page, panel, second, step, table } from "../lib/parts.js";
@@ -92,44 +92,25 @@ function paused(triggers) {
  * @param {Status} status
  * @param {Bucket[]} buckets
  */
-function tiles(status, buckets) {
-  const sum = (/** @type {"events" | "failures" | "runs" | "cost"} */ key) =>
-    buckets.reduce((total, bucket) => total + bucket[key], 0);
-  const lag = Math.max(status.subscriptions.lagSeconds, status.triggers.lagSeconds);
-  const { running, waiting } = status.runs;
+function tiles({ subscriptions, triggers, runs }, buckets) {
+  /** @typedef {Exclude<keyof Bucket, "start">} Figure */
+  const sum = (/** @type {Figure} */ key) => buckets.reduce((total, bucket) => total + bucket[key], 0);
+  const history = (/** @type {Figure} */ key, spell = number) => chart(buckets.map((it) => [dated(it.start), it[key]]), spell);
+  const counted = (/** @type {Figure} */ key, /** @type {Omit<Parameters<typeof tile>[0], "figure">} */ head) =>
+    tile({ ...head, figure: compact(sum(key)) }, history(key));
+  const lag =
+    subscriptions.lagSeconds > triggers.lagSeconds
+      ? { href: "/subscriptions", figure: span(subscriptions.lagSeconds), note: "of the slowest webhook" }
+      : { href: "/triggers", figure: span(triggers.lagSeconds), note: "of the slowest trigger" };
   return h(
     "div.tiles",
     { "data-key": "tiles" },
-    tile(
-      { label: "Events", kind: "accent", href: "/events", figure: compact(sum("events")), note: "received" },
-      buckets,
-      (bucket) => bucket.events,
-      number,
-    ),
-    tile(
-      { label: "Failures", kind: "bad", href: "/subscriptions", figure: compact(sum("failures")), note: "of webhooks and runs" },
-      buckets,
-      (bucket) => bucket.failures,
-      number,
-    ),
-    tile(
-      { label: "Lag", kind: "warn", href: "/subscriptions", figure: span(lag), note: "of webhooks and inboxes" },
-      buckets,
-      (bucket) => bucket.lagSeconds,
-      span,
-    ),
-    tile(
-      { label: "Runs", kind: "busy", href: "/runs", figure: compact(sum("runs")), note: `${running} running, ${waiting} waiting` },
-      buckets,
-      (bucket) => bucket.runs,
-      number,
-    ),
-    tile(
-      { label: "Cost", kind: "good", href: "/runs", figure: dollars(sum("cost")), note: "as agents report it" },
-      buckets,
-      (bucket) => bucket.cost,
-      dollars,
-    ),
+    counted("events", { label: "Events", kind: "accent", href: "/events", note: "received" }),
+    counted("runs", { label: "Runs", kind: "busy", href: "/runs", note: `${runs.running} running, ${runs.waiting} waiting` }),
+    tile({ label: "Cost", kind: "good", href: "/costs", figure: dollars(sum("cost")), note: "of these runs" }, history("cost", dollars)),
+    counted("failedRuns", { label: "Failed runs", kind: "bad", href: "/runs?state=failed", note: "after all retries" }),
+    counted("failedAttempts", { label: "Failed webhooks", kind: "bad", href: "/subscriptions", note: "attempts" }),
+    tile({ label: "Lag", kind: "warn", ...lag }, history("lagSeconds", span)),
   );
 }
 

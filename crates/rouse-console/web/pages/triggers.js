@@ -6,6 +6,7 @@ import { h } from "../lib/dom.js";
 import { block, capital, number, prose, waitingEvents, when, words } from "../lib/format.js";
 import { eventAddress, go } from "../lib/navigation.js";
 import { badge, body, chips, code, empty, facts, folded, link, muted, notice, page, panel, second, table } from "../lib/parts.js";
+import { costPanel } from "./costs.js";
 import { runTable } from "./runs.js";
 import { missTable } from "./trail.js";
 
@@ -70,8 +71,8 @@ export async function triggers() {
 /** @type {Page} */
 export async function trigger(visit) {
   const name = visit.subject;
-  /** @type {[Trigger, RunSummary[]]} */
-  const [it, runs] = await Promise.all([get(at`triggers/${name}`), get(at`runs?trigger=${name}&limit=10`)]);
+  /** @type {[Trigger, RunSummary[], Costs]} */
+  const [it, runs, costs] = await Promise.all([get(at`triggers/${name}`), get(at`runs?trigger=${name}&limit=10`), get(at`costs?trigger=${name}`)]);
   const end = async () => {
     await remove(at`triggers/${name}`);
     go("/triggers");
@@ -118,6 +119,7 @@ export async function trigger(visit) {
             facts(termKeys(terms).map((key) => [capital(words(key)), term(terms[key])])),
           ),
         ),
+        costPanel(costs, link(at`/costs?trigger=${name}`, "More")),
         panel(
           { title: "Intake" },
           body(

@@ -11,6 +11,7 @@ mod case_prompt;
 mod chain;
 mod context;
 mod control;
+pub mod costs;
 mod event_files;
 mod event_table;
 mod gate_queries;

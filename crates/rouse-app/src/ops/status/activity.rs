@@ -19,8 +19,9 @@ const MOST_HOURS: u64 = 366 * 24;
 pub struct Bucket {
     pub start: Timestamp,
     pub events: u64,
-    /// Failed webhook attempts, and failed runs.
-    pub failures: u64,
+    pub failed_runs: u64,
+    /// Of webhooks.
+    pub failed_attempts: u64,
     /// The longest wait of an event for its run, or the greatest age at a failed attempt.
     pub lag_seconds: f64,
     pub runs: u64,
@@ -44,7 +45,8 @@ impl App {
         let bucket = |(index, (log, host)): (u32, (admin::Period, statistics::Period))| Bucket {
             start: start + step * index,
             events: log.events,
-            failures: log.failed_attempts + host.failed,
+            failed_runs: host.failed,
+            failed_attempts: log.failed_attempts,
             lag_seconds: log.lag.max(host.lag).as_secs_f64(),
             runs: host.succeeded + host.failed,
             cost: host.cost,

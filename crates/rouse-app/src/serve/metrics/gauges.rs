@@ -1,6 +1,7 @@
 //! Gauges, which are read from the store when someone asks, so that an idle Rouse does nothing.
 
 use std::{
+    collections::BTreeSet,
     sync::OnceLock,
     time::{Duration, Instant},
 };
@@ -8,7 +9,13 @@ use std::{
 use metrics::gauge;
 use tokio::sync::Mutex;
 
-use crate::{App, ops::status::Status};
+use crate::{
+    App,
+    ops::{
+        costs::{self, Costs},
+        status::Status,
+    },
+};
 
 /// `/metrics` has no sign-in, so values are cached to keep a flood of requests off the store.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -18,6 +25,8 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 pub(super) struct Gauges {
     pub(super) app: OnceLock<App>,
     read_at: Mutex<Option<Instant>>,
+    /// The triggers that have cost gauges, which must fall to 0 on a new day.
+    with_costs: Mutex<BTreeSet<String>>,
 }
 
 impl Gauges {
@@ -26,8 +35,12 @@ impl Gauges {
         let is_stale = read_at.is_none_or(|at| at.elapsed() >= FRESH_FOR);
         if let Some(app) = self.app.get().filter(|_| is_stale) {
             let totals = app.totals().await;
-            gauge!("rouse_store_readable").set(u8::from(totals.is_ok()));
+            let costs = costs::today(app.store()).await;
+            gauge!("rouse_store_readable").set(u8::from(totals.is_ok() && costs.is_ok()));
             totals.iter().for_each(set);
+            if let Ok(costs) = costs {
+                set_costs(&costs, &mut *self.with_costs.lock().await);
+            }
             *read_at = Some(Instant::now());
         }
     }
@@ -64,4 +77,18 @@ fn set(status: &Status) {
         gauge!(name, "state" => state).set(value as f64);
     }
     gauge!("rouse_runs_last_day_cost_dollars").set(runs.cost_last_day);
+}
+
+/// A case is no label, since there is no limit to their number and their keys come from events.
+fn set_costs(today: &Costs, names: &mut BTreeSet<String>) {
+    names.extend(today.triggers.iter().map(|it| it.name.clone()));
+    for name in &*names {
+        let own = today.triggers.iter().find(|it| it.name == *name);
+        let (total, highest) = own
+            .map(|it| (it.total, it.highest_case))
+            .unwrap_or_default();
+        let labels = [("trigger", name.clone())];
+        gauge!("rouse_trigger_cost_today_dollars", &labels).set(total.dollars());
+        gauge!("rouse_highest_case_cost_today_dollars", &labels).set(highest.dollars());
+    }
 }

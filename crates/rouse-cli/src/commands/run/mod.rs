@@ -1,5 +1,6 @@
 //! `rouse run`: what became of the events that triggers took in.
 
+pub(super) mod costs;
 pub(super) mod show;
 
 use rouse_app::ops::runs::{self, EventQuery, EventState, RunFilter, RunState, RunSummary, Runs};

@@ -2,11 +2,17 @@
 
 use rouse_app::{
     App,
-    ops::triggers::{Origin, State, TriggerHealth},
+    ops::{
+        costs::{self, CostsOf},
+        triggers::{Origin, State, TriggerHealth},
+    },
 };
 use serde_json::Value;
 
-use crate::output::{outln, print_json, print_list, safe};
+use crate::{
+    commands::run::costs::{print_cases, print_days},
+    output::{outln, print_json, print_list, safe},
+};
 
 fn waiting(it: &TriggerHealth) -> String {
     let more = if it.more_may_wait { " or more" } else { "" };
@@ -39,10 +45,12 @@ pub(super) async fn list(json: bool, app: &App) -> anyhow::Result<()> {
 
 pub(super) async fn show(name: &str, json: bool, app: &App) -> anyhow::Result<()> {
     let trigger = app.trigger(name).await?;
+    let costs = costs::by_day(app.store(), CostsOf::Trigger(name.into())).await?;
     if json {
         let alerts = app.runs().alerts(Some(name)).await?;
         let mut shown = serde_json::to_value(trigger)?;
         shown["alerts"] = serde_json::to_value(alerts)?;
+        shown["costs"] = serde_json::to_value(costs)?;
         return print_json(&shown);
     }
 
@@ -85,5 +93,6 @@ pub(super) async fn show(name: &str, json: bool, app: &App) -> anyhow::Result<()
             other => row(key, &other.to_string())?,
         }
     }
-    Ok(())
+    print_days(&costs)?;
+    print_cases(&costs)
 }
