@@ -3,7 +3,7 @@
 import { get, Refusal, SESSION } from "./lib/api.js";
 import { h, patch } from "./lib/dom.js";
 import { capital } from "./lib/format.js";
-import { go } from "./lib/navigation.js";
+import { go, returnToPlace } from "./lib/navigation.js";
 import { empty, link, page, panel } from "./lib/parts.js";
 import { signedOut, spendLink } from "./pages/sign-in.js";
 import { currentRoute } from "./routes.js";
@@ -24,7 +24,7 @@ let stay = arrive();
 let drawings = 0;
 let timer = 0;
 
-function arrive() {
+function arrive(isReturn = false) {
   const { page, subject, section } = currentRoute();
   Object.assign(frame, { section, menuOpen: false });
   /** @type {Map<string, Promise<any>>} */
@@ -35,7 +35,8 @@ function arrive() {
   const visit = {
     subject,
     query: new URLSearchParams(),
-    every: EVERY_MS,
+    isReturn,
+    isDrawn: false,
     state: (first) => (state ??= first()),
     once(path) {
       const answer = answers.get(path) ?? get(path);
@@ -51,7 +52,7 @@ function arrive() {
 async function compose() {
   if (!localStorage.getItem(SESSION)) return undefined;
   const { page: draw, visit, drawn } = stay;
-  visit.query = new URLSearchParams(location.search);
+  Object.assign(visit, { query: new URLSearchParams(location.search), isDrawn: Boolean(drawn), every: undefined });
   try {
     /** @type {[Element, Waiting]} */
     const [content, waiting] = await Promise.all([draw(visit), get("approvals")]);
@@ -87,22 +88,27 @@ async function draw() {
   }
   // A new key for each visit, so that nothing typed on one page turns up on another.
   const holder = h("div", { id: "content", "data-key": stay.key, "data-kept": true });
+  const searching = document.activeElement?.closest("[role=search] [name]")?.getAttribute("name");
   patch(root, shell(frame, holder));
   if (content !== stay.drawn) patch(/** @type {Element} */ (document.getElementById("content")), [content]);
   stay.drawn = content;
   const title = document.querySelector("h1")?.textContent;
   document.title = `${frame.waiting ? `(${frame.waiting}) ` : ""}${title} · Rouse`;
-  if (first) {
-    scrollTo(0, 0);
-    if (drawing > 1) document.querySelector("h1")?.focus({ preventScroll: true });
+  if (first && !returnToPlace() && drawing > 1) {
+    // A search leads to a new page, on which the user may want to change it.
+    const field = searching ? document.querySelector(`[role=search] [name="${searching}"]`) : null;
+    /** @type {HTMLElement | null} */ (field ?? document.querySelector("h1"))?.focus({ preventScroll: true });
+    if (field instanceof HTMLInputElement && field.type === "search") field.selectionStart = field.value.length;
   }
-  const rest = Math.min(REST * (performance.now() - began), LONGEST_REST_MS);
-  if (!frame.paused) timer = setTimeout(() => document.hidden || draw(), Math.max(stay.visit.every, first ? 0 : rest));
+  const { every = EVERY_MS } = stay.visit;
+  const rest = first || every === 0 ? 0 : Math.min(REST * (performance.now() - began), LONGEST_REST_MS);
+  if (!frame.paused) timer = setTimeout(() => document.hidden || draw(), Math.max(every, rest));
 }
 
-async function enter() {
+/** @param {boolean} isReturn */
+async function enter(isReturn) {
   await spendLink();
-  stay = arrive();
+  stay = arrive(isReturn);
   await draw();
 }
 
@@ -129,14 +135,16 @@ addEventListener("click", (event) => {
   const modified = event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
   if (!anchor || modified || anchor.target || anchor.origin !== location.origin) return;
   event.preventDefault();
-  go(anchor.href);
+  go(anchor.href, anchor);
 });
 // The first press may replace the button, such as Pause with Resume. So buttons ignore the second click of a
 // double click, and the repeats of a held key.
 addEventListener("click", (event) => event.detail > 1 && ignoreOnButton(event), { capture: true });
 addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && ignoreOnButton(event), { capture: true });
-addEventListener("popstate", enter);
+addEventListener("arrive", () => enter(false));
+addEventListener("popstate", () => enter(true));
 addEventListener("redraw", draw);
 addEventListener("storage", (event) => event.key === SESSION && draw());
 document.addEventListener("visibilitychange", () => document.hidden || frame.paused || draw());
-await enter();
+history.scrollRestoration = "manual";
+await enter(false);

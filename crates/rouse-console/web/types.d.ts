@@ -10,8 +10,12 @@ interface Visit {
   /** The id or name in the address. */
   subject: string;
   query: URLSearchParams;
-  /** Milliseconds until the page is drawn again. */
-  every: number;
+  /** Whether the user came by Back or Forward. */
+  isReturn: boolean;
+  /** Whether the page has been drawn before, in this visit. */
+  isDrawn: boolean;
+  /** Milliseconds until the page is drawn again, if not the usual. With 0, there is no rest at all. */
+  every?: number;
   /** Returns the same object on every redraw. `first` creates it. */
   state<T>(first: () => T): T;
   /** Fetches `path` once for each visit, and again only after a failure. */
@@ -30,7 +34,8 @@ interface Status {
   attention: Attention[];
 }
 interface Bucket { start: string; events: number; failedRuns: number; failedAttempts: number; lagSeconds: number; runs: number; cost: number }
-interface EventRow { seq: number; eventId: string; name: string; storedAt: string; preview: string }
+interface EventRow { seq: number; eventId: string; name: string; storedAt: string; preview: string; outcomes: string[] }
+interface FoundEvents { events: EventRow[]; searched: number; left: number; next?: number; reached?: string; isId: boolean }
 interface Miss { filter: string; wanted: string[]; found: string[]; pinned: boolean }
 interface Outcome { verdict: string; summary: string; inferred: boolean; misses: Miss[] }
 interface TrailEvent {

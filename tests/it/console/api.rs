@@ -144,10 +144,11 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
             "{path}: {reply:?}"
         );
     }
-    for (path, count) in [("events", 0), ("triggers", 0), ("cards", 0), ("tokens", 1)] {
+    for (path, count) in [("triggers", 0), ("cards", 0), ("tokens", 1)] {
         let listed = owner.get(&format!("/api/{path}")).await.json();
         assert_eq!(listed.as_array().unwrap().len(), count, "{path}");
     }
+    assert_eq!(owner.get("/api/events").await.json()["events"], json!([]));
 }
 
 #[tokio::test]

@@ -278,7 +278,7 @@ async fn an_event_is_found_by_the_id_that_its_sender_knows() {
         "{orders}"
     );
     assert!(runs[0]["eventId"] == "first" && runs[1].is_null(), "{runs}");
-    let unknown = rouse.run(["why", "order-7"]).await.failure(1);
+    let unknown = rouse.run(["why", "order-7", "--json"]).await.failure(1);
     assert!(unknown.contains("No event with this id"), "{unknown}");
 }
 

@@ -4,6 +4,7 @@ mod backup;
 mod costs;
 mod damage;
 mod default_store;
+mod find;
 mod other_shell;
 mod restore;
 mod service;

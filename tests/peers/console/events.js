@@ -65,8 +65,9 @@ async function whyNot(page) {
 
   step("or the gate that stopped it");
   await menu(page, "Events");
-  await page.getByLabel("Find by event id").fill("..");
+  await page.getByLabel("Find text or part of an id").fill("..");
   await page.keyboard.press("Enter");
+  await follow(page, "Open its trail");
   await see(page, "Gate: filtered", "data.total >= 100", "gift\\u{202e}for me");
   await page.goto("/events/unheard-of");
   await see(page, "No event has this id");

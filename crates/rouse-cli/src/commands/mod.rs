@@ -11,6 +11,7 @@ mod demo;
 mod doctor;
 mod erase;
 mod events;
+mod find;
 mod hook;
 mod init;
 mod key;
@@ -59,7 +60,7 @@ enum Command {
     Open(open::Args),
     /// Show the state of sources, subscriptions and triggers, and what needs your attention
     Status(status::Args),
-    /// Show what happened to an event, and why it did or did not start a run
+    /// Find an event, and show why it did or did not start a run
     Why(why::Args),
     /// Find what is wrong, and how to fix it
     Doctor(doctor::Args),

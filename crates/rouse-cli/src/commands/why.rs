@@ -4,28 +4,34 @@ use rouse_app::{
     App,
     ops::{
         counted,
-        events::{EventQuery, EventTrail, Explanation},
+        events::{EventTrail, Explanation},
     },
 };
 
 use crate::{
     commands::{
+        find::Search,
         run::show::{print_work, row},
         subscription::with_pins,
     },
     flags::{ConfigArg, CustomerArgs},
-    output::{errln, outln, print_json, print_list},
+    output::{errln, outln, print_json},
 };
 
 /// How much of an event's data is shown. `--json` has all of it.
 const DATA_SHOWN: usize = 400;
-const LISTED: usize = 20;
+
+const FOR_A_TRAIL: &str = "`--client` and `--args` narrow one event's trail. To list a customer's \
+    events, use `--filter NAME=VALUE`.";
+const REFUSED: &str = "`rouse status` lists the requests that were refused.";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The event's id, the one that its publisher gave it, or the `id` in its data [default: list the latest]
-    event_id: Option<String>,
-    /// Print the whole trail as JSON, with each run's prompt and answer
+    /// An event's id, or words to find in its id, type or data [default: list the latest]
+    text: Option<String>,
+    #[command(flatten)]
+    search: Search,
+    /// Print JSON: the whole trail with each run's prompt and answer, or a line for each event of a list
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -36,16 +42,23 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let app = App::open(args.config.load()?).await?;
-    let Some(event_id) = &args.event_id else {
-        return list(&app, args.json).await;
-    };
+    let (text, search) = (args.text.unwrap_or_default(), args.search);
     let whose = args.customer.whose();
-    let trail = app.trail(event_id, &whose).await?;
-    anyhow::ensure!(
-        !trail.events.is_empty(),
-        "{} `rouse status` lists the requests that were refused.",
-        trail.notes.join(" ")
-    );
+    if search.has_flags() || text.is_empty() {
+        anyhow::ensure!(whose.is_everyone(), "{FOR_A_TRAIL}");
+        let none = (search.has_flags()).then(|| format!("No event in the log matches. {REFUSED}"));
+        return search.run(&app, &text, args.json, none).await;
+    }
+    let trail = app.trail(&text, &whose).await?;
+    if trail.events.is_empty() {
+        let unknown = format!("{} {REFUSED}", trail.notes.join(" "));
+        // A script that asks for a trail must not get a list.
+        anyhow::ensure!(
+            !args.json && whose.is_everyone(),
+            "{unknown} `--list` looks for the text."
+        );
+        return search.run(&app, &text, false, Some(unknown)).await;
+    }
     if args.json {
         return print_json(&trail);
     }
@@ -61,23 +74,6 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         outln!()?;
     }
     trail.notes.iter().for_each(|note| errln!("{note}"));
-    Ok(())
-}
-
-async fn list(app: &App, json: bool) -> anyhow::Result<()> {
-    let latest = EventQuery {
-        limit: Some(LISTED),
-        ..EventQuery::default()
-    };
-    let events = app.events(latest).await?;
-    let has_table = !json && !events.is_empty();
-    let empty = "The log is empty. `rouse status` lists the requests that were refused.";
-    print_list(events, json, empty, ["RECEIVED", "TYPE", "ID"], |it| {
-        [format!("{:.0}", it.stored_at), it.name, it.event_id]
-    })?;
-    if has_table {
-        errln!("`rouse why ID` shows what became of one.");
-    }
     Ok(())
 }
 

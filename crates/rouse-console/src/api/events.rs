@@ -1,15 +1,18 @@
 //! Events, their trails and their types.
 
 use axum::{Json, Router, extract::State, routing::get};
+use jiff::Timestamp;
 use rouse_app::{
     App,
-    ops::events::{EventQuery, EventRow, Trail},
+    ops::events::{EventQuery, FoundEvents, Outcome, Trail},
 };
 use rouse_connect::LOCAL;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Body, Params, Reply, extract::Customer};
+
+const PAGE: usize = 50;
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -18,7 +21,32 @@ pub(super) fn routes() -> Router<App> {
         .route("/api/event-types", get(types))
 }
 
-async fn list(State(app): State<App>, Params(query): Params<EventQuery>) -> Reply<Vec<EventRow>> {
+#[derive(Deserialize)]
+struct Listing {
+    name: Option<String>,
+    q: Option<String>,
+    filter: Option<String>,
+    value: Option<String>,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+    outcome: Option<Outcome>,
+    trigger: Option<String>,
+    before: Option<u64>,
+    limit: Option<usize>,
+}
+
+async fn list(State(app): State<App>, Params(it): Params<Listing>) -> Reply<FoundEvents> {
+    let query = EventQuery {
+        name: it.name,
+        text: it.q.unwrap_or_default(),
+        filters: Vec::from_iter(it.filter.zip(it.value)),
+        since: it.since,
+        until: it.until,
+        outcome: it.outcome,
+        trigger: it.trigger,
+        before: it.before,
+        limit: it.limit.unwrap_or(PAGE),
+    };
     Ok(Json(app.events(query).await?))
 }
 

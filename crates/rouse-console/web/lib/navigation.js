@@ -4,10 +4,29 @@ export function redraw() {
   dispatchEvent(new Event("redraw"));
 }
 
-/** @param {string} address */
-export function go(address) {
+/**
+ * Goes to another page, and notes the place on this one for a return to it.
+ *
+ * @param {string} address
+ * @param {Element} [link] What the user clicked.
+ */
+export function go(address, link) {
+  history.replaceState({ scrollY, link: link?.getAttribute("href"), top: link?.getBoundingClientRect().top }, "");
   history.pushState(null, "", address);
-  dispatchEvent(new PopStateEvent("popstate"));
+  dispatchEvent(new Event("arrive"));
+}
+
+/** Scrolls to where the user left this page, and focuses the link that they clicked. Says if it is still there. */
+export function returnToPlace() {
+  const { scrollY = 0, link, top } = history.state ?? {};
+  scrollTo(0, scrollY);
+  const distance = (/** @type {Element} */ it) => it.getBoundingClientRect().top - top;
+  const same = [...document.querySelectorAll("main a")].filter((it) => it.getAttribute("href") === link);
+  const [nearest] = same.sort((a, b) => Math.abs(distance(a)) - Math.abs(distance(b)));
+  if (!(nearest instanceof HTMLElement)) return false;
+  scrollBy(0, distance(nearest));
+  nearest.focus({ preventScroll: true });
+  return true;
 }
 
 /**

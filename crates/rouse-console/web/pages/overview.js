@@ -33,8 +33,8 @@ const WHERE = {
 
 /** @type {Page} */
 export async function overview(visit) {
-  /** @type {[Status, Bucket[], EventRow[], RunSummary[], Waiting]} */
-  const [status, buckets, events, runs, waiting] = await Promise.all([
+  /** @type {[Status, Bucket[], FoundEvents, RunSummary[], Waiting]} */
+  const [status, buckets, { events }, runs, waiting] = await Promise.all([
     get("status"),
     get(at`activity?hours=${visit.query.get("hours") ?? 1}`),
     get(`events?limit=${LATEST}`),

@@ -17,6 +17,7 @@ mod event_table;
 mod gate_queries;
 mod history;
 mod next_step;
+pub mod outcomes;
 mod prompt;
 mod rehearsal;
 pub mod run_now;

@@ -16,8 +16,7 @@ impl App {
     pub(crate) async fn record_filters(&self) -> Result<()> {
         let live = Arc::clone(&self.live);
         let write = self.store.write(move |tx| {
-            let newest = admin::recent_events(tx, None, u64::MAX, 1)?.pop();
-            let newest = newest.map_or(0, |event| event.seq);
+            let newest = admin::newest(tx, None)?.map_or(0, |(seq, _)| seq);
             for event_type in &live.load().event_types {
                 for (name, rule) in admin::filter_rules(event_type) {
                     tx.execute(

@@ -94,9 +94,7 @@ impl App {
         let mut events = self.trails_of(event_id, &subscribers).await?;
         let by_other_id = events.is_empty();
         if by_other_id {
-            let id = event_id.to_owned();
-            let search = move |tx: &Tx<'_>| admin::ids_known_as(tx, &id, MOST_BY_OTHER_ID);
-            for id in self.store.read(search).await? {
+            for id in self.ids_known_as(event_id, MOST_BY_OTHER_ID).await? {
                 events.extend(self.trails_of(&id, &subscribers).await?);
             }
         }

@@ -19,8 +19,8 @@ use crate::{EventType, Principal};
 
 /// An event in the log, and its type as that is declared today.
 pub struct StoredEvent {
-    record: Arc<Record>,
-    catalog: Catalog,
+    pub(super) record: Arc<Record>,
+    pub(super) catalog: Catalog,
 }
 
 /// A webhook subscription to an event's type.
@@ -110,6 +110,10 @@ pub fn misses(
 impl StoredEvent {
     pub fn seq(&self) -> u64 {
         self.record.position.seq
+    }
+
+    pub fn event_id(&self) -> &str {
+        &self.record.event.event_id
     }
 
     pub fn name(&self) -> &str {

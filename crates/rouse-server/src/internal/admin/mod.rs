@@ -4,6 +4,7 @@ mod endings;
 mod erasure;
 mod event_trace;
 mod filter;
+mod find;
 mod health;
 mod matches;
 mod replay;
@@ -16,6 +17,7 @@ pub use endings::{Ended, ended_subscriptions, would_end};
 pub use erasure::{CustomerEvents, LoggedEvent, erase_events, logged_events, logged_types};
 pub use event_trace::{StoredEvent, Subscriber, SubscriberOutcome, misses, stored_events};
 pub use filter::{Endings, SubscriptionFilter, SubscriptionTest, client_name};
+pub use find::{Backlogs, Criteria, Unsearched, given_up_among};
 pub use health::{
     FailedAttempt, GivenUpEvent, Health, OwedEvent, SubscriptionDetail, SubscriptionSummary,
     SubscriptionTotals, find_subscriptions, subscription, subscription_totals, subscriptions,
@@ -23,10 +25,9 @@ pub use health::{
 pub use replay::{Replay, ReplayRefusal, Replayed, replay, replay_given_up};
 use rouse_protocol::{Cursor, Occurrence};
 use rouse_store::{Component, Result, Store, Tx, params};
-pub use search::{Unread, filter_rules, ids_known_as, unread, visit_latest};
+pub use search::{Unread, filter_rules, unread, visit_latest};
 pub use totals::{
-    EventRow, LogTotals, Period, latest_of, log_size, log_totals, log_warning, periods,
-    recent_events,
+    LogTotals, Period, latest_of, log_size, log_totals, log_warning, newest, periods,
 };
 
 use crate::clock::Clock;
@@ -99,10 +100,7 @@ pub async fn last_stored(
 ) -> Result<Option<jiff::Timestamp>> {
     let latest = store.read(move |tx| match names {
         Some(names) => latest_of(tx, &names),
-        None => {
-            let newest = recent_events(tx, None, u64::MAX, 1)?.pop();
-            Ok(newest.map(|event| event.stored_at))
-        }
+        None => Ok(newest(tx, None)?.map(|(_, stored_at)| stored_at)),
     });
     latest.await
 }

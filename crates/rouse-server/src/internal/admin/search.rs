@@ -1,13 +1,10 @@
 //! Queries that no index answers, so each scans part of the log.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use rouse_protocol::{Cursor, JsonObject, Occurrence};
-use rouse_store::{Result, Tx, params};
-use serde::Deserialize;
-use serde_json::Value;
+use rouse_store::{Result, Tx};
 
 use crate::log::Scan;
 use crate::log::database::events;
@@ -20,9 +17,6 @@ const MOST_PAGES: usize = 4;
 
 /// How far back [`visit_latest`] looks.
 const MOST_PAGES_BACK: usize = 64;
-
-/// No publisher can give a longer id.
-const LONGEST_ID: usize = 255;
 
 /// How many events wait in the log for one reader.
 #[derive(Debug, Default)]
@@ -97,49 +91,4 @@ pub fn visit_latest(
 /// Each filter's name, with the settings that decide which events match it.
 pub fn filter_rules(event_type: &EventType) -> Vec<(String, String)> {
     Vec::from_iter((event_type.filters.iter()).map(|it| (it.name.clone(), it.rule())))
-}
-
-/// The ids of the newest events that their sender knows as `id`: a pinned publisher's ids are stored
-/// with a prefix, and a provider shows the id of the thing that an event is about.
-pub fn ids_known_as(tx: &Tx<'_>, id: &str, limit: usize) -> Result<Vec<String>> {
-    let mut found = Vec::new();
-    if id.is_empty() || id.len() > LONGEST_ID {
-        return Ok(found);
-    }
-    // The patterns only narrow the search, so anything special in them can become a wildcard.
-    let loose = id.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let sql = "SELECT event_id, data FROM events
-               WHERE event_id LIKE ?1 OR data LIKE ?2 ORDER BY seq DESC";
-    let patterns = (format!("%-{loose}"), format!("%\"id\"%{loose}%"));
-    tx.for_each(sql, params![patterns.0, patterns.1], |row| {
-        let stored: String = row.get(0)?;
-        if (is_pinned_form(&stored, id) || has_id(&row.get::<String>(1)?, id))
-            && !found.contains(&stored)
-        {
-            found.push(stored);
-        }
-        Ok(match found.len() < limit {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
-        })
-    })?;
-    Ok(found)
-}
-
-fn is_pinned_form(stored: &str, id: &str) -> bool {
-    stored.split_once('-').is_some_and(|(pins, own)| {
-        own == id && pins.len() == 16 && pins.bytes().all(|it| it.is_ascii_hexdigit())
-    })
-}
-
-fn has_id(data: &str, id: &str) -> bool {
-    #[derive(Deserialize)]
-    struct Data {
-        id: Value,
-    }
-    serde_json::from_str(data).is_ok_and(|data: Data| match data.id {
-        Value::String(text) => text == id,
-        Value::Number(number) => number.to_string() == id,
-        _ => false,
-    })
 }

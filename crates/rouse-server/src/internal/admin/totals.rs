@@ -11,7 +11,6 @@ use crate::Settings;
 use crate::clock::WallTime;
 use crate::log::database::events::{bounds, last_before};
 
-const PREVIEW_CHARACTERS: usize = 200;
 /// No sender is refused below 90 percent.
 const WARN_AT_PERCENT: u128 = 70;
 
@@ -23,18 +22,6 @@ pub struct LogTotals {
     pub bytes: u64,
     pub last_hour: u64,
     pub latest_at: Option<Timestamp>,
-}
-
-/// One event in a list.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct EventRow {
-    pub seq: u64,
-    pub event_id: String,
-    pub name: String,
-    pub stored_at: Timestamp,
-    /// The start of its data's JSON.
-    pub preview: String,
 }
 
 /// What happened in one step of a chart.
@@ -80,35 +67,23 @@ fn count_events(tx: &Tx<'_>, after: u64, last: u64) -> Result<u64> {
     Ok(last - after - marks)
 }
 
-/// Newest first, from just before event `before`.
-pub fn recent_events(
-    tx: &Tx<'_>,
-    name: Option<&str>,
-    before: u64,
-    limit: usize,
-) -> Result<Vec<EventRow>> {
+/// The number of the newest event, of the type `name` if one is given, and when it was stored.
+pub fn newest(tx: &Tx<'_>, name: Option<&str>) -> Result<Option<(u64, Timestamp)>> {
     // Two queries, so that each can use its index.
     let of_type = name.map_or("?1 IS NULL", |_| "name = ?1");
     let sql = format!(
-        "SELECT seq, event_id, name, stored_at, SUBSTR(data, 1, {PREVIEW_CHARACTERS}) FROM events
-         WHERE {of_type} AND seq < ?2 AND event_id <> '' ORDER BY seq DESC LIMIT ?3"
+        "SELECT seq, stored_at FROM events
+         WHERE {of_type} AND event_id <> '' ORDER BY seq DESC LIMIT 1"
     );
-    tx.query(&sql, params![name, before, limit], |row| {
-        Ok(EventRow {
-            seq: row.get(0)?,
-            event_id: row.get(1)?,
-            name: row.get(2)?,
-            stored_at: WallTime(row.get(3)?).timestamp(),
-            preview: row.get(4)?,
-        })
+    tx.query_opt(&sql, params![name], |row| {
+        Ok((row.get(0)?, WallTime(row.get(1)?).timestamp()))
     })
 }
 
 /// When the newest event with one of `names` was stored.
 pub fn latest_of(tx: &Tx<'_>, names: &[String]) -> Result<Option<Timestamp>> {
     names.iter().try_fold(None, |latest, name| {
-        let newest = recent_events(tx, Some(name), u64::MAX, 1)?.pop();
-        Ok(latest.max(newest.map(|event| event.stored_at)))
+        Ok(latest.max(newest(tx, Some(name))?.map(|(_, stored_at)| stored_at)))
     })
 }
 

@@ -30,7 +30,7 @@ pub(crate) fn bounds(tx: &Tx<'_>) -> Result<Bounds> {
     })
 }
 
-const EVENTS: &str =
+pub(crate) const EVENTS: &str =
     "SELECT seq, nonce, stored_at, name, event_id, timestamp, data, size FROM events";
 
 pub(crate) fn scan(tx: &Tx<'_>, scan: &Scan) -> Result<Page> {
@@ -94,7 +94,7 @@ pub(super) fn data_of(tx: &Tx<'_>, dedupe_key: [u8; 16]) -> Result<Option<String
     tx.query_opt(sql, params![dedupe_key], |row| row.get(0))
 }
 
-fn record(row: &Row<'_>) -> Result<Record> {
+pub(crate) fn record(row: &Row<'_>) -> Result<Record> {
     let mut event = Entry {
         name: row.get(3)?,
         event_id: row.get(4)?,
