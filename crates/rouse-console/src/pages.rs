@@ -4,9 +4,9 @@ use axum::{
     Router,
     extract::Path,
     response::{Html, IntoResponse, Response},
-    routing::get,
+    routing::{any, get},
 };
-use http::header::CONTENT_TYPE;
+use http::{StatusCode, header::CONTENT_TYPE};
 use include_dir::{Dir, include_dir};
 
 use crate::error::ApiError;
@@ -30,17 +30,20 @@ const SECTIONS: &[&str] = &[
     "triggers",
 ];
 
+const PAGE: Html<&str> = Html(include_str!("../web/index.html"));
+
 static WEB: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/web");
 
 pub(crate) fn router() -> Router {
-    let page = get(async || Html(include_str!("../web/index.html")));
+    let page = get(async || PAGE);
+    let unknown = any(async || (StatusCode::NOT_FOUND, PAGE));
     let mut router = Router::new().route("/assets/{*name}", get(asset));
     for section in SECTIONS {
         for rest in ["", "/", "/{*subject}"] {
             router = router.route(&format!("/{section}{rest}"), page.clone());
         }
     }
-    router.route("/", page)
+    router.route("/", page).route("/{*unknown}", unknown)
 }
 
 async fn asset(Path(wanted): Path<String>) -> Result<Response, ApiError> {

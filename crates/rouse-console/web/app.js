@@ -68,7 +68,7 @@ async function compose() {
     // Keeps the current page during an outage, so that typed input is not lost.
     if (passing && drawn) return drawn;
     const title = error.status === 404 ? "Not found" : "Cannot show this page";
-    const way = link(frame.section, "Go back to the list");
+    const way = link(frame.section, frame.section === "/" ? "Go to the overview" : "Go back to the list");
     return page({ title }, panel({}, empty("refused", "Nothing to show", capital(error.message), way)));
   }
 }

@@ -1,5 +1,6 @@
 // Maps URLs to pages. The first path segments must match those in `pages.rs`.
 
+import { Refusal } from "./lib/api.js";
 import { approval, approvals } from "./pages/approvals.js";
 import { card } from "./pages/card.js";
 import { cases, conversation } from "./pages/cases.js";
@@ -41,9 +42,12 @@ const ROUTES = {
   triggers: { all: triggers, one: trigger },
 };
 
+/** @type {(typeof ROUTES)[string]} */
+const UNKNOWN = { all: () => Promise.reject(new Refusal(404, "The console has no page at this address.")), under: "" };
+
 export function currentRoute() {
   const [, first, ...rest] = location.pathname.split("/");
-  const { all, one = all, under = first } = Object.hasOwn(ROUTES, first) ? ROUTES[first] : ROUTES[""];
+  const { all, one = all, under = first } = Object.hasOwn(ROUTES, first) ? ROUTES[first] : UNKNOWN;
   const subject = new URLSearchParams(location.search).get("id") ?? decoded(rest.join("/"));
   return { page: subject ? one : all, subject, section: `/${under}` };
 }

@@ -99,6 +99,7 @@ interface Run extends RunSummary {
   toolCalls: { tool: string; arguments: unknown; writes: boolean; state: string; error?: string; startedAt: string }[];
   output?: string;
   deliveries: RunDelivery[];
+  canRetry: boolean;
 }
 interface RunDelivery { id?: string; destination: string; state: string; reason?: string; settledAt?: string; retryAt?: string; earlier: boolean }
 interface Backlog { destination: string; waiting: number; refused: number; error?: string; retryAt?: string }

@@ -99,6 +99,13 @@ async fn a_customer_is_found_replayed_to_and_erased() {
     browse("customers", "", "").await;
 }
 
+#[tokio::test]
+async fn among_thousands_of_events_one_is_found_and_long_names_fit_every_width() {
+    let down = Receiver::start().await;
+    down.answer_with(|_| 503);
+    browse("crowded", include_str!("crowded.toml"), &down.url()).await;
+}
+
 /// The client knows only the URL of `/mcp`. Its tokens are short, so that it has to refresh them.
 async fn sign_in(client: Command) {
     let words = [client.get_program()].into_iter().chain(client.get_args());

@@ -7,7 +7,7 @@ import { CONSOLE, rouse } from "./world.js";
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {import("playwright-core").BrowserContext} Browser */
 
-const SIZES = { wide: { width: 1280, height: 800 }, narrow: { width: 375, height: 720 } };
+const SIZES = { wide: { width: 1280, height: 800 }, narrow: { width: 320, height: 720 } };
 
 /**
  * Fails if a page of the console throws, breaks its own policy, or loads from elsewhere.
@@ -87,19 +87,36 @@ export async function menu(page, name) {
 }
 
 /**
- * Checks that the page fits both a wide and a narrow window, and that no outside text became markup.
+ * Runs in the page, and names what scrolls sideways or is too small to touch.
+ *
+ * @param {HTMLElement | SVGElement} root
+ * @param {boolean} byTouch
+ */
+function misfits(root, byTouch) {
+  const wide = [root, ...root.querySelectorAll(".table, .panel")].filter((it) => it.scrollWidth > it.clientWidth);
+  const controls = root.querySelectorAll("button:not(.skip), .button, select, summary, nav a, .row > a, input:not(.check input), .check");
+  const small = [...controls].filter((it) => byTouch && it.checkVisibility() && it.getBoundingClientRect().height < 43.5);
+  const name = (/** @type {Element} */ it) => `${it.tagName} ${it.textContent?.slice(0, 40)}`;
+  return [...wide.map((it) => `${name(it)} is ${it.scrollWidth} wide in ${it.clientWidth}`), ...small.map((it) => `${name(it)} is too small`)];
+}
+
+/**
+ * Checks that the page fits windows of any width, that a finger can hit its controls, and that no outside text
+ * became markup or is a code.
  *
  * @param {Page} page
  * @param {string} name
+ * @param {number[]} [widths] From the narrowest to the usual one.
  */
-export async function inspect(page, name) {
+export async function inspect(page, name, widths = [SIZES.narrow.width, 900, SIZES.wide.width]) {
   const folder = process.env.ROUSE_SCREENSHOTS;
   assert.equal(await page.locator("main :is(script, b, img:not([src^='/assets/']))").count(), 0, name);
-  for (const size of /** @type {const} */ (["narrow", "wide"])) {
-    await page.setViewportSize(SIZES[size]);
-    const width = await page.locator("html").evaluate((root) => root.scrollWidth);
-    assert.ok(width <= SIZES[size].width, `${name} is ${width} pixels wide in a ${size} window`);
-    for (const colorScheme of folder ? /** @type {const} */ (["dark", "light"]) : []) {
+  assert.doesNotMatch(await page.getByRole("main").innerText(), /http.[45]xx|connection_refused|tls_error/i, name);
+  for (const width of widths) {
+    await page.setViewportSize({ width, height: 800 });
+    assert.deepEqual(await page.locator("html").evaluate(misfits, width === widths[0]), [], `${name} at ${width} pixels`);
+    const size = Object.entries(SIZES).find(([, it]) => it.width === width)?.[0];
+    for (const colorScheme of folder && size ? /** @type {const} */ (["dark", "light"]) : []) {
       await page.emulateMedia({ colorScheme });
       await page.screenshot({ path: `${folder}/${name}-${size}-${colorScheme}.png`, fullPage: true });
     }

@@ -157,7 +157,10 @@ export const valueOf = (event) => /** @type {HTMLInputElement} */ (event.target)
  * @param {(string | [string, string])[]} options
  */
 export function filter(visit, name, label, options) {
-  const control = select(name, options, visit.query.get(name), (value) => refine({ [name]: value, before: "" }));
+  // The address may name something that is gone, such as a removed trigger.
+  const chosen = visit.query.get(name);
+  const unlisted = chosen && !options.some((it) => [it].flat()[0] === chosen) ? [chosen] : [];
+  const control = select(name, [...options, ...unlisted], chosen, (value) => refine({ [name]: value, before: "" }));
   control.ariaLabel = label;
   return control;
 }

@@ -61,11 +61,32 @@ export function patch(parent, wanted) {
     if (old) update(old, fresh);
     return old ?? fresh;
   });
+  const focused = document.activeElement;
+  const place = [...parent.children].findIndex((child) => child.contains(focused));
   for (const node of [...spare.values()].flat()) node.remove();
   let next = parent.firstChild;
   for (const child of children) {
     if (child === next) next = next.nextSibling;
     else parent.insertBefore(child, next);
+  }
+  if (place >= 0 && document.activeElement !== focused) {
+    const heir = parent.children[place] ?? parent.lastElementChild;
+    focusNear(focused?.isConnected ? focused : heir?.matches("a, button, input, select, textarea") ? parent : (heir ?? parent));
+  }
+}
+
+/**
+ * Keeps the keyboard's place when the focused element has moved or gone. The focus goes to no other button, since
+ * a second press of Enter would then do something else.
+ *
+ * @param {Element | null} element
+ */
+function focusNear(element) {
+  for (; element; element = element.parentElement) {
+    if (!(element instanceof HTMLElement)) continue;
+    if (element.tabIndex < 0) element.tabIndex = -1;
+    element.focus({ preventScroll: true });
+    if (document.activeElement === element) return;
   }
 }
 
@@ -82,6 +103,7 @@ function update(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || name === "aria-busy" || value === old.getAttribute(name)) continue;
+    if (name === "tabindex" && old === document.activeElement) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }

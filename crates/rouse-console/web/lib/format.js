@@ -25,6 +25,18 @@ export const waitingEvents = ({ waiting, moreMayWait }) => `${count(waiting, "ev
 /** @param {number} amount */
 export const dollars = (amount) => `$${amount.toFixed(amount > 0 && amount < 0.1 ? 4 : 2)}`;
 
+const CODES = new Map([
+  ["connection_refused", "no connection"],
+  ["timeout", "no answer in time"],
+  ["tls_error", "TLS handshake failed"],
+  ["http_4xx", "request rejected or redirected"],
+  ["http_5xx", "server error"],
+  ["challenge_failed", "challenge not answered"],
+]);
+
+/** @param {string} code Why a webhook failed, such as `http_5xx`. */
+export const failure = (code) => CODES.get(code) ?? words(code);
+
 /** @param {string} name Such as `bad_signature`. */
 export const words = (name) => name.replaceAll("_", " ").replace(/\b(http|tls)\b/, (it) => it.toUpperCase());
 
@@ -65,13 +77,14 @@ export function when(time) {
 }
 
 /**
- * Formats a message from Rouse, and shows the parts in backticks as code.
+ * Formats a message from Rouse, and shows the parts in backticks as code. A webhook's failure in brackets becomes words.
  *
  * @param {string} text
  * @returns {Child}
  */
 export function prose(text) {
-  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+  const inWords = (/** @type {string} */ part) => part.replace(/(?<=\()\w+(?=\))/g, (code) => CODES.get(code) ?? code);
+  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : inWords(part)));
 }
 
 /**

@@ -122,7 +122,7 @@ export function facts(pairs) {
 }
 
 /**
- * In a narrow window each row becomes a block, so each cell carries its heading.
+ * Where the columns do not fit, each row becomes a block, so each cell carries its heading.
  *
  * @template T
  * @param {T[]} items
@@ -132,7 +132,7 @@ export function facts(pairs) {
 export function table(items, key, columns) {
   const cells = Object.entries(columns);
   const heading = (/** @type {string} */ label) => (label === "Actions" ? h("span.unseen", {}, label) : label);
-  return h(
+  const rows = h(
     "table",
     {},
     h("thead", {}, h("tr", {}, cells.map(([label]) => h("th", { scope: "col" }, heading(label))))),
@@ -148,6 +148,7 @@ export function table(items, key, columns) {
       ),
     ),
   );
+  return h("div.table", { "data-columns": cells.length }, rows);
 }
 
 /** @param {Child} text */

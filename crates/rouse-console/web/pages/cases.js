@@ -7,7 +7,7 @@ import { block, capital, count, dated, dollars, json, prose, subjectOf, when } f
 import { badge, body, code, empty, facts, folded, link, muted, notice, page, panel, second, table, tone } from "../lib/parts.js";
 import { callOutcome } from "./call-request.js";
 import { costPanel } from "./costs.js";
-import { FROM_RECORD } from "./runs.js";
+import { FROM_RECORD, triggerLink } from "./runs.js";
 
 const MOST = 100;
 const STATES = ["asking", "running", "held", "waiting", "closed"];
@@ -93,8 +93,8 @@ function runMessages(run) {
 
 /** @type {Page} */
 export async function conversation({ subject: id }) {
-  /** @type {[CaseDetail, Costs]} */
-  const [it, costs] = await Promise.all([get(at`cases/${id}`), get(at`costs?case=${id}`)]);
+  /** @type {[CaseDetail, Costs, Trigger[]]} */
+  const [it, costs, triggers] = await Promise.all([get(at`cases/${id}`), get(at`costs?case=${id}`), get("triggers")]);
   const isOpen = it.state !== "closed";
   const close = () => post(at`cases/${id}/close`).then(() => "Closed.");
   const reply = async (/** @type {import("../lib/controls.js").Typed} */ typed) => {
@@ -119,7 +119,7 @@ export async function conversation({ subject: id }) {
         { key: "facts" },
         body(
           facts([
-            ["Trigger", link(at`/triggers/${it.trigger}`, it.trigger)],
+            ["Trigger", triggerLink(it.trigger, triggers)],
             ["Opened", dated(it.openedAt)],
             ["Cost", typeof it.cost === "number" ? dollars(it.cost) : muted("not reported")],
           ]),

@@ -44,7 +44,7 @@ export async function costs(visit) {
   const trigger = visit.query.get("trigger");
   /** @type {[Costs, Costs]} */
   const [it, all] = await Promise.all([get(`costs${search({ trigger })}`), visit.once("costs")]);
-  const names = new Set([...all.triggers.map(({ name }) => name), ...(trigger ? [trigger] : [])].sort());
+  const names = all.triggers.map(({ name }) => name).sort();
   /** @type {Record<string, (row: { today: number, total: number }) => Child>} */
   const amounts = { Today: (row) => dollars(row.today), [`${it.days.length} days`]: (row) => dollars(row.total) };
   const triggers = table(it.triggers, (row) => row.name, { Trigger: (row) => link(at`/costs?trigger=${row.name}`, row.name), ...amounts });

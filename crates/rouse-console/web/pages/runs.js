@@ -116,12 +116,22 @@ function deliveryStep(run, delivery) {
   );
 }
 
-/** @param {RunSummary} run */
-export function runActions({ id, state }) {
+/**
+ * A link to the trigger, unless it has been removed.
+ *
+ * @param {string} name
+ * @param {Trigger[]} all
+ */
+export function triggerLink(name, all) {
+  return all.some((it) => it.name === name) ? link(at`/triggers/${name}`, name) : [name, h("span.tag", {}, "removed")];
+}
+
+/** @param {Run} run */
+export function runActions({ id, state, canRetry }) {
   const retry = () => post(at`runs/${id}/retry`).then(() => "It starts again as soon as its trigger allows.");
   const cancel = () => post(at`runs/${id}/cancel`).then(() => "Cancelled.");
   return [
-    !["running", "succeeded"].includes(state) && button(state === "waiting" ? "Start now" : "Retry", retry, { kind: "primary" }),
+    canRetry && button(state === "waiting" ? "Start now" : "Retry", retry, { kind: "primary" }),
     ["waiting", "running", "held"].includes(state) && button("Cancel the run", cancel),
   ];
 }
@@ -168,8 +178,8 @@ export function runSteps(run) {
 
 /** @type {Page} */
 export async function run({ subject: id }) {
-  /** @type {Run} */
-  const it = await get(at`runs/${id}`);
+  /** @type {[Run, Trigger[]]} */
+  const [it, triggers] = await Promise.all([get(at`runs/${id}`), get("triggers")]);
   return page(
     { title: `Run of ${it.trigger}`, state: badge(it.state), lead: code(it.id), parent: ["/runs", "Runs"], actions: runActions(it) },
     notice(tone(it.state), it.reason),
@@ -182,7 +192,7 @@ export async function run({ subject: id }) {
         { title: count(it.eventCount, "event"), key: "events" },
         body(
           facts([
-            ["Trigger", link(at`/triggers/${it.trigger}`, it.trigger)],
+            ["Trigger", triggerLink(it.trigger, triggers)],
             ["Case", it.caseId && link(at`/cases/${it.caseId}`, it.caseId)],
             [it.eventCount > 1 ? "Latest" : "Trail", link(eventAddress(it.eventId), it.eventId)],
             ["Started", dated(it.startedAt)],

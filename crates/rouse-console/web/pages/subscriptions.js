@@ -3,7 +3,7 @@
 import { at, get, post, remove, search } from "../lib/api.js";
 import { button, field, form, input } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { count, dated, number, span, when, words } from "../lib/format.js";
+import { count, dated, failure, number, span, when } from "../lib/format.js";
 import { eventAddress, go, refine } from "../lib/navigation.js";
 import { badge, body, chips, code, empty, facts, link, muted, page, panel, second, table } from "../lib/parts.js";
 
@@ -95,7 +95,7 @@ export async function subscriptions(visit) {
   /** @type {Subscription[]} */
   const all = await get(`subscriptions${search({ ...customer, limit: MOST })}`);
   const trouble = (/** @type {Subscription} */ it) =>
-    it.endedAt ? [when(it.endedAt), `, since ${it.endCause}. Still owed: ${owed(it)}.`] : it.failedSince && it.lastError && words(it.lastError);
+    it.endedAt ? [when(it.endedAt), `, since ${it.endCause}. Still owed: ${owed(it)}.`] : it.failedSince && it.lastError && failure(it.lastError);
   const list = table(all, (it) => it.id, {
     Callback: (it) => link(at`/subscriptions/${it.id}`, it.callback),
     Client: (it) => [it.client, second(chips(it.pins))],
@@ -152,7 +152,7 @@ export async function subscription({ subject: id }) {
           ["Lag", !it.endedAt && lag(it)],
           ["Ended", it.endedAt && [when(it.endedAt), `, since ${it.endCause}`]],
           it.endedAt ? ["Still owed", owed(it)] : ["On their way", count(it.unsettled, "event")],
-          ["Failing", !it.endedAt && it.failedSince && [words(it.lastError ?? "it failed"), ", first ", when(it.failedSince)]],
+          ["Failing", !it.endedAt && it.failedSince && [failure(it.lastError ?? "it failed"), ", first ", when(it.failedSince)]],
           ["Lapses", !it.endCause && it.refreshBefore && [when(it.refreshBefore), ", unless it is refreshed"]],
           ["Id", code(it.id)],
         ]),
@@ -168,7 +168,7 @@ export async function subscription({ subject: id }) {
         { title: ["Given up", h("span.count", {}, number(it.givenUp))], aside: !it.endCause && replayButton(id), key: "given up" },
         table(it.givenUpEvents, (row) => row.eventId, {
           Event: event,
-          Why: (row) => words(row.reason),
+          Why: (row) => failure(row.reason),
           Received: (row) => when(row.storedAt),
         }),
       ),
@@ -177,7 +177,7 @@ export async function subscription({ subject: id }) {
         { title: "Failed attempts", aside: muted(`The latest ${it.failedAttempts.length}`) },
         table(it.failedAttempts, (row) => row.at + row.eventId, {
           Event: event,
-          Error: (row) => words(row.error),
+          Error: (row) => failure(row.error),
           When: (row) => when(row.at),
         }),
       ),

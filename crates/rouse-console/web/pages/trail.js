@@ -2,9 +2,9 @@
 
 import { at, get, search } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { capital, count, dated, jsonText, prose, when, words } from "../lib/format.js";
+import { capital, count, dated, failure, jsonText, prose, when } from "../lib/format.js";
 import { badge, body, chips, code, empty, folded, link, muted, page, panel, step, table, tone } from "../lib/parts.js";
-import { runActions, runSteps } from "./runs.js";
+import { runActions, runSteps, triggerLink } from "./runs.js";
 import { customerForm, customerOf, replayButton } from "./subscriptions.js";
 
 /** @type {Record<string, string>} */
@@ -14,20 +14,20 @@ const VERDICTS = { unmatched: "No match", unknown: "Not known" };
 export async function trail(visit) {
   const customer = customerOf(visit);
   const isNarrowed = Boolean(customer.client || customer.pins);
-  /** @type {Trail} */
-  const { eventId, events, notes } = await get(`trail${search({ id: visit.subject, ...customer })}`);
+  /** @type {[Trail, Trigger[]]} */
+  const [{ eventId, events, notes }, triggers] = await Promise.all([get(`trail${search({ id: visit.subject, ...customer })}`), get("triggers")]);
   const narrowing = folded("Only one customer's subscriptions", customerForm(visit));
   narrowing.toggleAttribute("open", isNarrowed);
   const unknown = empty(
     "events",
     "No event has this id",
     "It may never have arrived, have been refused, or be older than `retention`.",
-    h("a.button.plain", { href: "/refused" }, "See what was refused"),
+    h("div.row", {}, h("a.button.primary", { href: at`/events?q=${eventId}` }, "Search for this text"), h("a.button.plain", { href: "/refused" }, "See what was refused")),
   );
   return page(
     { title: events.length === 1 ? events[0].name : "Event", lead: code(eventId), parent: ["/events", "Events"] },
     (isNarrowed || events.some((event) => event.subscriptions.length > 0)) && narrowing,
-    events.length ? events.map((event) => story(event, events.length > 1 || event.eventId !== eventId, isNarrowed)) : panel({}, unknown),
+    events.length ? events.map((event) => story(event, events.length > 1 || event.eventId !== eventId, isNarrowed, triggers)) : panel({}, unknown),
     events.length > 0 &&
       h("section.notes", { "data-key": "notes" }, h("h2", {}, "What this page knows"), h("ul", {}, notes.map((note) => h("li", {}, prose(note))))),
   );
@@ -37,8 +37,9 @@ export async function trail(visit) {
  * @param {TrailEvent} event
  * @param {boolean} named Whether to show the event's type and id, because the page's heading lacks either.
  * @param {boolean} isNarrowed Whether the trail is only one customer's.
+ * @param {Trigger[]} triggers
  */
-function story(event, named, isNarrowed) {
+function story(event, named, isNarrowed, triggers) {
   const notTheirs = empty("subscriptions", "No such subscriptions", "That client has no webhook subscription to this type.");
   const unheard = empty(
     "triggers",
@@ -56,7 +57,7 @@ function story(event, named, isNarrowed) {
     h(
       "div.stack",
       {},
-      event.triggers.map((trigger) => triggerTrail(event.eventId, trigger)),
+      event.triggers.map((trigger) => triggerTrail(event.eventId, trigger, triggers)),
       event.subscriptions.map((subscription) => subscriptionTrail(event.eventId, subscription)),
       event.triggers.length + event.subscriptions.length === 0 && panel({}, isNarrowed ? notTheirs : unheard),
       leftOut.length > 0 && h("p.muted", {}, `Not shown: ${leftOut.join(", and ")}.`),
@@ -90,12 +91,13 @@ export function missTable(misses) {
 /**
  * @param {string} id
  * @param {TrailEvent["triggers"][number]} trigger
+ * @param {Trigger[]} all
  */
-function triggerTrail(id, trigger) {
+function triggerTrail(id, trigger, all) {
   const { name, fate, run } = trigger;
   const gate = fate && (fate.fate === "run" ? "passed" : fate.fate);
   return panel(
-    { title: [muted("Trigger"), link(at`/triggers/${name}`, name)], aside: verdict(trigger), key: name },
+    { title: [muted("Trigger"), triggerLink(name, all)], aside: verdict(trigger), key: name },
     body(
       h("p", {}, prose(capital(trigger.summary))),
       missTable(trigger.misses),
@@ -112,7 +114,7 @@ function triggerTrail(id, trigger) {
         "div.row",
         { "data-key": "actions" },
         run && [runActions(run), link(at`/runs/${run.id}`, "Open the run")],
-        !run && link(at`/triggers/${name}?event=${id}`, "Test the trigger on this event"),
+        !run && all.some((it) => it.name === name) && link(at`/triggers/${name}?event=${id}`, "Test the trigger on this event"),
       ),
     ),
   );
@@ -125,7 +127,7 @@ function triggerTrail(id, trigger) {
 function subscriptionTrail(eventId, subscription) {
   const { id, callback, client, pins, attempts } = subscription;
   const attempt = (/** @type {(typeof attempts)[number]} */ { at: time, error }, /** @type {number} */ index) =>
-    step({ kind: "bad", title: ["Attempt failed: ", words(error)], time: when(time), key: String(index) });
+    step({ kind: "bad", title: ["Attempt failed: ", failure(error)], time: when(time), key: String(index) });
   return panel(
     { title: [muted("Webhook"), link(at`/subscriptions/${id}`, callback)], aside: verdict(subscription), key: id },
     body(

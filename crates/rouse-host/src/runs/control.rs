@@ -38,22 +38,11 @@ impl Runs {
             let Some((state, trigger, events)) = run_status(tx, &id)? else {
                 return Ok(Err(RunError::Unknown(id)));
             };
-            if registry::status(tx, &trigger)?.is_none_or(|it| it.removed) {
-                return Ok(Err(RunError::Removed(trigger)));
+            if let Some(refusal) = why_no_retry(tx, &id, state, &trigger)? {
+                return Ok(Err(refusal));
             }
-            let sql = "SELECT 1 FROM host_runs JOIN host_cases ON host_cases.id = case_id
-                       WHERE host_runs.id = ?1 AND closed_at IS NOT NULL";
-            let is_closed = tx.query_opt(sql, params![id], |_| Ok(()))?.is_some();
-            let sql = "SELECT 1 FROM host_events
-                       WHERE run_id = ?1 AND fate = 'run' AND event_id_digest = ''";
-            let is_erased = tx.query_opt(sql, params![id], |_| Ok(()))?.is_some();
-            match state {
-                _ if is_erased => return Ok(Err(RunError::Erased)),
-                RunState::Running => return Ok(Err(RunError::Running)),
-                RunState::Succeeded => return Ok(Err(RunError::Succeeded)),
-                _ if is_closed => return Ok(Err(RunError::CaseClosed)),
-                RunState::Failed | RunState::Cancelled => count_finished(tx, &trigger, -events)?,
-                RunState::Waiting | RunState::Held => {}
+            if matches!(state, RunState::Failed | RunState::Cancelled) {
+                count_finished(tx, &trigger, -events)?;
             }
             tx.execute(
                 "UPDATE host_runs
@@ -79,6 +68,30 @@ impl Runs {
             Some((over, ..)) => Ok(Err(RunError::Over(over))),
         };
         self.db.write(cancel).await
+    }
+}
+
+/// `None` if the run can be retried.
+pub(super) fn why_no_retry(
+    tx: &Tx<'_>,
+    id: &str,
+    state: RunState,
+    trigger: &str,
+) -> Result<Option<RunError>> {
+    if registry::status(tx, trigger)?.is_none_or(|it| it.removed) {
+        return Ok(Some(RunError::Removed(trigger.into())));
+    }
+    let sql = "SELECT 1 FROM host_events
+               WHERE run_id = ?1 AND fate = 'run' AND event_id_digest = ''";
+    if tx.query_opt(sql, params![id], |_| Ok(()))?.is_some() {
+        return Ok(Some(RunError::Erased));
+    }
+    let sql = "SELECT 1 FROM host_runs JOIN host_cases ON host_cases.id = case_id
+               WHERE host_runs.id = ?1 AND closed_at IS NOT NULL";
+    match state {
+        RunState::Running => Ok(Some(RunError::Running)),
+        RunState::Succeeded => Ok(Some(RunError::Succeeded)),
+        _ => tx.query_opt(sql, params![id], |_| Ok(RunError::CaseClosed)),
     }
 }
 

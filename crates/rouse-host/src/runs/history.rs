@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::IntoStaticStr;
 
+use super::control::why_no_retry;
 use crate::{
     clock::timestamp,
     db::{HostStore, dollars, future_time, optional_time, stored_as_word},
@@ -111,6 +112,7 @@ pub struct RunDetail {
     pub deliveries: Vec<RunDelivery>,
     /// The deliveries that are still in a queue, or refused.
     pub undelivered: Vec<DeliverySummary>,
+    pub can_retry: bool,
 }
 
 /// One attempt at a run, as it was recorded.
@@ -346,6 +348,7 @@ fn detail(tx: &Tx<'_>, summary: RunSummary) -> Result<RunDetail> {
         output: report.and_then(|report| report.output),
         destinations,
         undelivered: deliveries_of_run(tx, id)?,
+        can_retry: why_no_retry(tx, id, summary.state, &summary.trigger)?.is_none(),
         summary,
     })
 }

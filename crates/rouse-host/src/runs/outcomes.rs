@@ -66,7 +66,7 @@ pub fn of_events(tx: &Tx<'_>, ids: &[&str]) -> Result<Vec<Recorded>> {
     let mut all = Vec::new();
     for ids in ids.chunks(IDS) {
         let mut digests = Vec::from_iter(ids.iter().map(short_hash));
-        digests.resize(IDS, String::new());
+        digests.resize(IDS, digests[0].clone());
         let values = Vec::from_iter(digests.iter().map(|it| Value::Text(it)));
         all.extend(tx.query(&sql, &values, |row| {
             Ok(Recorded {
