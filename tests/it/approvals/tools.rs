@@ -35,7 +35,7 @@ async fn invalid_terms_are_refused_with_the_fix_and_the_owner_is_not_asked() {
             json!("order.payed"),
             r#"the nearest is "order.paid""#,
         ),
-        ("name", json!(7), "expected a string"),
+        ("name", json!(7), "expected one value or a list"),
         ("arguments", json!({ "shoe": 1 }), "it takes shop"),
         ("arguments", json!("shop"), "expected a map"),
         ("instructions", json!("x".repeat(2001)), "2000"),

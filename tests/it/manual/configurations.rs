@@ -150,6 +150,14 @@ fn keep_to_site(config: &mut Table, site: &Site) {
             source.extend(toml::toml! { password = "unused" verified_by = "mx.example.net" });
         }
     });
+    each("triggers", &|trigger| {
+        if let Some(url) = trigger
+            .get_mut("arguments")
+            .and_then(|it| it.get_mut("url"))
+        {
+            *url = here.clone().into();
+        }
+    });
     each("agents", &|agent| *agent = toml::toml!(command = ["cat"]));
     each("destinations", &|place| match place["kind"].as_str() {
         // These stay what they are, since a trigger may pick a chat of theirs.
