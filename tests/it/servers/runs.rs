@@ -104,6 +104,8 @@ async fn the_sdks_client_gets_only_the_triggers_tools_in_either_revision() {
         tools,
         &format!("[servers.all]\n{everything}"),
     );
+    let reads = format!("sandbox.read = [{:?}]\nworkdir =", peers.path(""));
+    triggers::edit(&site, "workdir =", &reads);
     let rouse = site.up().await;
 
     for (index, (negotiation, revision)) in [("auto", "2026-07-28"), ("legacy", "2025-11-25")]
