@@ -322,3 +322,11 @@ async fn a_reply_may_be_gzip_within_max_size_or_in_another_charset() {
     service.answer_bytes("/", 200, &zipped, gzip(&vec![b' '; 2 << 20]));
     health_when(&rouse, "shop", says("`max_size`")).await;
 }
+
+#[tokio::test]
+async fn a_failing_source_says_when_it_is_tried_again() {
+    let service = Service::start(json!([])).await;
+    let rouse = service.watched("").await;
+    service.answer("/", 401, &[], "");
+    listed_by_status(&rouse, "(next attempt at 2").await;
+}

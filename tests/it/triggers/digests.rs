@@ -77,6 +77,7 @@ async fn wrong_terms_of_a_digest_are_refused_with_the_fix() {
         ),
         (ONE, "batch.time_zone = 'UTC'", "goes with `at`"),
         ("event = []", "", "name an event type"),
+        ("event = 'rouse.url.change'", "", "\"rouse.url.changed\""),
         (
             "event = ['order.paid', 'order.refund']",
             "",

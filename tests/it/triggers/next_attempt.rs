@@ -24,7 +24,7 @@ async fn events_that_wait_for_a_batch_or_a_limit_say_when_they_run() {
         let left = minutes_until(&next_run(&rouse).await);
         assert!((minutes - 5..=minutes).contains(&left), "{left}");
         let trail = rouse.run(["why", "b"]).await.success();
-        assert!(trail.contains("the next run is due at 2"), "{trail}");
+        assert!(trail.contains("next run at 2"), "{trail}");
         trigger(&rouse, "pause orders").await.success();
         assert_eq!(shown(&rouse, "orders").await["nextRunAt"], Value::Null);
     }

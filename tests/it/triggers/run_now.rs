@@ -77,7 +77,7 @@ async fn a_schedule_ticks_at_once_for_that_trigger_only() {
          [triggers]
          shared = {{ event = 'leap.tick', agent = 'none', deliver = 'results' }}
          other = {{ event = 'leap.tick', agent = 'none', deliver = 'results' }}
-         own = {{ event = 'rouse.schedule.tick', arguments = {{ {never} }}, agent = 'none', deliver = 'results' }}"
+         own = {{ event = 'rouse.schedule.tick', arguments = {{ {never} }}, agent = 'none', deliver = 'results', batch.keep = 'latest' }}"
     );
     let rouse = site(ECHO, &rest).up().await;
     for (name, count) in [("own", 1), ("shared", 2), ("shared", 3)] {

@@ -84,7 +84,7 @@ export async function trigger(visit) {
   /** @type {Choices} */
   const { fetchable } = await visit.once("choices");
   const canFetch = terms.server === "local" && [terms.event].flat().some((type) => fetchable.includes(type));
-  const needsNoEvent = terms.batch ? it.waiting > 0 : terms.server === "local" && eventNames(it.terms).endsWith(".tick");
+  const needsNoEvent = (terms.batch && it.waiting > 0) || (terms.server === "local" && eventNames(it.terms).endsWith(".tick"));
   return page(
     {
       title: name,

@@ -274,17 +274,14 @@ pub(super) fn why_waiting(tx: &Tx<'_>, trigger: &str) -> Result<String> {
         .query_opt(sql, params![trigger], |row| future_time(row, 0))?
         .flatten();
     let until = |text: &str| match due {
-        Some(time) => format!(
-            "{}; the next run is due at {time:.0}",
-            text.trim_end_matches('.')
-        ),
+        Some(time) => format!("{}; next run at {time:.0}", text.trim_end_matches('.')),
         None => text.to_owned(),
     };
     Ok(match (registry::status(tx, trigger)?, hold) {
         (Some(it), _) if it.removed => "its trigger has left the configuration".into(),
         (Some(it), _) if it.state == State::Paused => "its trigger is paused".into(),
         (_, Some(hold)) => until(&hold.text),
-        (_, None) => until("it waits for its batch or for its turn"),
+        (_, None) => until("it waits for its batch or its turn"),
     })
 }
 

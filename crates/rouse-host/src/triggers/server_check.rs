@@ -29,7 +29,11 @@ impl Trigger {
         if self.is_chained() {
             return self.check_schemas(name, &[&chains::descriptor()]);
         }
-        let own = self.has_own_source().then(own_event_types);
+        // The server lists none of Rouse's own types, and a misspelt one should lead to them.
+        let is_own =
+            |name: &str| name.starts_with("rouse.") && offered.iter().all(|it| it.name != name);
+        let own = (self.has_own_source() || self.is_local() && is_own(self.event.first()))
+            .then(|| [own_event_types(), vec![chains::descriptor()]].concat());
         let offered = own.as_deref().unwrap_or(offered);
         let find = |wanted: &str| {
             let event = offered.iter().find(|event| event.name == wanted);

@@ -49,3 +49,41 @@ async fn a_new_trigger_is_tested_and_run_on_the_last_failed_build_and_nothing_is
     );
     assert_eq!(events(&rouse, "github").await, []);
 }
+
+#[tokio::test]
+async fn a_fetched_event_of_each_topic_is_what_its_webhook_brought() {
+    let Some(github) = Github::start(100).await else {
+        return;
+    };
+    let recorded = [
+        ("issues", "labeled"),
+        ("pull_request", "opened"),
+        ("issue_comment", "created"),
+        ("release", "published"),
+    ];
+    // The source `hooked` has no token, and the source `polled` is never started.
+    let hooked = Rouse::start(&format!(
+        "[sources.hooked]\nkind = 'github'\nsecret = '{HOOK_SECRET}'"
+    ))
+    .await;
+    let replay = |(event, action)| json!(["replay", { "event": event, "actions": [action] }]);
+    let push = json!(["moveBranch", { "ref": "refs/heads/main", "before": "1".repeat(40), "after": "2".repeat(40) }]);
+    let deeds = recorded.map(replay).into_iter().chain([push]);
+    github.act_on(&hooked, deeds.collect()).await;
+
+    let (site, hooked) = (
+        Site::new(&github.config("")),
+        events(&hooked, "hooked").await,
+    );
+    let names = recorded.map(|(event, action)| format!("{event}.{action}"));
+    for name in names.iter().map(String::as_str).chain(["push"]) {
+        let add = format!("trigger add {name} --event polled.{name} --agent none");
+        site.run(add.split(' ')).await.success();
+        let tested = site
+            .run(["trigger", "test", name, "--fetch", "--json"])
+            .await;
+        let tested: Value = serde_json::from_str(&tested.success()).unwrap();
+        let is_same = |it: &Event| it.name == name && it.data == tested["event"]["data"];
+        assert!(hooked.iter().any(is_same), "{tested:#}\n{hooked:#?}");
+    }
+}

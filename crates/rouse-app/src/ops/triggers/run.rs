@@ -44,7 +44,8 @@ impl App {
             return Err(ErrorKind::Conflict.because(text));
         }
         let is_unnamed = wanted.id.is_none() && !wanted.fetch;
-        let (subject, position) = match is_unnamed && entry.terms.batch.is_some() {
+        let needs_a_tick = entry.waiting == 0 && self.tick_now(&entry.terms, None).is_some();
+        let (subject, position) = match is_unnamed && entry.terms.batch.is_some() && !needs_a_tick {
             true => self.close_batches(name).await?,
             false => {
                 let event = self.event_to_run(name, &entry.terms, &wanted).await?;
