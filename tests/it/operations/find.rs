@@ -70,9 +70,10 @@ async fn both_fronts_find_an_event_by_its_text_a_filter_or_its_time() {
         json!({ "shop": "ACME", "count": 42, "note": "axb" }),
     )
     .await;
-    rouse
-        .run_sql("UPDATE events SET stored_at = 1700000000000 + seq * 60000")
-        .await;
+    let start = Timestamp::now().as_second() - 3 * 3600;
+    let stored_at = |seq: i64| Timestamp::from_second(start + seq * 60).unwrap();
+    let spread = format!("UPDATE events SET stored_at = ({start} + seq * 60) * 1000");
+    rouse.run_sql(spread).await;
     let owner = Owner::sign_in(&rouse).await;
 
     for (text, expected) in [
@@ -110,11 +111,7 @@ async fn both_fronts_find_an_event_by_its_text_a_filter_or_its_time() {
     let both = ["--type", "order.paid", "--filter", "shop=acme", "note"];
     assert_eq!(listed(&rouse, &both).await, "c inv-7731-a");
 
-    let [since, until] = [2, 4].map(|seq| {
-        Timestamp::from_second(1_700_000_000 + seq * 60)
-            .unwrap()
-            .to_string()
-    });
+    let [since, until] = [2, 4].map(|seq| stored_at(seq).to_string());
     assert_eq!(
         listed(&rouse, &["--since", &since, "--until", &until]).await,
         "c b"
@@ -128,7 +125,12 @@ async fn both_fronts_find_an_event_by_its_text_a_filter_or_its_time() {
         listed(&rouse, &["--until", "2h", "--limit", "1"]).await,
         "d"
     );
-    let mut local = rouse.command(["why", "--json", "--since", "2023-11-15 07:17"]);
+    let in_tokyo = stored_at(4)
+        .in_tz("Asia/Tokyo")
+        .unwrap()
+        .datetime()
+        .to_string();
+    let mut local = rouse.command(["why", "--json", "--since", &in_tokyo.replace('T', " ")]);
     local.env("TZ", "Asia/Tokyo");
     let local = Process::spawn(local).finish().await.success();
     assert_eq!(ids(local.lines().map(|line| line.parse().unwrap())), "d");

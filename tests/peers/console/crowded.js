@@ -13,7 +13,7 @@ const SHOP = "the-shop-with-the-longest-name-of-all-our-customers";
 const LONG_ID = `amendment-${"0123456789".repeat(20)}`;
 
 /** Each layout is tightest just above the width at which it begins. */
-const WIDTHS = [320, 434, 546, 610, 720, 834, 896, 940, 1090, 1186, 1250, 1280];
+const WIDTHS = [320, 434, 578, 612, 720, 834, 896, 940, 1090, 1186, 1250, 1280];
 
 /** @param {import("./browser.js").Browser} browser */
 export async function crowded(browser) {
@@ -60,7 +60,7 @@ async function finding(page) {
   assert.equal(await page.locator("tbody tr").count(), 1);
 
   step("by a filter's value and by its time");
-  await menu(page, "Events");
+  await page.goto("/events");
   await page.getByText("By time, filter or trigger").click();
   await page.getByRole("combobox", { name: "Filter" }).selectOption("shop");
   await page.getByLabel("Has the value").fill("globex");
