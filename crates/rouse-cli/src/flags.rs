@@ -2,9 +2,10 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use rouse_app::{
     config::{Config, ConfigFile},
-    ops::customers::Whose,
+    ops::{customers::Whose, parse_time},
     store::Store,
 };
 use serde::de::DeserializeOwned;
@@ -62,6 +63,19 @@ impl CustomerArgs {
 pub(crate) fn object(text: &str) -> Result<Map<String, Value>, String> {
     serde_json::from_str(text)
         .map_err(|error| format!(r#"expected a JSON object, like '{{"shop": "acme"}}' ({error})"#))
+}
+
+/// A time without a zone is a local one.
+pub(crate) fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let text = text.trim();
+    let local = || {
+        TimeZone::system()
+            .to_timestamp(text.parse::<DateTime>().ok()?)
+            .ok()
+    };
+    parse_time(text).or_else(local).ok_or(
+        r#"expected how long ago, like 2h, or a time, like 2030-01-31 or "2030-01-31 14:00""#,
+    )
 }
 
 pub(crate) fn address(text: &str) -> Result<SocketAddr, &'static str> {

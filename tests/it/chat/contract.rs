@@ -85,6 +85,28 @@ async fn a_reply_and_a_press_wait_while_rouse_is_stopped<S: Conversation>() {
     from_an_event_to_an_approved_call::<S>(true).await;
 }
 
+async fn an_erasure_takes_a_request_out_of_the_chat<S: Conversation>() {
+    let Some((service, rouse)) = up::<S>(ASK).await else {
+        return;
+    };
+    publish(&rouse, json!({ "shop": "acme" })).await;
+    let first = service.message("Woken by order.paid").await;
+    service.reply(Owner, &first, "refund Ada Quimby");
+    let request = service.message("Rouse asks for your approval").await;
+    assert_has(&request.text, "Quimby");
+    settled(&rouse).await;
+
+    let erase = ["erase", "--args", r#"{"shop": "acme"}"#, "--yes"];
+    rouse.run(erase).await.success();
+    let closed = service.message("it was withdrawn").await;
+    assert!(
+        closed.id == request.id && closed.buttons.is_empty(),
+        "{closed:?}"
+    );
+    assert!(!rouse.stored_text().contains("Quimby"));
+    assert_eq!(rouse.read("notes.txt"), "");
+}
+
 #[tokio::test]
 async fn a_press_on_ntfy_waits_while_rouse_is_stopped() {
     let Some((service, mut rouse)) = up::<Ntfy>(ASK).await else {
@@ -396,6 +418,7 @@ contract!([telegram Telegram, slack Slack, ntfy Ntfy]:
 
 contract!([telegram Telegram, slack Slack]:
     a_case_is_a_thread,
+    an_erasure_takes_a_request_out_of_the_chat,
     a_reply_and_a_press_wait_while_rouse_is_stopped,
     a_stranger_starts_nothing_and_a_copied_button_is_refused,
     a_mention_is_an_event_whose_answer_returns_and_can_be_replied_to,

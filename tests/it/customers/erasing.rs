@@ -11,6 +11,10 @@ const ERASE_ACME: &str = r#"erase --args {"shop":"acme"}"#;
 const KEEPER: &str = "[agents.keeper]\ncommand = ['sh', '-c', 'tee -a notes']\n";
 
 fn any_file_holds(path: &Path, words: &str) -> bool {
+    // The data folder has a link to each `workdir`.
+    if path.is_symlink() {
+        return false;
+    }
     let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
     entries.any(|it| any_file_holds(&it.path(), words))
         || (path.is_file()

@@ -59,6 +59,7 @@ async fn the_pins_of_the_configuration_count_for_a_sources_events_too() {
 
         [events.till]
         source  = "till"
+        payload = { shop = {}, total = {} }
         filters = ["shop"]
     "#;
     let rouse = start(rest).await;

@@ -138,8 +138,13 @@ impl App {
         if request.confirm {
             outcome.notes.extend(self.erase_found(in_log, &test).await?);
             outcome.erased = true;
-            let (events, runs) = (outcome.events, outcome.made.runs);
-            tracing::info!(events, runs, "erased events");
+            if self.is_server {
+                tracing::info!(
+                    events = outcome.events,
+                    runs = outcome.made.runs,
+                    "erased events"
+                );
+            }
         }
         Ok(outcome)
     }

@@ -35,6 +35,7 @@ pub mod wait;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use rouse_auth::tokens::TokenStore;
 use rouse_connect::Connections;
 use rouse_host::Runs;
@@ -137,4 +138,10 @@ impl App {
 /// Like "1 run" or "3 runs".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Reads a time with its zone, or a length of time before now.
+pub fn parse_time(text: &str) -> Option<Timestamp> {
+    let age = || text.parse::<rouse_config::Duration>().ok();
+    (text.parse().ok()).or_else(|| Timestamp::now().checked_sub(age()?.get()).ok())
 }

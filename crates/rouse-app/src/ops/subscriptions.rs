@@ -10,7 +10,7 @@ pub use rouse_server::internal::admin::{
 use rouse_store::Store;
 use serde::Deserialize;
 
-use super::{App, customers::Whose};
+use super::{App, customers::Whose, parse_time};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Lists the subscriptions that have not ended, with those in trouble first.
@@ -48,10 +48,7 @@ impl App {
 
     /// Has `rouse up` send the chosen events to a subscription again.
     pub async fn replay(&self, id: &str, whose: &Whose, choice: ReplayChoice) -> Result<Replayed> {
-        let (wanted, filter) = (
-            choice.resolve(Timestamp::now())?,
-            self.subscriptions_of(whose)?,
-        );
+        let (wanted, filter) = (choice.resolve()?, self.subscriptions_of(whose)?);
         let types = self.live().event_types.clone();
         let outcome = admin::replay(&self.store, id, filter, types, wanted).await?;
         outcome.map_err(|refusal| match refusal {
@@ -88,16 +85,16 @@ pub struct ReplayChoice {
 }
 
 impl ReplayChoice {
-    fn resolve(self, now: Timestamp) -> Result<Replay> {
+    fn resolve(self) -> Result<Replay> {
         let invalid = |text| Err(ErrorKind::Invalid.because(text));
-        let since = self.since.map(|it| moment("since", &it, now)).transpose()?;
-        let until = self.until.map(|it| moment("until", &it, now)).transpose()?;
+        let since = self.since.map(|it| moment("since", &it)).transpose()?;
+        let until = self.until.map(|it| moment("until", &it)).transpose()?;
         match (self.event, since, until) {
             (None, None, None) => Ok(Replay::GivenUp),
             (Some(id), None, None) => Ok(Replay::Event(id)),
             (Some(_), ..) => invalid("give either `event` or a period, and not both"),
             (None, None, Some(_)) => invalid("`until` needs `since`, which starts the period"),
-            (None, Some(since), until) if since >= until.unwrap_or(now) => {
+            (None, Some(since), until) if since >= until.unwrap_or_else(Timestamp::now) => {
                 invalid("`since` must be in the past, and before `until`")
             }
             (None, Some(since), until) => Ok(Replay::Period { since, until }),
@@ -105,13 +102,8 @@ impl ReplayChoice {
     }
 }
 
-fn moment(name: &str, text: &str, now: Timestamp) -> Result<Timestamp> {
-    let text = text.trim();
-    let ago = || {
-        now.checked_sub(text.parse::<rouse_config::Duration>().ok()?.get())
-            .ok()
-    };
-    text.parse().ok().or_else(ago).ok_or_else(|| {
+fn moment(name: &str, text: &str) -> Result<Timestamp> {
+    parse_time(text.trim()).ok_or_else(|| {
         ErrorKind::Invalid.because(format!(
             "`{name}` must be a length of time such as 90m or 1d, or a time with its zone such as \
              2026-03-02T09:00Z"

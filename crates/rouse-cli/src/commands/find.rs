@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
 use rouse_app::{
     App,
     ops::{
@@ -13,7 +13,7 @@ use rouse_app::{
 use rouse_text::truncate;
 
 use crate::{
-    flags::word,
+    flags::{time, word},
     output::{errln, print_list},
 };
 
@@ -57,24 +57,6 @@ pub(super) struct Search {
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = (text.split_once('=')).ok_or("expected NAME=VALUE, like shop=acme")?;
     Ok((name.trim().into(), value.trim().into()))
-}
-
-/// A time without a zone is a local one.
-fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let text = text.trim();
-    let ago = || {
-        Timestamp::now()
-            .checked_sub(text.parse::<rouse_config::Duration>().ok()?.get())
-            .ok()
-    };
-    let local = || {
-        TimeZone::system()
-            .to_timestamp(text.parse::<DateTime>().ok()?)
-            .ok()
-    };
-    (text.parse().ok().or_else(local).or_else(ago)).ok_or(
-        r#"expected how long ago, like 2h, or a time, like 2030-01-31 or "2030-01-31 14:00""#,
-    )
 }
 
 impl Search {

@@ -1,5 +1,6 @@
 //! `rouse subscription`: the webhook subscriptions that clients hold on this gateway.
 
+use jiff::Timestamp;
 use rouse_app::{
     App,
     ops::{
@@ -13,7 +14,7 @@ use rouse_app::{
 use serde_json::{Map, Value};
 
 use crate::{
-    flags::{ConfigArg, CustomerArgs},
+    flags::{ConfigArg, CustomerArgs, time},
     output::{errln, outln, print_json, print_list, safe},
 };
 
@@ -69,12 +70,12 @@ enum Action {
         /// Send the event with this id, whatever became of it
         #[arg(long, value_name = "ID")]
         event: Option<String>,
-        /// Send all its events from this time on, like 1d for a day ago, or 2026-03-02T09:00Z
-        #[arg(long, value_name = "TIME")]
-        since: Option<String>,
+        /// Send all its events from this time on, like 1d for a day ago, or "2030-01-31 14:00"
+        #[arg(long, value_name = "TIME", value_parser = time)]
+        since: Option<Timestamp>,
         /// End the period at this time [default: now]
-        #[arg(long, value_name = "TIME")]
-        until: Option<String>,
+        #[arg(long, value_name = "TIME", value_parser = time)]
+        until: Option<Timestamp>,
     },
 }
 
@@ -114,6 +115,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
                     "It has no given-up events that are still in the log. `--since 1d` sends all of a day's."
                 }
             };
+            let [since, until] = [since, until].map(|time| time.map(|it| it.to_string()));
             let choice = ReplayChoice {
                 event,
                 since,

@@ -151,4 +151,15 @@ async fn a_run_of_the_example_reads_a_colleagues_attachment_and_a_stranger_gets_
     assert_eq!(Vec::from_iter(is_omitted), [true, false, true]);
     let why = rouse.run(["why", &all[0].id]).await.success();
     assert!(why.contains("does not vouch for its author"), "{why}");
+
+    let store = rouse.store().await;
+    let sql = "SELECT COUNT(*) FROM event_files";
+    let files = || store.read(move |tx| tx.query_one(sql, &[], |row| row.get::<u64>(0)));
+    assert_eq!(files().await.unwrap(), 1);
+    let erase = ["erase", "--event", &all[1].id, "--yes", "--json"];
+    let erased: Value = rouse.run(erase).await.success().parse().unwrap();
+    assert_eq!(
+        json!([erased["files"], files().await.unwrap()]),
+        json!([1, 0])
+    );
 }
