@@ -133,7 +133,7 @@ export async function subscription({ subject: id }) {
   const ask = it.endedAt
     ? "Remove the record of this subscription?"
     : "Remove this subscription? Its client gets no more events unless it subscribes again.";
-  const event = (/** @type {{ eventId: string }} */ { eventId }) => link(eventAddress(eventId), eventId);
+  const event = (/** @type {{ eventId: string }} */ { eventId }) => link(eventAddress(eventId), h("span.clip", { title: eventId }, eventId));
   return page(
     {
       title: it.callback,
