@@ -150,7 +150,10 @@ async fn the_command_and_the_console_show_and_refuse_the_same() {
         owner.get("/api/cases").await.json(),
         json!(printed(&rouse, "case list").await)
     );
-    assert_eq!(owner.get(&path).await.json(), shown_case(&rouse, id).await);
+    // The console has a route of its own for the costs by day.
+    let mut shown = shown_case(&rouse, id).await;
+    shown.as_object_mut().unwrap().remove("costs");
+    assert_eq!(owner.get(&path).await.json(), shown);
 
     let refused = async |id: &str, words: &str, status: u16, cause: &str| {
         let by_command = rouse.run(["case", "reply", id, words]).await;
