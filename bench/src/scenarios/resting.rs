@@ -52,29 +52,40 @@ pub(super) async fn idle(options: &Options) -> anyhow::Result<()> {
 pub(super) async fn cases(options: &Options) -> anyhow::Result<()> {
     heading("10,000 waiting cases");
     let site = Site::new(options, &latency::trigger(r#", case = "data.serial""#)?)?;
-    let (server, count) = (site.up().await?, options.size(10_000));
-    let mut before = None;
+    // Any burst of runs leaves memory with the allocator, so the first cases are a warm-up.
+    let (server, warm_up) = (site.up().await?, options.size(2_000));
+    let (count, (empty, _)) = (warm_up + options.size(10_000), server.usage()?);
+    let mut warm = empty;
     for serial in 0..count {
         (Client::connect(server.address).await?)
             .publish(event::body(serial, options.ids))
             .await?;
         // Events come a few at a time, so that no backlog is measured.
-        if serial % AT_A_TIME == 0 || serial + 1 == count {
+        if serial % AT_A_TIME == 0 || [warm_up, count].contains(&(serial + 1)) {
             latency::stamp(&site, serial).await?;
-            before.get_or_insert(server.usage()?.0);
+        }
+        if serial + 1 == warm_up {
+            warm = server.usage()?.0;
         }
     }
     let folders = fs::read_dir(site.path().join("data/cases"))?.count();
     ensure!(folders == count, "there are {folders} cases, not {count}");
 
-    let before = before.unwrap_or_default();
     // That is long enough for a round of pruning, which comes each minute.
-    let added = (rest(options, &server, 65).await? - before) / MIB;
-    judge("MiB more than with one case", added, Target::Under(10.0));
+    let added = (rest(options, &server, 65).await? - warm) / MIB;
+    judge(
+        "MiB more than after the warm-up",
+        added,
+        Target::Under(10.0),
+    );
     server.stop().await?;
     let server = site.up().await?;
-    let added = (server.usage()?.0 - before) / MIB;
-    judge("The same after a restart", added, Target::Under(10.0));
+    let added = (server.usage()?.0 - empty) / MIB;
+    judge(
+        "MiB more at a start than with none",
+        added,
+        Target::Under(10.0),
+    );
     server.stop().await
 }
 
