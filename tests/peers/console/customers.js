@@ -38,7 +38,7 @@ export async function customers(browser) {
   await see(page, "access was revoked. Still owed: 1 event.");
   await inspect(page, "subscriptions-of-customers");
   await rows.filter({ hasText: LONG }).getByRole("link").click();
-  await page.getByRole("link", { name: "missed" }).waitFor();
+  await page.getByRole("link", { name: "missed" }).first().waitFor();
   await inspect(page, "subscription-ended");
 
   step("a customer is found by its pins, in the list and in a trail");
