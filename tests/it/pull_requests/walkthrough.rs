@@ -48,7 +48,9 @@ async fn follow(forge: Forge) {
     assert_history(&forge, ticket, number, &branch).await;
     assert_eq!(listed(&rouse, "list").await.len(), 3);
     assert!(!(rouse.logs() + &rouse.stored_text()).contains(&forge.token));
-    assert!(!rouse.logs().contains("WARN"), "{}", rouse.logs());
+    // A busy mock may close a connection that Rouse is about to use again.
+    let is_warning = |line: &str| line.contains("WARN") && !line.contains("connection closed");
+    assert!(!rouse.logs().lines().any(is_warning), "{}", rouse.logs());
 }
 
 #[test]

@@ -96,7 +96,11 @@ impl Preset for Gemini {
         let workdir = uses_files.then_some(workspace.workdir.as_path());
         if let Some(workdir) = workdir {
             refuse_escaping_context(workdir).await?;
-            let opening = format!("Your working directory is {}.", workdir.display());
+            let opening = format!(
+                "Your working directory is {}. Your tools start in another, where no work is kept, \
+                 so give them absolute paths, and give each shell command this one as `dir_path`.",
+                workdir.display()
+            );
             open_prompt_with(workspace, &opening).await?;
         }
         // The owner's settings may list `rouse mcp` under the same name. A run must not get that.
