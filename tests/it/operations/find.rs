@@ -144,10 +144,10 @@ async fn both_fronts_find_an_event_by_its_text_a_filter_or_its_time() {
     assert_eq!(shown(&owner, &[("q", "b")]).await.json()["isId"], true);
 
     for (words, code, cause) in [
-        ("--filter shpo=acme", 1, "did you mean \"shop\""),
+        ("--filter shpo=acme", 2, "did you mean \"shop\""),
         ("--filter acme", 2, "NAME=VALUE"),
         ("--since yesterday", 2, "like 2h"),
-        ("--since 1h --until 2h", 1, "earlier than"),
+        ("--since 1h --until 2h", 2, "earlier than"),
         ("--outcome lost", 2, "failed"),
         ("--trigger nobody", 1, "no trigger"),
     ] {
