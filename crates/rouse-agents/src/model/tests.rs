@@ -69,7 +69,7 @@ async fn a_refusal_holds_the_inbox_unless_it_is_about_the_prompt() {
         (503, json!(null), "held, unreachable"),
         (403, json!(403), "refused"),
         (500, json!(null), "refused"),
-        (400, json!("context_length_exceeded"), "failed, reported"),
+        (400, json!("context_length_exceeded"), "failed, too_long"),
     ] {
         assert_no_answer(
             outcome(replying(status, error(code)).await),
