@@ -35,5 +35,5 @@ pub use cost::Cost;
 pub use outcome::{AgentResult, NoAnswer, RunFailure, Unavailable};
 pub use presets::{PresetInfo, presets};
 pub use process::{RunFolders, new_run_id, remove_folder};
-pub use sandbox::{Protected, SandboxHealth, enter_sandbox, sandbox_health};
+pub use sandbox::{OwnersCommand, Protected, SandboxHealth, enter_sandbox, sandbox_health};
 pub use settings::AgentSettings;

@@ -88,7 +88,7 @@ struct Server {
 }
 
 impl Server {
-    /// Each reply costs $3 for its input and $1.50 for its output.
+    /// Each reply costs $3 for its input and $1.50 for its output. A chat completion names no tokens.
     async fn start(address: &str) -> Self {
         let listener = TcpListener::bind(address).await.unwrap();
         let (port, requests) = (listener.local_addr().unwrap().port(), Arc::default());
@@ -102,7 +102,10 @@ impl Server {
             }});
             let end = json!({ "usage": { "output_tokens": 100_000 } });
             seen.lock().push(request.headers().clone());
-            let body = format!("data: {start}\n\ndata: {end}\n\n");
+            let body = match request.uri().path().ends_with("/completions") {
+                true => "data: {}\n\n".repeat(1000),
+                false => format!("data: {start}\n\ndata: {end}\n\n"),
+            };
             ([("content-type", "text/event-stream")], body)
         });
         let serve = async { axum::serve(listener, routes).await.unwrap() };

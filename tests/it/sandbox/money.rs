@@ -68,3 +68,19 @@ async fn a_run_is_stopped_at_its_limit_and_not_tried_again() {
     assert_eq!(model.requests.lock().len(), 3);
     assert_eq!(listed(&rouse, "list").await[0]["cost"], 13.5);
 }
+
+#[tokio::test]
+async fn a_stream_that_names_no_tokens_is_estimated() {
+    let model = Server::start("127.0.0.1:0").await;
+    let script = "printf %4000s | curl -so /dev/null --data-binary @- -H \"x-api-key: $ANTHROPIC_API_KEY\" \
+                  $ANTHROPIC_BASE_URL/v1/chat/completions; echo done";
+    let agent = format!(
+        "command = {}\n{}",
+        json!(["sh", "-c", script]),
+        model.as_model()
+    );
+    let rouse = site(&agent, "").up().await;
+    assert_eq!(result(&rouse, 1, json!({})).await["output"], "done");
+    // A thousand tokens each way, at the dearest price.
+    assert_eq!(listed(&rouse, "list").await[0]["cost"], 0.09);
+}

@@ -1,6 +1,9 @@
 //! What runs as the owner never meets what a run has written.
 
-use std::os::unix::fs::symlink;
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{PermissionsExt, symlink},
+};
 
 use super::*;
 use crate::triggers::notices;
@@ -49,7 +52,7 @@ async fn a_link_that_a_run_has_made_opens_nothing_to_the_next() {
     let rouse = site.up().await;
     assert_has(&result(&rouse, 1, json!({})).await["error"], "No such file");
 
-    std::fs::remove_dir_all(rouse.path("repo/docs")).unwrap();
+    fs::remove_dir_all(rouse.path("repo/docs")).unwrap();
     symlink(&private, rouse.path("repo/docs")).unwrap();
     publish(&rouse, json!({})).await;
     let told = notices(&rouse, "unavailable").await;
@@ -72,4 +75,71 @@ async fn a_run_cannot_make_a_missing_env_file() {
     inside(&site, "echo A=b > .env").await.failure(2);
     inside(&site, "echo A=b > other").await.success();
     assert_eq!(site.read(".env") + &site.read("other"), "A=b\n");
+}
+
+#[tokio::test]
+async fn a_run_changes_nothing_that_rouse_later_uses_as_the_owner() {
+    let rest = "[sources.drop]\nkind = 'files'\npath = 'own/drop'\n\
+                [servers.a]\ncommand = ['./start.sh']\ncwd = 'srv'\n\
+                [servers.b]\ncommand = ['tool']\nenv.PATH = '${HOME}/tools'\n\
+                [servers.c]\ncommand = ['python3', 'py/server.py']\n\
+                [servers.d]\ncommand = ['npx', 'a-server']\ncwd = 'js'";
+    for namespaces in [true, false] {
+        let site = site("", "");
+        let path = format!("{}:/usr/bin:/bin", site.path("own/bin").display());
+        let mut site = site.env("PATH", &path);
+        configure(&site, "command = ['sh']\nworkdir = '.'", rest);
+        for name in [
+            "own/drop/old",
+            "free/old",
+            "py/server.py",
+            "js/old",
+            "srv/start.sh",
+            "tools/tool",
+        ] {
+            site.write(name, "");
+            fs::set_permissions(site.path(name), Permissions::from_mode(0o755)).unwrap();
+        }
+        let landlock = None;
+        site.run_on(
+            Kernel {
+                namespaces,
+                landlock,
+            },
+            User::Root,
+            &[],
+        );
+        let steps = [
+            "mv own/drop free/",
+            "mv own free/",
+            "ln -sf /etc/passwd results.jsonl",
+            "cat results.jsonl",
+            "mkdir -p catalog && touch catalog/github.toml",
+            "mkdir -p own/bin && touch own/bin/git",
+            "echo >> srv/start.sh",
+            "echo >> tools/tool",
+            "touch py/json.py",
+            "touch js/.npmrc",
+            "touch free/new",
+        ];
+        let script = steps.map(|step| format!("({step}) 2> /dev/null && echo '{step}'"));
+        assert_eq!(
+            inside(&site, &script.join("\n")).await.success().trim(),
+            "touch free/new"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_key_of_a_database_is_private() {
+    let site = site("", "");
+    site.write("pg.key", "a-made-up-secret");
+    site.write("pg.crt", "public");
+    let url = "postgres://rouse@127.0.0.1:1/shop?sslcert=pg.crt&sslkey=pg.key";
+    let source = format!("[sources.shop]\nkind = 'postgres'\nurl = '{url}'\ntables = ['orders']");
+    configure(&site, "command = ['sh']\nworkdir = '.'", &source);
+    assert_eq!(
+        inside(&site, "cat pg.key; cat pg.crt").await.success(),
+        "public"
+    );
 }

@@ -52,7 +52,7 @@ async fn trigger_test_with_run_starts_the_agent_once_and_leaves_no_trace() {
     let prompt = tested["prompt"].as_str().unwrap();
     assert_eq!(tested["run"]["output"], prompt.trim());
     assert_eq!(listed(&site, "list").await.len(), 0);
-    assert!(!site.path("results.jsonl").exists());
+    assert_eq!(site.read("results.jsonl"), "");
 
     site.write("agent.sh", format!("{ECHO}; exit 3"));
     site.run(["trigger", "test", "orders", "{}", "--run"])

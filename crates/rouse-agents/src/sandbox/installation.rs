@@ -49,9 +49,18 @@ impl Finder<'_> {
         paths
     }
 
+    /// The files among a program's arguments, and what the first needs if it is a script.
+    pub(super) fn of_args(&self, args: &[impl AsRef<Path>], cwd: &Path) -> Vec<PathBuf> {
+        let named = args.iter().map(|it| cwd.join(it));
+        let mut paths = Vec::from_iter(named.filter(|it| it.is_file()));
+        let project = paths.first().map(|script| self.of_script(script));
+        paths.extend(project.into_iter().flatten());
+        paths
+    }
+
     /// The project of a script that a program is told to run, and the packages that it can import.
-    pub(super) fn of_script(&self, script: &Path) -> Vec<PathBuf> {
-        if !(script.extension()).is_some_and(|own| SCRIPTS.iter().any(|it| own == *it)) {
+    fn of_script(&self, script: &Path) -> Vec<PathBuf> {
+        if !is_script(script) {
             return Vec::new();
         }
         let above = || script.ancestors().skip(1);
@@ -99,6 +108,11 @@ impl Finder<'_> {
         let mut candidates = env::split_paths(self.path).map(|folder| folder.join(name));
         candidates.find(|path| path.is_absolute() && is_executable(path))
     }
+}
+
+/// Whether it is in a language whose programs import the files around them.
+pub(super) fn is_script(path: &Path) -> bool {
+    (path.extension()).is_some_and(|own| SCRIPTS.iter().any(|it| own == *it))
 }
 
 pub(super) fn is_executable(path: &Path) -> bool {

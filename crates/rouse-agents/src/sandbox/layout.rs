@@ -1,17 +1,13 @@
 //! Works out the real files of one run, from its agent's policy. This does blocking I/O.
 
 use std::{
-    collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
-    fs::{self, OpenOptions},
-    io,
-    os::unix::fs::{OpenOptionsExt, symlink},
+    fs, io,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
 };
-
-use rouse_config::Program;
 
 use super::{
     files::{Access, Files, Resolved},
@@ -80,7 +76,8 @@ impl<'a> Layout<'a> {
     /// Adds a program's installation, and the files that its arguments name. Returns those paths.
     pub(super) fn add_command(&mut self, command: &Command, cwd: &Path) -> Vec<PathBuf> {
         let args = Vec::from_iter(command.get_args().map(OsStr::to_owned));
-        let (installed, named) = self.files_of(command.get_program().as_ref(), &args, cwd);
+        let program = command.get_program().as_ref();
+        let (installed, named) = self.finder(|it| (it.of_program(program), it.of_args(&args, cwd)));
         // A stranger may have made a link in the working folder too, as part of a checkout.
         let work = cwd.canonicalize().unwrap_or_default();
         let is_safe = |path: &PathBuf| {
@@ -100,50 +97,14 @@ impl<'a> Layout<'a> {
         paths
     }
 
-    /// Closes Rouse's own files, and keeps what runs as the owner from being changed.
-    pub(super) fn protect(&mut self) -> io::Result<()> {
-        let Protected {
-            data_dir,
-            private,
-            commands,
-            ..
-        } = self.protected;
-        if self.files.paths.values().any(|it| *it == Access::Write) {
-            let mut programs = vec![system::own_program()?];
-            for (words, cwd) in commands {
-                let words = Vec::from_iter(words.iter().map(OsString::from));
-                if let Some((program, args)) = words.split_first() {
-                    let (installed, named) = self.files_of(program.as_ref(), args, cwd);
-                    programs.extend(installed.into_iter().chain(named));
-                }
-            }
-            // Folders come first, so that the links in them are known to be safe.
-            programs.sort_by_key(|path| !path.is_dir());
-            for path in programs {
-                self.files.protect(&path, Access::Read)?;
-            }
-        }
-        for path in private.iter().chain([data_dir]) {
-            // Otherwise a run could make this file, and set Rouse's variables at its next start.
-            let folder = path.parent().and_then(|it| it.canonicalize().ok());
-            let is_open = folder.is_some_and(|it| self.files.access(&it) == Access::Write);
-            if is_open && path.ends_with(".env") && path.symlink_metadata().is_err() {
-                OpenOptions::new()
-                    .append(true)
-                    .create(true)
-                    .mode(0o600)
-                    .open(path)?;
-            }
-            self.files.protect(path, Access::Hidden)?;
-        }
-        Ok(())
-    }
-
     /// Adds a path that Rouse has chosen, even if it is in the data folder. Returns its real path.
     pub(super) fn give(&mut self, path: &Path, access: Access) -> io::Result<PathBuf> {
         let real = self.resolve(path)?.real;
         let is_same = |it: &PathBuf| it.canonicalize().is_ok_and(|it| it == real);
-        if self.protected.private.iter().any(is_same) {
+        let Protected {
+            private, reserved, ..
+        } = self.protected;
+        if private.iter().chain(reserved).any(is_same) {
             return Err(io::Error::other(format!("{} is private", path.display())));
         }
         self.files.grant(path, access)
@@ -200,24 +161,6 @@ impl<'a> Layout<'a> {
     fn finder<T>(&self, work: impl FnOnce(Finder<'_>) -> T) -> T {
         let (path, shared) = (&self.path, &self.shared.each_ref().map(PathBuf::as_path));
         work(Finder { path, shared })
-    }
-
-    /// A command's installation, and the files among its arguments with their project.
-    fn files_of(
-        &self,
-        program: &Path,
-        args: &[OsString],
-        cwd: &Path,
-    ) -> (Vec<PathBuf>, Vec<PathBuf>) {
-        let name = program.to_string_lossy();
-        let program = Program::new(&name, &BTreeMap::new(), &self.shared[1]);
-        let mut named =
-            Vec::from_iter(args.iter().map(|it| cwd.join(it)).filter(|it| it.is_file()));
-        self.finder(|finder| {
-            let project = named.first().map(|script| finder.of_script(script));
-            named.extend(project.into_iter().flatten());
-            (finder.of_program(program.path()), named)
-        })
     }
 }
 

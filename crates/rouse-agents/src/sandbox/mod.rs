@@ -12,6 +12,7 @@ mod layout;
 mod linux;
 mod policy;
 mod probe;
+mod protection;
 mod proxy;
 #[cfg(any(test, not(target_os = "linux")))]
 mod seatbelt;
@@ -51,7 +52,7 @@ pub(crate) use self::{
     system::own_program,
 };
 pub use self::{
-    policy::Protected,
+    policy::{OwnersCommand, Protected},
     probe::{SandboxHealth, enter_sandbox, sandbox_health},
 };
 use crate::cost::Meter;
@@ -204,7 +205,7 @@ impl Sandbox {
         for path in certificates.map(Path::new).filter(|it| it.is_absolute()) {
             let _ = layout.give(path, Access::Read);
         }
-        layout.protect()?;
+        protection::apply(&self.protected, &paths.base_dir, &mut layout.files)?;
 
         let [temporary, staging] = [TEMPORARY, "root"].map(|name| paths.run.join(name));
         for own in [&paths.home, &temporary, &staging] {
@@ -215,8 +216,8 @@ impl Sandbox {
         }
         if layout.files.access(&paths.work.canonicalize()?) < folder_access {
             return Err(io::Error::other(
-                "its `workdir` is Rouse's data folder, or the project of a program that Rouse runs \
-                 as you; give it another folder",
+                "its `workdir` is Rouse's data folder, or holds what a program needs that Rouse \
+                 runs as you; give one of them another folder",
             ));
         }
         let folder = layout.give(folder, Access::Read)?;

@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsString,
     path::{Path, PathBuf},
 };
 
-use rouse_config::ConfigPath;
+use rouse_config::{ConfigPath, EnvValue};
 
 use super::{
     proxy::{HostRule, ModelApi},
@@ -36,12 +37,32 @@ pub(crate) struct Policy {
 #[derive(Debug, Clone, Default)]
 pub struct Protected {
     pub data_dir: PathBuf,
-    /// The configuration, `.env`, the store and the files of keys.
+    /// The configuration, the store and the files of keys.
     pub private: Vec<PathBuf>,
-    /// Commands that Rouse runs as the owner, each with the folder that it starts in. A run that
-    /// could change their files would get out.
-    pub commands: Vec<(Vec<String>, PathBuf)>,
+    /// Private files that need not exist yet: `.env`, and those of `file` destinations.
+    pub reserved: Vec<PathBuf>,
+    /// Folders whose files Rouse trusts or hands out. No run may replace one with a link.
+    pub folders: Vec<PathBuf>,
+    /// A run that could change the files of these would get out.
+    pub commands: Vec<OwnersCommand>,
     pub console_port: Option<u16>,
+}
+
+/// A command that Rouse runs as the owner.
+#[derive(Debug, Clone)]
+pub struct OwnersCommand {
+    pub words: Vec<String>,
+    /// The folder that it starts in.
+    pub cwd: PathBuf,
+    /// Its own `PATH`, if it does not get Rouse's.
+    pub path: Option<OsString>,
+}
+
+impl OwnersCommand {
+    pub fn new(words: Vec<String>, cwd: PathBuf, env: &BTreeMap<String, EnvValue>) -> Self {
+        let path = env.get("PATH").map(|it| it.expose().into());
+        Self { words, cwd, path }
+    }
 }
 
 impl Policy {

@@ -1,9 +1,6 @@
 //! Turns an agent's settings into the policy of its sandbox.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::Path};
 
 use super::{AgentSettings, Interface, Kind};
 use crate::{
@@ -11,7 +8,7 @@ use crate::{
     outcome::Unavailable,
     presets::Account,
     process::{Ability, ProgramSettings},
-    sandbox::{self, HostRule, Mechanism, ModelApi, Policy, SandboxSettings},
+    sandbox::{self, HostRule, Mechanism, ModelApi, OwnersCommand, Policy, SandboxSettings},
 };
 
 const UNCONFINED: &str = "It is NOT CONFINED: it runs as you";
@@ -83,23 +80,26 @@ impl AgentSettings {
         }
     }
 
-    /// The agent's commands that may run as the owner, each with the folder that its paths start in.
-    pub fn owners_commands(&self, base_dir: &Path) -> Vec<(Vec<String>, PathBuf)> {
+    /// The agent's commands that may run as the owner.
+    pub fn owners_commands(&self, base_dir: &Path) -> Vec<OwnersCommand> {
         let Kind::Program(interface, program) = &self.kind else {
             return Vec::new();
         };
-        let renews = matches!(interface, Interface::Preset(it) if it.renews_as_owner());
-        let own = match self.runs_as_owner() {
-            true => Some([&program.command[..], &program.args].concat()),
-            false => renews.then(|| program.command.clone()),
-        };
+        let own = (self.runs_as_owner()).then(|| [&program.command[..], &program.args].concat());
         // Where runs write, `prepare` is confined too.
         let is_confined = matches!(self.policy(), Some(Ok(it)) if it.writes_its_folder);
         let prepare =
             (program.prepare.clone()).filter(|_| !is_confined || program.workdir.is_none());
         let folder = program.workdir(base_dir).unwrap_or(base_dir.into());
-        let all = own.into_iter().chain(prepare);
-        all.map(|words| (words, folder.clone())).collect()
+        let renews = matches!(interface, Interface::Preset(it) if it.renews_as_owner());
+        // A renewal starts in the folder of the sign-in, which no run writes.
+        let renewal = renews.then(|| (program.command.clone(), "/".into()));
+        let all = own
+            .into_iter()
+            .chain(prepare)
+            .map(|words| (words, folder.clone()));
+        let all = all.chain(renewal);
+        Vec::from_iter(all.map(|(words, cwd)| OwnersCommand::new(words, cwd, &program.env)))
     }
 }
 

@@ -33,7 +33,7 @@ static BUILT_IN: LazyLock<BTreeMap<String, Entry>> = LazyLock::new(|| {
 });
 
 /// The owner's folder of entries, beside the configuration file.
-pub(crate) const FOLDER: &str = "catalog";
+pub const FOLDER: &str = "catalog";
 
 /// What is wrong with a file of the catalog, or with its folder, and where.
 #[derive(Debug, Clone, thiserror::Error)]

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::ops::Deref;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -62,8 +63,13 @@ pub trait SourceKind: Any + Debug + Send + Sync {
     }
 
     /// The files that hold its secrets, which no run may read.
-    fn key_files(&self) -> Vec<&ConfigPath> {
+    fn key_files(&self, _base_dir: &Path) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// The folder whose files it gives to runs.
+    fn folder(&self) -> Option<&ConfigPath> {
+        None
     }
 
     /// What the owner should check if the source `name` has no task and has had no event.
@@ -114,8 +120,12 @@ impl Source {
     }
 
     /// See [`SourceKind::key_files`].
-    pub fn key_files(&self) -> Vec<&ConfigPath> {
-        self.settings.key_files()
+    pub fn key_files(&self, base_dir: &Path) -> Vec<PathBuf> {
+        self.settings.key_files(base_dir)
+    }
+
+    pub fn folder(&self) -> Option<&ConfigPath> {
+        self.settings.folder()
     }
 
     pub(crate) fn task(&self, context: SourceContext) -> Option<SourceTask> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use rouse_config::Problem;
+use rouse_config::{ConfigPath, Problem};
 use rouse_connect::Pool;
 use rouse_notices::ChatId;
 use tokio::sync::OnceCell;
@@ -46,6 +46,11 @@ pub(crate) trait Kind: Send + Sync {
 
     /// The program that it starts, with its arguments.
     fn command(&self) -> Option<&[String]> {
+        None
+    }
+
+    /// The file that it writes.
+    fn file(&self) -> Option<&ConfigPath> {
         None
     }
 

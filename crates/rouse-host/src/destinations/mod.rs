@@ -26,7 +26,7 @@ mod webhook;
 
 use std::{collections::BTreeMap, fmt, path::Path, sync::Arc};
 
-use rouse_config::Problem;
+use rouse_config::{ConfigPath, Problem};
 use rouse_connect::Pool;
 use rouse_notices::Audience;
 use serde::Deserialize;
@@ -113,6 +113,10 @@ impl Destination {
 
     pub(crate) fn command(&self) -> Option<&[String]> {
         self.settings().command()
+    }
+
+    pub(crate) fn file(&self) -> Option<&ConfigPath> {
+        self.settings().file()
     }
 
     /// Its bot, if it is a two-way chat.

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use rouse_agents::{AgentSettings, Protected};
+use rouse_agents::{AgentSettings, OwnersCommand, Protected};
 use rouse_config::Problem;
 use rouse_connect::{LOCAL, ServerConfig, StoredServers, Transport};
 use serde::Deserialize;
@@ -65,15 +65,23 @@ impl Config {
     pub fn protected(&self, base_dir: &Path) -> Protected {
         let mut protected = self.protected.clone();
         for (_, server) in self.servers.iter().chain(self.stored.usable()) {
-            if let Transport::Stdio { command, cwd, .. } = &server.transport {
+            if let Transport::Stdio { command, cwd, env } = &server.transport {
                 let cwd = cwd
                     .as_ref()
                     .map_or(base_dir.into(), |it| it.resolve(base_dir));
-                protected.commands.push((command.clone(), cwd));
+                protected
+                    .commands
+                    .push(OwnersCommand::new(command.clone(), cwd, env));
             }
         }
         let destinations = self.destinations.values().filter_map(Destination::command);
-        (protected.commands).extend(destinations.map(|words| (words.into(), base_dir.into())));
+        let command =
+            |words: &[String]| OwnersCommand::new(words.into(), base_dir.into(), &BTreeMap::new());
+        protected.commands.extend(destinations.map(command));
+        let files = self.destinations.values().filter_map(Destination::file);
+        protected
+            .reserved
+            .extend(files.map(|it| it.resolve(base_dir)));
         let agents = self.agents.values();
         (protected.commands).extend(agents.flat_map(|agent| agent.owners_commands(base_dir)));
         protected

@@ -23,6 +23,13 @@ pub struct Address {
 #[error("{0}")]
 pub struct InvalidAddress(String);
 
+impl Address {
+    /// The absolute path of `sslkey`.
+    pub fn key_file(&self) -> Option<std::path::PathBuf> {
+        std::path::absolute(self.tls.key.as_ref()?).ok()
+    }
+}
+
 impl FromStr for Address {
     type Err = InvalidAddress;
 

@@ -1,6 +1,12 @@
 //! Passes a run's request to its model with the real key, and counts the tokens of the reply.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::stream;
@@ -8,7 +14,7 @@ use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, heade
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use memchr::memmem;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{OnceCell, mpsc};
 
 use super::{
@@ -17,6 +23,8 @@ use super::{
     remove_hop_headers, reply,
 };
 use crate::cost::{Cost, Meter, Tokens};
+
+const BYTES_IN_A_TOKEN: u64 = 4;
 
 const KEY_HEADERS: [HeaderName; 3] = [
     header::AUTHORIZATION,
@@ -143,13 +151,25 @@ async fn exchange(shared: Arc<Shared>, request: Request<Incoming>) -> Response<B
         header::ACCEPT_ENCODING,
         HeaderValue::from_static("identity"),
     );
+    let (is_chat, asked) = (
+        url.path().ends_with("/completions"),
+        Arc::<AtomicU64>::default(),
+    );
+    let length = Arc::clone(&asked);
+    let body = body.map_frame(move |frame| {
+        length.fetch_add(frame.data_ref().map_or(0, Bytes::len) as u64, Relaxed);
+        frame
+    });
     let sent = async {
         let request = model.client(&shared).await?.request(head.method, url);
         let body = reqwest::Body::wrap(body);
         request.headers(head.headers).body(body).send().await
     };
     match sent.await {
-        Ok(response) => relay(&shared, key, response),
+        Ok(response) => {
+            let is_owed = is_chat && response.status().is_success();
+            relay(&shared, key, response, is_owed.then(|| asked.load(Relaxed)))
+        }
         Err(error) => {
             let host = model.api.url.host_str().unwrap_or_default();
             let cause = format!("cannot reach {host}: {}", rouse_net::failure_cause(error));
@@ -158,7 +178,13 @@ async fn exchange(shared: Arc<Shared>, request: Request<Incoming>) -> Response<B
     }
 }
 
-fn relay(shared: &Shared, key: &Key, mut upstream: reqwest::Response) -> Response<Body> {
+/// `asked` is the length of a request whose reply costs money even if it names no tokens.
+fn relay(
+    shared: &Shared,
+    key: &Key,
+    mut upstream: reqwest::Response,
+    asked: Option<u64>,
+) -> Response<Body> {
     let (secret, stand_in) = (key.secret.clone(), key.stand_in.clone());
     let (sender, mut receiver) = mpsc::channel(1);
     let pieces = stream::poll_fn(move |context| receiver.poll_recv(context));
@@ -194,6 +220,9 @@ fn relay(shared: &Shared, key: &Key, mut upstream: reqwest::Response) -> Respons
             };
             let mut piece = held.split_to(whole).freeze();
             usage.read(&piece, is_stream);
+            if let Some(asked) = asked.filter(|_| is_over) {
+                usage.estimate(asked);
+            }
             if may_quote_key && memmem::find(&piece, secret.as_ref()).is_some() {
                 piece = Bytes::from(String::from_utf8_lossy(&piece).replace(&secret, &stand_in));
             }
@@ -211,6 +240,8 @@ struct Usage {
     model: Option<String>,
     tokens: Tokens,
     counted: u64,
+    /// How many events the stream has had.
+    events: u64,
 }
 
 impl Usage {
@@ -221,17 +252,28 @@ impl Usage {
             model,
             tokens: Tokens::default(),
             counted: 0,
+            events: 0,
         }
     }
 
     fn read(&mut self, piece: &[u8], is_stream: bool) {
         let lines = piece.split(|&byte| is_stream && byte == b'\n');
+        self.events += lines.clone().filter(|it| it.starts_with(b"data:")).count() as u64;
         for text in lines.filter(|it| memmem::find(it, b"\"usage").is_some()) {
             match serde_json::from_slice(text.strip_prefix(b"data:").unwrap_or(text)) {
                 Ok(Value::Array(events)) => events.iter().for_each(|event| self.add(event)),
                 Ok(event) => self.add(&event),
                 Err(_) => {}
             }
+        }
+    }
+
+    /// Streamed Chat Completions name their tokens only if the client asks for that.
+    fn estimate(&mut self, asked: u64) {
+        if self.tokens == Tokens::default() {
+            let usage =
+                json!({ "input_tokens": asked / BYTES_IN_A_TOKEN, "output_tokens": self.events });
+            self.add(&json!({ "usage": usage }));
         }
     }
 

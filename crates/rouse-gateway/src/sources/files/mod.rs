@@ -93,6 +93,10 @@ impl Config {
 }
 
 impl SourceKind for Config {
+    fn folder(&self) -> Option<&ConfigPath> {
+        Some(&self.path)
+    }
+
     fn check(&self) -> Result<(), Problem> {
         let compiled = compile(self.pattern.as_slice());
         compiled

@@ -6,7 +6,7 @@ mod batches;
 mod broker;
 mod cluster;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -95,8 +95,8 @@ impl SourceKind for Config {
         self.common().check()
     }
 
-    fn key_files(&self) -> Vec<&rouse_config::ConfigPath> {
-        self.key.iter().collect()
+    fn key_files(&self, base_dir: &Path) -> Vec<PathBuf> {
+        self.key.iter().map(|it| it.resolve(base_dir)).collect()
     }
 
     fn activity(&self) -> Option<String> {

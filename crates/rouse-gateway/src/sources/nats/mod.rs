@@ -180,8 +180,9 @@ impl SourceKind for Config {
         self.common().check()
     }
 
-    fn key_files(&self) -> Vec<&ConfigPath> {
-        self.key.iter().chain(&self.credentials).collect()
+    fn key_files(&self, base_dir: &Path) -> Vec<PathBuf> {
+        let files = self.key.iter().chain(&self.credentials);
+        files.map(|it| it.resolve(base_dir)).collect()
     }
 
     fn activity(&self) -> Option<String> {

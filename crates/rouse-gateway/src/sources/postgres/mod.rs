@@ -129,6 +129,10 @@ impl Config {
 }
 
 impl SourceKind for Config {
+    fn key_files(&self, _: &Path) -> Vec<PathBuf> {
+        Vec::from_iter(self.address().ok().and_then(|it| it.key_file()))
+    }
+
     fn check(&self) -> Result<(), Problem> {
         if self.url.expose() != UNSET_URL {
             self.address()?;

@@ -60,6 +60,10 @@ impl Kind for File {
         ))
     }
 
+    fn file(&self) -> Option<&ConfigPath> {
+        Some(&self.path)
+    }
+
     fn location(&self) -> Option<String> {
         Some(self.path.resolve("".as_ref()).display().to_string())
     }
