@@ -74,14 +74,9 @@ pub(super) async fn answers_a_review_of_its_pull_request(cli: Cli) {
     let (model, forge) = (Model::start().await, Forge::github().await.unwrap());
     let keys = cli.keys(&model.url, "a-key");
     let _rouse = pull_requests::up(pull_requests::site_with(&forge, &forge.origin, &keys)).await;
-    let shell = |command: &str| {
-        let mut call = cli.shell(command);
-        // Gemini CLI starts beside the clone, and its prompt says so.
-        if cli == Gemini {
-            call["input"]["dir_path"] = "../work".into();
-        }
-        call
-    };
+    // Gemini CLI starts beside the clone, and its prompt says so.
+    let start = if cli == Gemini { "cd ../work && " } else { "" };
+    let shell = |command: &str| cli.shell(&format!("{start}{command}"));
     model.follow(json!({ "calls": [shell("echo 1 > sum.txt")] }));
     let (number, branch) = pull_requests::pull_request(&forge, forge.ticket().await).await;
     assert_eq!(forge.file(&branch, "sum.txt"), "1");

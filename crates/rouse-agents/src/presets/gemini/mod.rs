@@ -96,9 +96,10 @@ impl Preset for Gemini {
         let workdir = uses_files.then_some(workspace.workdir.as_path());
         if let Some(workdir) = workdir {
             refuse_escaping_context(workdir).await?;
+            // Gemini CLI denies a shell command whose `dir_path` is outside the folder it starts in.
             let opening = format!(
-                "Your working directory is {}. Your tools start in another, where no work is kept, \
-                 so give them absolute paths, and give each shell command this one as `dir_path`.",
+                "Your working directory is {}. Your tools start in another, so give them absolute \
+                 paths. Begin each shell command with a `cd` to it, and give that no `dir_path`.",
                 workdir.display()
             );
             open_prompt_with(workspace, &opening).await?;
