@@ -109,7 +109,10 @@ async fn reloads(rouse: &Rouse, outcome: &str, count: u64) {
 async fn subscriptions(site: &Site, count: usize) {
     let list = async || site.run(["subscription", "list", "--json"]).await.success();
     let what = format!("{count} subscriptions");
-    wait_until(&what, async || list().await.lines().count() == count).await;
+    // One that has lapsed stays listed.
+    let is_live = |line: &&str| !line.contains(r#""health":"ended""#);
+    let live = async || list().await.lines().filter(is_live).count();
+    wait_until(&what, async || live().await == count).await;
 }
 
 /// Asserts that exactly these events get a result, each one once.
