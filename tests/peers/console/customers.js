@@ -87,7 +87,7 @@ export async function customers(browser) {
   await page.getByRole("heading", { name: /^Erased/ }).waitFor();
   await menu(page, "Runs");
   await follow(page, "large-orders");
-  await see(page, /it was erased/i);
+  await see(page, /it was erased/i, "Delivered to");
   await inspect(page, "run-erased");
 
   step("one event is erased from its trail");

@@ -335,7 +335,8 @@ fn detail(tx: &Tx<'_>, summary: RunSummary) -> Result<RunDetail> {
         Some(_) => Vec::deserialize(&terms["deliver"]).map_err(Error::corrupt)?,
         None => Vec::new(),
     };
-    let made_at = report.as_ref().map(|report| report.finished_at);
+    // An erased run has no report, but its deliveries are still those of its last result.
+    let made_at = (report.as_ref().map(|report| report.finished_at)).or(summary.finished_at);
     Ok(RunDetail {
         deliveries: outcomes_of_run(tx, id, made_at, &destinations)?,
         events: Vec::from_iter(events_of_run(tx, id)?.into_iter().map(|it| it.event)),

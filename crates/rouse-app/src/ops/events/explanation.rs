@@ -84,9 +84,6 @@ fn of_run(run: &RunDetail) -> Explanation {
         RunState::Held => Progress::Waiting.recorded(because("Its run waits for you")),
         RunState::Failed => Progress::Failed.recorded(because("Its run failed")),
         RunState::Cancelled => Progress::Skipped.recorded(because("Its run was cancelled")),
-        RunState::Succeeded if run.output.is_none() => {
-            Progress::Done.recorded("It ran, and its answer has since been erased")
-        }
         RunState::Succeeded => of_result(&run.deliveries),
     }
 }
