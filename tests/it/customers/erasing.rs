@@ -264,20 +264,21 @@ async fn a_call_that_waits_for_the_owner_is_withdrawn_and_loses_its_arguments() 
 
 #[tokio::test]
 async fn no_copy_of_a_row_stays_in_the_files_of_a_store_that_has_been_busy() {
-    const EVENTS: usize = 3000;
     let rouse = site(ECHO, "where = 'data.shop == \"other\"'").up().await;
+    // It takes many rows to make SQLite leave a copy of one behind.
+    let count: usize = if rouse.store_url.is_none() { 3000 } else { 200 };
     let event = |number: usize| {
         let shop = ["acme", "globex", "initech"][number * number % 7 % 3];
         let note = format!("private-{shop}-{}", "x".repeat(number * 37 % 600));
         json!({ "name": "order.paid", "eventId": format!("private-{shop}-{number}"), "data": { "shop": shop, "note": note } })
     };
-    for first in (0..EVENTS).step_by(100) {
+    for first in (0..count).step_by(100) {
         let batch = Value::from_iter((first..first + 100).map(event));
         assert_eq!(rouse.publish(TOKEN, batch).await.status, 202);
     }
     let is_judged = async || {
         let shown = printed(&rouse, "trigger show orders").await.remove(0);
-        shown["accepted"] == EVENTS && shown["waiting"] == 0
+        shown["accepted"] == count && shown["waiting"] == 0
     };
     wait_until("the trigger to judge them all", is_judged).await;
     rouse.terminate().await.success();
@@ -285,7 +286,7 @@ async fn no_copy_of_a_row_stays_in_the_files_of_a_store_that_has_been_busy() {
     let erased = printed(&rouse, r#"erase --args {"shop":"globex"} --yes"#)
         .await
         .remove(0);
-    let expected = (0..EVENTS)
+    let expected = (0..count)
         .filter(|&it| event(it)["data"]["shop"] == "globex")
         .count();
     assert_eq!(
