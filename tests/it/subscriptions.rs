@@ -32,7 +32,9 @@ async fn h7_h8_an_event_that_alone_keeps_failing_is_a_gap_and_can_be_replayed_by
     .await;
     let table = rouse.run(["subscription", "list"]).await.success();
     assert!(
-        table.contains("http_5xx since") && !table.contains("whsec_"),
+        table.contains("http_5xx since")
+            && table.contains("; next attempt at 2")
+            && !table.contains("whsec_"),
         "{table}"
     );
 

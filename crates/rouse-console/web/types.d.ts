@@ -64,7 +64,8 @@ interface EventType {
 }
 interface Subscription {
   id: string; client: string; pins: Json; name: string; arguments: Json; callback: string; refreshBefore?: string;
-  unsettled: number; failedSince?: string; lastError?: string; givenUp: number; health: string; lagSeconds: number;
+  unsettled: number; failedSince?: string; lastError?: string; nextAttemptAt?: string;
+  givenUp: number; health: string; lagSeconds: number;
   endedAt?: string; endCause?: string; owed: number; moreMayBeOwed: boolean;
 }
 interface SubscriptionDetail extends Subscription {

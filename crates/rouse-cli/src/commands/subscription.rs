@@ -158,7 +158,11 @@ fn delivery(subscription: &SubscriptionSummary) -> String {
         return format!("ended at {at:.0}, since {cause}; owed {owed}{or_more}");
     }
     match (subscription.last_error, &subscription.failed_since) {
-        (Some(error), Some(since)) => format!("{} since {since}", error.as_str()),
+        (Some(error), Some(since)) => {
+            let next = subscription.next_attempt_at;
+            let next = next.map_or(String::new(), |at| format!("; next attempt at {at:.0}"));
+            format!("{} since {since}{next}", error.as_str())
+        }
         _ if subscription.health == Health::Behind => "behind".to_owned(),
         _ => "ok".to_owned(),
     }

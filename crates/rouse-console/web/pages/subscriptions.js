@@ -153,6 +153,7 @@ export async function subscription({ subject: id }) {
           ["Ended", it.endedAt && [when(it.endedAt), `, since ${it.endCause}`]],
           it.endedAt ? ["Still owed", owed(it)] : ["On their way", count(it.unsettled, "event")],
           ["Failing", !it.endedAt && it.failedSince && [failure(it.lastError ?? "it failed"), ", first ", when(it.failedSince)]],
+          ["Next attempt", it.nextAttemptAt && when(it.nextAttemptAt)],
           ["Lapses", !it.endCause && it.refreshBefore && [when(it.refreshBefore), ", unless it is refreshed"]],
           ["Id", code(it.id)],
         ]),

@@ -84,6 +84,9 @@ pub(crate) struct Progress {
     pub(crate) deferred: Vec<SeqRange>,
     /// Since when every attempt has failed, and why the last one did.
     pub(crate) failing: Option<(WallTime, DeliveryError)>,
+    /// When the next attempt is due. It is only shown: after a start, every event is due at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retry_at: Option<WallTime>,
 }
 
 impl Progress {
@@ -93,6 +96,7 @@ impl Progress {
             unsettled: Vec::new(),
             deferred: Vec::new(),
             failing: None,
+            retry_at: None,
         }
     }
 

@@ -82,6 +82,7 @@ pub(super) struct State {
     /// The owner has been alerted to this outage.
     outage_told: bool,
     last_delivery_at: Option<WallTime>,
+    retry_at: Option<WallTime>,
     last_error: Option<DeliveryError>,
     /// Since when the callback has seemed to be down, and why.
     failing: Option<(WallTime, DeliveryError)>,
@@ -129,6 +130,7 @@ impl Subscription {
             is_refusing: saved.is_refusing,
             outage_told: false,
             last_delivery_at: None,
+            retry_at: None,
             last_error: failing.map(|(_, error)| error),
             failing,
         };
@@ -265,6 +267,8 @@ impl State {
             }
             self.failing = Some((self.failing.map_or(wall, |(since, _)| since), error));
             self.last_error = Some(error);
+            let due = self.window.next_timer();
+            self.retry_at = due.map(|due| wall.plus(due.saturating_duration_since(now)));
         }
         let is_refusing = match outcome {
             Outcome::Accepted(_) => false,
@@ -331,6 +335,7 @@ impl State {
     pub(super) fn progress(&self) -> Progress {
         Progress {
             failing: self.failing,
+            retry_at: self.failing.and(self.retry_at),
             ..self.window.progress()
         }
     }

@@ -39,6 +39,8 @@ pub struct SubscriptionSummary {
     pub unsettled: usize,
     pub failed_since: Option<String>,
     pub last_error: Option<DeliveryError>,
+    /// When a failed delivery is tried again.
+    pub next_attempt_at: Option<Timestamp>,
     pub given_up: u64,
     pub health: Health,
     /// The age of the oldest event that it has yet to settle or to look at.
@@ -309,6 +311,7 @@ fn summary(
         (_, lag_seconds) if failing.is_some() => (Health::Failing, lag_seconds),
         health_and_lag => health_and_lag,
     };
+    let retry_at = progress.retry_at.filter(|_| end_cause.is_none());
     let ended_at: Option<i64> = row.get(12)?;
     // Its row counts the events that had been read, and each deferred range as one.
     let had_unread =
@@ -329,6 +332,7 @@ fn summary(
         unsettled: progress.unsettled.len(),
         failed_since: failing.map(|(since, _)| since.iso_8601()),
         last_error: failing.map(|(_, error)| error),
+        next_attempt_at: retry_at.map(|at| at.timestamp().max(now)),
         given_up: row.get(9)?,
         health,
         lag_seconds,
