@@ -46,7 +46,7 @@ async fn a_request_shows_the_folders_the_hosts_and_the_dollars() {
         assert_has(&text, words);
     }
     let text = request_for(keys).await;
-    assert_has(&text, "auth.openai.com, chatgpt.com and *.example.com");
+    assert_has(&text, "It reaches only chatgpt.com and *.example.com");
     assert_has(&text, "no limit stops a run under way");
     assert_has(
         request_for("command = ['true']").await,
