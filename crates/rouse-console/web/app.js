@@ -4,7 +4,7 @@ import { get, Refusal, SESSION } from "./lib/api.js";
 import { h, patch } from "./lib/dom.js";
 import { capital } from "./lib/format.js";
 import { go, returnToPlace } from "./lib/navigation.js";
-import { empty, link, page, panel } from "./lib/parts.js";
+import { empty, page, panel } from "./lib/parts.js";
 import { signedOut, spendLink } from "./pages/sign-in.js";
 import { currentRoute } from "./routes.js";
 import { shell } from "./shell.js";
@@ -48,16 +48,20 @@ function arrive(isReturn = false) {
   return { page, visit, key: Math.random(), drawn: /** @type {Element | undefined} */ (undefined) };
 }
 
+async function countWaiting() {
+  /** @type {Waiting} */
+  const { requests, cards } = await get("approvals");
+  frame.waiting = requests.length + cards.filter((card) => card.requester.kind === "agent").length;
+}
+
 /** @returns {Promise<Element | undefined>} Nothing if there is no session. */
 async function compose() {
   if (!localStorage.getItem(SESSION)) return undefined;
   const { page: draw, visit, drawn } = stay;
   Object.assign(visit, { query: new URLSearchParams(location.search), isDrawn: Boolean(drawn), every: undefined });
   try {
-    /** @type {[Element, Waiting]} */
-    const [content, waiting] = await Promise.all([draw(visit), get("approvals")]);
-    const asked = waiting.cards.filter((card) => card.requester.kind === "agent");
-    Object.assign(frame, { waiting: waiting.requests.length + asked.length, outage: undefined });
+    const [content] = await Promise.all([draw(visit), countWaiting()]);
+    frame.outage = undefined;
     return content;
   } catch (thrown) {
     if (!(thrown instanceof Refusal)) reportError(thrown);
@@ -68,7 +72,8 @@ async function compose() {
     // Keeps the current page during an outage, so that typed input is not lost.
     if (passing && drawn) return drawn;
     const title = error.status === 404 ? "Not found" : "Cannot show this page";
-    const way = link(frame.section, frame.section === "/" ? "Go to the overview" : "Go back to the list");
+    const href = frame.section || "/";
+    const way = h("a.button.plain", { href }, href === "/" ? "Go to the overview" : "Go back to the list");
     return page({ title }, panel({}, empty("refused", "Nothing to show", capital(error.message), way)));
   }
 }

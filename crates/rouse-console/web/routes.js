@@ -43,13 +43,14 @@ const ROUTES = {
 };
 
 /** @type {(typeof ROUTES)[string]} */
-const UNKNOWN = { all: () => Promise.reject(new Refusal(404, "The console has no page at this address.")), under: "" };
+const UNKNOWN = { all: () => Promise.reject(new Refusal(404, "The console has no page at this address.")) };
 
 export function currentRoute() {
   const [, first, ...rest] = location.pathname.split("/");
-  const { all, one = all, under = first } = Object.hasOwn(ROUTES, first) ? ROUTES[first] : UNKNOWN;
+  const isKnown = Object.hasOwn(ROUTES, first);
+  const { all, one = all, under = first } = isKnown ? ROUTES[first] : UNKNOWN;
   const subject = new URLSearchParams(location.search).get("id") ?? decoded(rest.join("/"));
-  return { page: subject ? one : all, subject, section: `/${under}` };
+  return { page: subject ? one : all, subject, section: isKnown ? `/${under}` : "" };
 }
 
 /** @param {string} text */

@@ -1,7 +1,7 @@
 // Finding one event among thousands, costs, and pages with long names. It needs `crowded.toml`.
 
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
+import { appendFileSync, writeFileSync } from "node:fs";
 import { follow, heading, inspect, menu, press, see, signIn, step } from "./browser.js";
 import { listed, MARKUP, publish, rouse, subscribe, until } from "./world.js";
 
@@ -24,6 +24,7 @@ export async function crowded(browser) {
   await removedTrigger(page);
   await focus(page);
   await everyPage(page);
+  await longLists(page);
 }
 
 async function fill() {
@@ -135,6 +136,7 @@ async function removedTrigger(page) {
   step("an unknown address gets a page");
   assert.equal((await page.goto("/no/such/page"))?.status(), 404);
   await heading(page, "Not found");
+  assert.equal(await page.locator("nav [aria-current]").count(), 0);
   await inspect(page, "not-found");
   await follow(page, "Go to the overview");
   await heading(page, "Overview");
@@ -170,4 +172,45 @@ async function everyPage(page) {
     await page.locator("h1").waitFor();
     await inspect(page, `crowded-${name}`, WIDTHS);
   }
+}
+
+/** @param {Page} page */
+async function longLists(page) {
+  step("one of hundreds of tokens is found, and the form below them is reached");
+  const tokens = Array.from({ length: 220 }, (_, n) => `[tokens.customer-${n}]\nsecret = "${n}-${"0123456789abcdef".repeat(2)}"\nsubscribe = ["order.*"]\narguments = { shop = "shop-${n}-" }`);
+  const idle = Array.from({ length: 8 }, (_, n) => `idle-${n}`);
+  const triggers = idle.map((name) => `[triggers.${name}]\nevent = "order.paid"\nagent = "none"`);
+  appendFileSync("rouse.toml", `\n${[...tokens, ...triggers].join("\n")}\n`);
+  const rows = page.locator("tbody tr");
+  await menu(page, "Tokens");
+  await see(page, "These are the first 200 of 224.");
+  assert.equal(await rows.count(), 200);
+  await press(page, "Create a token");
+  assert.equal(await focused(page).getAttribute("name"), "name");
+  await page.getByLabel("Search the tokens").fill("SHOP-99-");
+  await rows.nth(1).waitFor({ state: "detached" });
+  assert.match(await rows.innerText(), /^customer-99\s/);
+
+  step("triggers are narrowed to those in trouble, or by their terms");
+  await menu(page, "Triggers");
+  await see(page, "idle-7");
+  await page.getByLabel("Search the triggers").fill("moody stock");
+  await rows.nth(1).waitFor({ state: "detached" });
+  assert.match(await rows.innerText(), /^restock\s/);
+  await page.getByLabel("Search the triggers").fill("");
+  await see(page, "idle-7");
+  await inspect(page, "crowded-triggers-many");
+  await page.getByLabel("Show").selectOption("trouble");
+  await page.getByText("idle-7").waitFor({ state: "detached" });
+  await see(page, LONG);
+
+  step("the overview folds a long list away");
+  for (const name of idle) await rouse("trigger", "pause", name);
+  await menu(page, "Overview");
+  const paused = page.locator(".panel", { hasText: "Paused triggers" });
+  await paused.getByText("Show 2 more").waitFor();
+  assert.equal(await paused.getByRole("link").count(), 6);
+  await paused.getByText("Show 2 more").click();
+  assert.equal(await paused.getByRole("link").count(), 8);
+  await inspect(page, "crowded-overview-paused");
 }

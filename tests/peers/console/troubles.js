@@ -154,6 +154,7 @@ async function warnings(page) {
   await rowOf(page, "large-orders").getByText("On", { exact: true }).waitFor();
   await inspect(page, "triggers-warnings");
   await menu(page, "Overview");
-  await see(page, "The server keyed is disabled. These triggers need it: tooled.");
+  // It may be among the rows that are folded away.
+  await page.getByText("The server keyed is disabled. These triggers need it: tooled.").first().waitFor({ state: "attached" });
   await inspect(page, "overview-troubles");
 }

@@ -1,10 +1,16 @@
 // Buttons and forms, and what happens while they work.
 
 import { h, patch } from "./dom.js";
-import { capital, prose } from "./format.js";
+import { capital, number, prose } from "./format.js";
 import { redraw, refine } from "./navigation.js";
 
 const TOAST_MS = 5000;
+
+/** A list of up to this many items needs no search box. */
+const FEW = 10;
+
+/** A list is drawn again at each refresh, which thousands of rows would make slow. */
+const MOST_ROWS = 200;
 
 /**
  * @param {string} text
@@ -166,20 +172,27 @@ export function filter(visit, name, label, options) {
 }
 
 /**
- * Returns a search box, and the `items` that match what is typed into it.
+ * Returns a search box, the first `items` that have each word typed into it, and a note if more do.
  *
- * @template {{ name: string, description: string }} T
+ * @template T
  * @param {Visit} visit
  * @param {string} label
  * @param {T[]} items
- * @returns {[Element, T[]]}
+ * @param {(item: T) => unknown[]} textsOf
+ * @returns {[Child, T[], Child]}
  */
-export function searched(visit, label, items) {
+export function searched(visit, label, items, textsOf) {
   const wanted = visit.query.get("q") ?? "";
+  const words = wanted.toLowerCase().split(/\s+/);
+  const found = items.filter((item) => {
+    const text = textsOf(item).join(" ").toLowerCase();
+    return words.every((word) => text.includes(word));
+  });
   const oninput = (/** @type {Event} */ event) => refine({ q: valueOf(event) });
   return [
-    input("q", { type: "search", value: wanted, placeholder: label, "aria-label": label, oninput }),
-    items.filter((item) => `${item.name} ${item.description}`.toLowerCase().includes(wanted.trim().toLowerCase())),
+    (items.length > FEW || wanted) && input("q", { type: "search", value: wanted, placeholder: label, "aria-label": label, oninput }),
+    found.slice(0, MOST_ROWS),
+    found.length > MOST_ROWS && h("p.muted", { "data-key": "rest" }, `These are the first ${MOST_ROWS} of ${number(found.length)}. Search to find the others.`),
   ];
 }
 

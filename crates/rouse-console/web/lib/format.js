@@ -23,7 +23,13 @@ export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "
 export const waitingEvents = ({ waiting, moreMayWait }) => `${count(waiting, "event")}${moreMayWait ? " or more" : ""}`;
 
 /** @param {number} amount */
-export const dollars = (amount) => `$${amount.toFixed(amount > 0 && amount < 0.1 ? 4 : 2)}`;
+export function dollars(amount) {
+  const digits = amount > 0 && amount < 0.1 ? 4 : 2;
+  return `$${amount.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
+}
+
+/** @param {string} text A line may break after each dot inside a name, where it would otherwise break a word. */
+export const dotted = (text) => text.split(/(?<=[a-z]{3}\.)(?=[a-z]{3})/).map((part, index) => [index > 0 && h("wbr"), part]);
 
 const CODES = new Map([
   ["connection_refused", "no connection"],
@@ -84,7 +90,7 @@ export function when(time) {
  */
 export function prose(text) {
   const inWords = (/** @type {string} */ part) => part.replace(/(?<=\()\w+(?=\))/g, (code) => CODES.get(code) ?? code);
-  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : inWords(part)));
+  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : dotted(inWords(part))));
 }
 
 /**

@@ -1,7 +1,7 @@
 // The pieces that pages are made of.
 
 import { h } from "./dom.js";
-import { capital, prose, words } from "./format.js";
+import { capital, dotted, prose, words } from "./format.js";
 import { icon } from "./icons.js";
 
 /** @type {Record<string, string[]>} */
@@ -33,7 +33,7 @@ export const badge = (state, label = capital(words(state))) => h(`span.badge.${t
 export const link = (href, ...children) => h("a", { href }, children);
 
 /** @param {Child} text */
-export const code = (text) => h("code", {}, text);
+export const code = (text) => h("code", {}, typeof text === "string" ? dotted(text) : text);
 
 /** @param {Child} text */
 export const muted = (text) => h("span.muted", {}, text);
@@ -64,7 +64,7 @@ export function page({ title, lead, state, parent, actions }, ...children) {
         "div",
         {},
         parent && h("a.parent", { href: parent[0] }, parent[1], icon("next")),
-        h("div.row", {}, h("h1", { tabindex: -1 }, title), state),
+        h("div.row", {}, h("h1", { tabindex: -1 }, dotted(title)), state),
         lead && h("p.lead", {}, lead),
       ),
       actions && h("div.row", {}, actions),
@@ -176,6 +176,12 @@ export function step({ kind, title, time, key }, ...children) {
     h("div.step", {}, h("div.step-head", {}, h("span", {}, title), time && muted(time)), children),
   );
 }
+
+/**
+ * @param {string[]} names
+ * @param {string} ifNone
+ */
+export const codes = (names, ifNone) => (names.length ? h("span.chips", {}, names.map(code)) : muted(ifNone));
 
 /** @param {Json} values Filters or pins. */
 export function chips(values) {

@@ -4,8 +4,9 @@ import { at, get, post, remove } from "../lib/api.js";
 import { button, field, form, input, searched } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
 import { capital, prose } from "../lib/format.js";
+import { icon } from "../lib/icons.js";
 import { go } from "../lib/navigation.js";
-import { badge, body, code, empty, folded, link, muted, notice, page, panel, second, table } from "../lib/parts.js";
+import { badge, body, codes, empty, folded, link, notice, page, panel, second, table } from "../lib/parts.js";
 import { cardTitle } from "./card.js";
 
 /**
@@ -27,15 +28,15 @@ export async function connections(visit) {
     Server: (it) => [it.name, second(h("span.clip.mono", {}, it.url ?? it.command?.join(" ")))],
     State: (it) => [badge(it.state === "enabled" && it.detail ? "failed" : it.state), second(it.detail && prose(it.detail))],
     From: (it) => capital(it.origin),
-    Agents: (it) => (it.grantedTo.length ? h("span.chips", {}, it.grantedTo.map(code)) : muted("none")),
-    Triggers: (it) => (it.neededBy.length ? h("span.chips", {}, it.neededBy.map(code)) : muted("none")),
+    Agents: (it) => codes(it.grantedTo, "none"),
+    Triggers: (it) => codes(it.neededBy, "none"),
     Actions: actions,
   });
   const none = empty("connections", "No servers yet", "Install one from the catalog below, or bring over those of another client with `rouse connect import`.");
   return page(
     { title: "Connections", lead: "The MCP servers whose tools and events your agents can use." },
     cards.length > 0 &&
-      panel({ title: "Open requests" }, h("ul.list", {}, cards.map((card) => h("li", {}, link(at`/cards/${card.op_id}`, cardTitle(card)))))),
+      panel({ title: "Open requests" }, h("ul.attention", {}, cards.map((card) => h("li", {}, link(at`/cards/${card.op_id}`, h("span", {}, cardTitle(card)), icon("next")))))),
     panel({}, all.length ? list : none),
     catalogPanel(visit, catalog, all),
   );
@@ -67,7 +68,7 @@ function actions({ name, origin, state, neededBy }) {
  * @param {Connection[]} installed
  */
 function catalogPanel(visit, { entries, faults }, installed) {
-  const [box, shown] = searched(visit, "Search the catalog", entries);
+  const [box, shown, rest] = searched(visit, "Search the catalog", entries, (it) => [it.name, it.description]);
   const entry = (/** @type {Catalog["entries"][number]} */ { name, description, needs }) => {
     const verb = installed.some((it) => it.name === name) ? "Reinstall" : "Install";
     const install = button(verb, () => begin({ action: "install", names: [name] }));
@@ -89,6 +90,7 @@ function catalogPanel(visit, { entries, faults }, installed) {
         ),
       ),
       shown.length ? h("ul.catalog", {}, shown.map(entry)) : h("p.muted", {}, "Nothing in the catalog matches."),
+      rest,
     ),
   );
 }

@@ -3,7 +3,7 @@
 import { post } from "../lib/api.js";
 import { button, field, form, input } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { count, dated, number, prose } from "../lib/format.js";
+import { count, dated, dotted, number, prose } from "../lib/format.js";
 import { body, code, facts, notice, page, panel, second } from "../lib/parts.js";
 
 /** @typedef {{ pins?: string, event?: string }} Target */
@@ -48,13 +48,14 @@ export async function erase(visit) {
 function outcome(target, found, confirm) {
   const isEmpty = found.events + found.triggerEvents + found.cases === 0;
   const what = target.pins ?? target.event;
-  const types = Object.entries(found.types).map(([name, events]) => second(`${number(events)} of ${name}`));
+  const types = Object.entries(found.types).map(([name, events]) => second(dotted(`${number(events)} of ${name}`)));
+  const withParts = (/** @type {number} */ amount, /** @type {string} */ parts) => `${number(amount)}${amount > 0 ? `, including ${parts}` : ""}`;
   const counts = facts([
     ["Events", [`${number(found.events)} in the log, and ${number(found.triggerEvents)} in triggers' records`, types]],
     ["Files", number(found.files)],
-    ["Runs", [`${number(found.runs)}, with their prompts, answers and tool calls`, found.sharedRuns > 0 && second(`${number(found.sharedRuns)} of them also had other events, which stay`)]],
-    ["Cases", `${number(found.cases)}, with their conversations and folders`],
-    ["Deliveries", `${number(found.deliveries)} that have not arrived`],
+    ["Runs", [withParts(found.runs, "prompts, answers and tool calls"), found.sharedRuns > 0 && second(`${number(found.sharedRuns)} of them also had other events, which stay`)]],
+    ["Cases", withParts(found.cases, "conversations and folders")],
+    ["Deliveries", `${number(found.deliveries)} that ${found.deliveries === 1 ? "has" : "have"} not arrived`],
     ["Not reached", found.backups.length > 0 && found.backups.map((it) => h("p", {}, code(it.path), `, a copy from ${dated(it.madeAt)}`))],
   ]);
   const ask = `Erase ${count(found.events, "event")} and ${count(found.runs, "run")} of ${what}? It cannot be undone.`;

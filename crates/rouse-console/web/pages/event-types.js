@@ -3,9 +3,9 @@
 import { at, get, post, Refusal, search } from "../lib/api.js";
 import { field, filter, form, searched } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { json, prose } from "../lib/format.js";
+import { dotted, json, prose } from "../lib/format.js";
 import { eventAddress, go } from "../lib/navigation.js";
-import { body, code, empty, folded, link, muted, notice, page, panel, second, table } from "../lib/parts.js";
+import { body, code, codes, empty, folded, link, muted, notice, page, panel, second, table } from "../lib/parts.js";
 
 /**
  * A server's event types, or the error that kept it from listing them.
@@ -28,10 +28,10 @@ export async function eventTypes(visit) {
   const { servers } = await visit.once("choices");
   const { types, fault } = await typesOf(visit, server);
   const ownFirst = types.toSorted((a, b) => Number(!a.sample) - Number(!b.sample));
-  const [box, shown] = searched(visit, "Search the types", ownFirst);
+  const [box, shown, rest] = searched(visit, "Search the types", ownFirst, (type) => [type.name, type.description]);
   const list = table(shown, (type) => type.name, {
-    Type: (type) => [link(at`/event-types/${type.name}` + search({ server }), type.name), second(prose(type.description))],
-    Filters: (type) => h("span.chips", {}, Object.keys(type.inputSchema.properties ?? {}).map(code)),
+    Type: (type) => [link(at`/event-types/${type.name}` + search({ server }), dotted(type.name)), second(prose(type.description))],
+    Filters: (type) => codes(Object.keys(type.inputSchema.properties ?? {}), "none"),
   });
   const none = types.length
     ? empty("types", "No type matches", "Try fewer letters.")
@@ -43,6 +43,7 @@ export async function eventTypes(visit) {
       actions: [box, servers.length > 1 && filter(visit, "server", "Server", servers)],
     },
     fault ? notice("bad", fault) : panel({}, shown.length ? list : none),
+    rest,
   );
 }
 

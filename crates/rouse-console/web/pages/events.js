@@ -3,7 +3,7 @@
 import { get, Refusal, search } from "../lib/api.js";
 import { field, input, select } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { count, dated, number, when } from "../lib/format.js";
+import { count, dated, dotted, number, when } from "../lib/format.js";
 import { eventAddress, go } from "../lib/navigation.js";
 import { badge, empty, folded, link, muted, notice, page, panel, table } from "../lib/parts.js";
 import { typesOf } from "./event-types.js";
@@ -98,8 +98,8 @@ const refused = () => h("a.button.plain", { href: "/refused" }, "See what was re
  * @param {boolean} isSearching
  */
 function progress({ events, searched, left, reached }, isSearching) {
-  const among = left ? `${number(searched)} of ${count(searched + left, "event")}` : count(searched, "event");
-  return `${isSearching ? "Searching… " : ""}Found ${number(events.length)} in ${among}${reached ? `, back to ${dated(reached)}` : ""}.`;
+  const result = `Found ${number(events.length)} in ${count(searched, "event")}${reached ? `, back to ${dated(reached)}` : ""}.`;
+  return `${isSearching ? "Searching… " : ""}${result}${left ? ` That leaves ${count(left, "older event")} to search.` : ""}`;
 }
 
 /** @param {string | undefined} time */
@@ -173,7 +173,7 @@ function marked(text, wanted) {
  */
 function eventTable(rows, wanted) {
   return table(rows, (event) => event.seq, {
-    Event: (event) => link(eventAddress(event.eventId), event.name),
+    Event: (event) => link(eventAddress(event.eventId), dotted(event.name)),
     Id: (event) => h("span.clip.id", { title: event.eventId }, marked(event.eventId, wanted)),
     Data: (event) => h("span.clip.preview", {}, marked(event.preview, wanted)),
     Outcome: ({ outcomes }) => (outcomes[0] === "none" ? muted("no run") : h("span.chips", {}, outcomes.map((it) => badge(it)))),

@@ -45,7 +45,7 @@ export function checkboxes(name, options, chosen) {
  * @param {boolean} required
  * @param {string[]} given
  */
-export function filterField(label, schema, required, given) {
+function filterField(label, schema, required, given) {
   const [name, types, values] = [`filter.${label}`, typesIn(schema), given.filter(Boolean)];
   const isSwitch = types.includes("boolean") && types.every((type) => ["boolean", "array"].includes(type));
   const choices = [...new Set(filterTexts(isSwitch ? [true, false] : formsOf(schema).flatMap((form) => form.enum ?? [])))];
@@ -57,5 +57,17 @@ export function filterField(label, schema, required, given) {
   const attributes = { name, required, placeholder: required ? "" : "Any" };
   if (!types.includes("array")) return field(label, input(name, { ...attributes, value: values[0] }), schema.description);
   const lines = h("textarea.lines", { ...attributes, rows: 1, spellcheck: "false", autocapitalize: "off" }, values.join("\n"));
-  return field(label, lines, `${schema.description ?? ""} For several values, put each on its own line.`.trim());
+  return field(label, lines, schema.description);
+}
+
+/**
+ * @param {EventType} type
+ * @param {import("../lib/draft.js").Values} values
+ */
+export function filterFields({ name: event, inputSchema: { properties = {}, required = [] } }, values) {
+  const fields = Object.entries(properties).map(([name, schema]) => filterField(name, schema, required.includes(name), values[`filter.${name}`] ?? []));
+  return [
+    fields.some((it) => it.querySelector("textarea")) && h("p.muted", { "data-key": "lines" }, "To give a filter several values, put each on its own line."),
+    fields.length > 0 && h("div.fields", { "data-key": `filters ${event}` }, fields),
+  ];
 }

@@ -4,13 +4,19 @@ import { at, get } from "../lib/api.js";
 import { chart, tile } from "../lib/chart.js";
 import { filter } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { compact, count, dated, dollars, number, prose, span, waitingEvents, when } from "../lib/format.js";
+import { capital, compact, count, dated, dollars, dotted, number, prose, span, waitingEvents, when } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { eventAddress } from "../lib/navigation.js";
-import { badge, body, code, link, muted, page, panel, second, step, table } from "../lib/parts.js";
+import { badge, body, code, folded, link, muted, page, panel, second, step, table } from "../lib/parts.js";
 import { cardTitle } from "./card.js";
 
 const LATEST = 6;
+
+/** More rows than this would push the rest of the page out of sight. */
+const MOST_IN_VIEW = 6;
+
+/** More requests than this share one row, so that they hide no failure. */
+const MOST_REQUESTS = 3;
 
 /** @type {[string, string][]} */
 const SPANS = [
@@ -44,8 +50,8 @@ export async function overview(visit) {
   return page(
     { title: "Overview", lead: summary(status), actions: filter(visit, "hours", "Period", SPANS) },
     attention(status.attention, waiting.cards),
-    status.paused.length > 0 && paused(status.paused),
     tiles(status, buckets),
+    status.paused.length > 0 && paused(status.paused),
     runs.length === 0 && status.subscriptions.total === 0 && firstSteps(status),
     h("div.columns", { "data-key": "latest" }, latestEvents(events), latestRuns(runs)),
     status.sources.length > 0 && sources(status),
@@ -63,6 +69,18 @@ function summary({ log, sources, triggers, subscriptions }) {
 }
 
 /**
+ * @param {string} spec
+ * @param {Element[]} rows
+ */
+function shortList(spec, rows) {
+  const rest = rows.slice(MOST_IN_VIEW);
+  const more = folded(`Show ${number(rest.length)} more`, h(spec, {}, rest));
+  // It stays open when the number changes.
+  more.setAttribute("data-key", "more");
+  return [h(spec, {}, rows.slice(0, MOST_IN_VIEW)), rest.length > 0 && more];
+}
+
+/**
  * @param {Attention[]} items
  * @param {Card[]} cards
  */
@@ -73,19 +91,22 @@ function attention(items, cards) {
       { "data-key": href },
       h(href ? "a" : "div", { href }, h("span", {}, prose(text)), href && icon("next")),
     );
+  const itemRow = (/** @type {Attention} */ item) => row(item.text, WHERE[item.topic]?.(item.subject));
+  const isRequest = (/** @type {Attention} */ item) => item.topic === "approval" && item.subject;
+  const requests = [...cards.map((card) => row(cardTitle(card), at`/cards/${card.op_id}`)), ...items.filter(isRequest).map(itemRow)];
   const rows = [
-    ...cards.map((card) => row(cardTitle(card), at`/cards/${card.op_id}`)),
-    ...items.map((item) => row(item.text, WHERE[item.topic]?.(item.subject))),
+    ...(requests.length > MOST_REQUESTS ? [row(`${number(requests.length)} requests wait for your answer.`, "/approvals")] : requests),
+    ...items.filter((item) => !isRequest(item)).map(itemRow),
   ];
   if (rows.length === 0) return h("p.calm", {}, icon("good"), "Nothing needs you.");
-  return panel({ title: ["Needs you", h("span.count", {}, rows.length)], key: "attention" }, h("ul.attention", {}, rows));
+  return panel({ title: ["Needs you", h("span.count", {}, rows.length)], key: "attention" }, shortList("ul.attention", rows));
 }
 
 /** @param {Status["paused"]} triggers */
 function paused(triggers) {
   const row = (/** @type {Status["paused"][number]} */ it) =>
-    h("li", { "data-key": it.name }, h("a", { href: at`/triggers/${it.name}` }, h("span.name", {}, it.name), `${waitingEvents(it)} waiting`));
-  return panel({ title: "Paused triggers" }, h("ul.list", {}, triggers.map(row)));
+    h("li", { "data-key": it.name }, h("a", { href: at`/triggers/${it.name}` }, h("span.name", {}, it.name), h("span", {}, `${waitingEvents(it)} waiting`)));
+  return panel({ title: "Paused triggers" }, shortList("ul.list", triggers.toSorted((a, b) => b.waiting - a.waiting).map(row)));
 }
 
 /**
@@ -101,12 +122,12 @@ function tiles({ subscriptions, triggers, runs }, buckets) {
   const lag =
     subscriptions.lagSeconds > triggers.lagSeconds
       ? { href: "/subscriptions", figure: span(subscriptions.lagSeconds), note: "of the slowest webhook" }
-      : { href: "/triggers", figure: span(triggers.lagSeconds), note: "of the slowest trigger" };
+      : { href: triggers.lagSeconds > 0 ? "/triggers?show=waiting" : "/triggers", figure: span(triggers.lagSeconds), note: "of the slowest trigger" };
   return h(
     "div.tiles",
     { "data-key": "tiles" },
     counted("events", { label: "Events", kind: "accent", href: "/events", note: "received" }),
-    counted("runs", { label: "Runs", kind: "busy", href: "/runs", note: `${runs.running} running, ${runs.waiting} waiting` }),
+    counted("runs", { label: "Runs", kind: "busy", href: "/runs", note: `${number(runs.running)}\u00a0running, ${number(runs.waiting)}\u00a0waiting` }),
     tile({ label: "Cost", kind: "good", href: "/costs", figure: dollars(sum("cost")), note: "of these runs" }, history("cost", dollars)),
     counted("failedRuns", { label: "Failed runs", kind: "bad", href: "/runs?state=failed", note: "after all retries" }),
     counted("failedAttempts", { label: "Failed webhooks", kind: "bad", href: "/subscriptions", note: "attempts" }),
@@ -133,7 +154,7 @@ function latestEvents(events) {
     h(
       "li",
       { "data-key": event.seq },
-      h("a", { href: eventAddress(event.eventId) }, h("span.name", {}, event.name), muted(when(event.storedAt))),
+      h("a", { href: eventAddress(event.eventId) }, h("span.name", {}, dotted(event.name)), muted(when(event.storedAt))),
     );
   return panel(
     { title: "Latest events", aside: link("/events", "All events") },
@@ -162,7 +183,7 @@ function sources(status) {
     table(status.sources, (source) => source.name, {
       Source: (source) => source.name,
       Kind: (source) => code(source.kind),
-      Fault: (source) => (source.fault ? [badge("failing"), second(source.fault)] : muted("none")),
+      Fault: (source) => (source.fault ? [badge("failing"), second(prose(capital(source.fault)))] : muted("none")),
       "Latest event": (source) => when(source.lastEventAt),
     }),
   );

@@ -1,7 +1,7 @@
 // What arrived and did not become an event.
 
 import { get } from "../lib/api.js";
-import { capital, dated, number, prose, when, words } from "../lib/format.js";
+import { capital, dated, dotted, number, prose, when, words } from "../lib/format.js";
 import { badge, code, empty, page, panel, second, table } from "../lib/parts.js";
 
 /** @type {Page} */
@@ -10,9 +10,9 @@ export async function refused() {
   const faults = await get("refusals");
   const key = (/** @type {Fault} */ it) => [it.outcome, it.route, it.source, it.cause, it.event, it.field].join();
   const list = table(faults, key, {
-    Cause: (fault) => [capital(words(fault.cause)), second(prose(fault.message))],
+    Cause: (fault) => [capital(words(fault.cause)), second(prose(capital(fault.message)))],
     Outcome: (fault) => badge(fault.outcome),
-    Source: (fault) => [fault.source ?? (fault.route && code(`/${fault.route}`)), second(fault.event)],
+    Source: (fault) => [fault.source ?? (fault.route && code(`/${fault.route}`)), second(fault.event && dotted(fault.event))],
     Times: (fault) => number(fault.count),
     Latest: (fault) => [when(fault.lastAt), fault.count > 1 && second(`since ${dated(fault.firstAt)}`)],
   });

@@ -40,14 +40,20 @@ export async function runs(visit) {
   );
 }
 
-/** @param {RunSummary[]} found */
-export function runTable(found) {
+/**
+ * @param {RunSummary[]} found
+ * @param {boolean} [isOneTrigger] Each run then goes by its time, since all have the same name.
+ */
+export function runTable(found, isOneTrigger) {
   return table(found, (run) => run.id, {
-    Run: (run) => [link(at`/runs/${run.id}`, run.trigger), second(h("span.clip", {}, run.reason ?? (run.eventCount > 1 ? count(run.eventCount, "event") : run.eventId)))],
+    Run: (run) => [
+      link(at`/runs/${run.id}`, isOneTrigger ? when(run.startedAt) : run.trigger),
+      second(h("span.clip", {}, run.reason ?? (run.eventCount > 1 ? count(run.eventCount, "event") : run.eventId))),
+    ],
     State: (run) => [badge(run.state), run.retryAt && second(["Next attempt ", when(run.retryAt)])],
     Took: (run) => took(run.startedAt, run.finishedAt),
     Cost: (run) => typeof run.cost === "number" && dollars(run.cost),
-    Started: (run) => when(run.startedAt),
+    ...(!isOneTrigger && { Started: (/** @type {RunSummary} */ run) => when(run.startedAt) }),
   });
 }
 
@@ -79,7 +85,7 @@ function undelivered(backlogs, deliveries) {
       "div.body.backlog",
       { "data-key": destination },
       h("div.row", {}, h("h3", {}, destination), counts, button("Send all now", sendAll)),
-      error && h("p.error", {}, error),
+      error && h("p.error", {}, prose(capital(error))),
       retryAt && h("p.muted", {}, "Next attempt ", when(retryAt)),
       // A long list would push the other destinations out of sight.
       isCut ? folded("Show the oldest", list, h("p.muted", {}, prose(rest))) : list,

@@ -3,7 +3,7 @@
 import { at, get, post, remove, search } from "../lib/api.js";
 import { button, field, form, input } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { count, dated, failure, number, span, when } from "../lib/format.js";
+import { count, dated, dotted, failure, number, span, when } from "../lib/format.js";
 import { eventAddress, go, refine } from "../lib/navigation.js";
 import { badge, body, chips, code, empty, facts, link, muted, page, panel, second, table } from "../lib/parts.js";
 
@@ -97,9 +97,9 @@ export async function subscriptions(visit) {
   const trouble = (/** @type {Subscription} */ it) =>
     it.endedAt ? [when(it.endedAt), `, since ${it.endCause}. Still owed: ${owed(it)}.`] : it.failedSince && it.lastError && failure(it.lastError);
   const list = table(all, (it) => it.id, {
-    Callback: (it) => link(at`/subscriptions/${it.id}`, it.callback),
+    Callback: (it) => [link(at`/subscriptions/${it.id}`, it.callback), second(`${it.id.slice(0, 12)}…`)],
     Client: (it) => [it.client, second(chips(it.pins))],
-    Event: (it) => [it.name, second(chips(it.arguments))],
+    Event: (it) => [dotted(it.name), second(chips(it.arguments))],
     Health: (it) => [health(it), second(trouble(it))],
     Lag: lag,
     "Given up": (it) => (it.givenUp ? number(it.givenUp) : muted("none")),
@@ -145,7 +145,7 @@ export async function subscription({ subject: id }) {
       {},
       body(
         facts([
-          ["Event", link(at`/event-types/${it.name}`, it.name)],
+          ["Event", link(at`/event-types/${it.name}`, dotted(it.name))],
           ["Filters", chips(it.arguments)],
           ["Client", link(`/subscriptions${search({ client: it.client })}`, it.client)],
           ["Pinned to", chips(it.pins)],

@@ -1,11 +1,11 @@
 // The tokens of publishers, subscribers and agents.
 
 import { at, get, post, remove } from "../lib/api.js";
-import { button, copyButton, field, form, input, select } from "../lib/controls.js";
+import { button, copyButton, field, form, input, searched, select } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
 import { block, prose, when } from "../lib/format.js";
 import { redraw } from "../lib/navigation.js";
-import { body, chips, code, empty, muted, notice, page, panel, table } from "../lib/parts.js";
+import { body, chips, codes, empty, muted, notice, page, panel, table } from "../lib/parts.js";
 
 /** @type {[string, string][]} */
 const KINDS = [
@@ -15,7 +15,7 @@ const KINDS = [
 ];
 
 /** @param {string[]} all */
-const patterns = (all) => (all.length ? h("span.chips", {}, all.map(code)) : muted("nothing"));
+const patterns = (all) => codes(all, "nothing");
 
 /** @type {Page} */
 export async function tokens(visit) {
@@ -27,20 +27,27 @@ export async function tokens(visit) {
       kind: "quiet",
       ask: `Revoke ${name}? Whatever uses it stops working, and its subscriptions end.`,
     });
-  const list = table(all, (token) => `${token.name} ${token.created}`, {
+  const [box, shown, rest] = searched(visit, "Search the tokens", all, (it) => [it.name, it.publish, it.subscribe, it.tools, JSON.stringify(it.arguments)]);
+  const list = table(shown, (token) => `${token.name} ${token.created}`, {
     Token: (token) => [token.name, /** @type {const} */ (["agent", "admin", "url"]).map((kind) => token[kind] && h("span.tag", {}, kind)), token.grant && h("span.tag", {}, "sign-in")],
     Publishes: (token) => !token.agent && patterns(token.publish),
     "Subscribes to": (token) => !token.agent && patterns(token.subscribe),
-    Servers: (token) => token.agent && patterns(["local", ...token.servers]),
+    ...(all.some((token) => token.agent) && { Servers: (/** @type {Token} */ token) => token.agent && patterns(["local", ...token.servers]) }),
     ...(all.some((token) => token.tools.length) && { Tools: (/** @type {Token} */ token) => !token.agent && patterns(token.tools) }),
     Pinned: (token) => chips(token.arguments),
     Created: (token) => (token.created ? when(token.created) : muted("in the configuration")),
     Actions: (token) => token.created && revoke(token),
   });
-  const none = empty("tokens", "No tokens yet", "An app needs one to publish, and a client needs one to subscribe. Create the first below.");
+  const none = all.length
+    ? empty("tokens", "No token matches", "Search for a part of its name, of a pattern or of a pin.")
+    : empty("tokens", "No tokens yet", "An app needs one to publish, and a client needs one to subscribe. Create the first below.");
+  // The form is below the list, which may be long.
+  const toForm = () => /** @type {HTMLElement | null} */ (document.querySelector(".measure :is(input, pre)"))?.focus();
+  const actions = box && [box, h("button.primary", { onclick: toForm }, "Create a token")];
   return page(
-    { title: "Tokens", lead: "Who may publish, subscribe and ask. None of them opens this console." },
-    panel({}, all.length ? list : none),
+    { title: "Tokens", lead: "Who may publish, subscribe and ask. None of them opens this console.", actions },
+    panel({}, shown.length ? list : none),
+    rest,
     h("div.measure", { "data-key": "new" }, state.made ? secretPanel(state.made, state) : creator(state)),
   );
 }

@@ -3,7 +3,7 @@
 import { at, get, search } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { capital, count, dated, failure, jsonText, prose, when } from "../lib/format.js";
-import { badge, body, chips, code, empty, folded, link, muted, page, panel, step, table, tone } from "../lib/parts.js";
+import { badge, body, chips, code, codes, empty, folded, link, muted, page, panel, step, table, tone } from "../lib/parts.js";
 import { runActions, runSteps, triggerLink } from "./runs.js";
 import { customerForm, customerOf, replayButton } from "./subscriptions.js";
 
@@ -64,7 +64,7 @@ function story(event, named, isNarrowed, triggers) {
     ),
     panel(
       { title: named ? `Received as ${event.name}` : "Received", aside: muted(dated(event.receivedAt)) },
-      body(named && h("p", {}, "Its id is ", code(event.eventId), "."), jsonText(event.data), h("p.muted", {}, "Its own timestamp is ", event.timestamp, "."), link(at`/erase?event=${event.eventId}`, "Erase this event")),
+      body(named && h("p", {}, "Its id is ", code(event.eventId), "."), jsonText(event.data), h("p.muted", {}, "Its own timestamp is ", event.timestamp, "."), h("div.row", {}, link(at`/erase?event=${event.eventId}`, "Erase this event"))),
     ),
   );
 }
@@ -77,13 +77,12 @@ function verdict({ verdict, inferred }) {
 
 /** @param {Miss[]} misses */
 export function missTable(misses) {
-  const values = (/** @type {string[]} */ all) => (all.length ? h("span.chips", {}, all.map(code)) : muted("nothing"));
   return (
     misses.length > 0 &&
     table(misses, (miss) => `${miss.filter} ${miss.pinned}`, {
       Filter: (miss) => [miss.filter, miss.pinned && muted(" (pinned on its token)")],
-      Wants: (miss) => values(miss.wanted),
-      "The event has": (miss) => values(miss.found),
+      Wants: (miss) => codes(miss.wanted, "nothing"),
+      "The event has": (miss) => codes(miss.found, "nothing"),
     })
   );
 }

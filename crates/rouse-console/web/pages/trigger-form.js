@@ -8,7 +8,7 @@ import { block, capital, prose, words } from "../lib/format.js";
 import { go, redraw, refine } from "../lib/navigation.js";
 import { body, empty, facts, folded, notice, page, panel } from "../lib/parts.js";
 import { typesOf } from "./event-types.js";
-import { checkboxes, filterField, filterJson, filterTexts } from "./filter-fields.js";
+import { checkboxes, filterFields, filterJson, filterTexts } from "./filter-fields.js";
 import { term, termKeys } from "./triggers.js";
 
 /** @typedef {import("../lib/controls.js").Typed} Typed */
@@ -138,8 +138,7 @@ export async function triggerForm(visit) {
     choices.servers.length > 1 && field("Server", select("server", [...new Set([...choices.servers, server])], server, (server) => refine({ server, event: "" }))),
     notice("bad", fault ?? (event ? "" : "This server offers no events.")),
     field("Event", select("event", names, event, (event) => refine({ event })), type?.description),
-    filters.length > 0 &&
-      h("div.fields", { "data-key": `filters ${event}` }, filters.map(([name, schema]) => filterField(name, schema, type?.inputSchema.required?.includes(name) ?? false, draft.values[`filter.${name}`] ?? []))),
+    type && filterFields(type, draft.values),
     folded(
       "More types, or a digest",
       line("Also on", "more", "github.issues.opened", "Further event types, with commas between. Each must have the filters above."),
@@ -186,7 +185,7 @@ function difference({ old, new: terms, origin, lines, unchecked }, save) {
     notice("warn", unchecked && `The event and its filters are not checked: ${unchecked}`),
     origin === "request" && notice("plain", "The edit makes it yours: the agent that asked for it can no longer change it."),
     lines
-      ? [h("p", {}, prose("This trigger is in `rouse.toml`, so change these lines there.")), block(lines), h("div.row", {}, copyButton(lines))]
+      ? [h("p", {}, prose("This trigger is in `rouse.toml`, so change these lines there.")), block(lines, "mono"), h("div.row", {}, copyButton(lines))]
       : h("div.row", {}, button("Save", save, { kind: "primary" }), h("span.muted", {}, "It keeps its inbox.")),
   ];
 }

@@ -1,11 +1,11 @@
 // Triggers: their terms, their state, and trying one on an event.
 
 import { at, get, post, remove } from "../lib/api.js";
-import { button, field, form, input } from "../lib/controls.js";
+import { button, field, filter, form, input, searched } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
-import { block, capital, number, prose, waitingEvents, when, words } from "../lib/format.js";
+import { block, capital, dotted, number, prose, waitingEvents, when, words } from "../lib/format.js";
 import { eventAddress, go } from "../lib/navigation.js";
-import { badge, body, chips, code, empty, facts, folded, link, muted, notice, page, panel, second, table } from "../lib/parts.js";
+import { badge, body, chips, code, codes, empty, facts, folded, link, muted, notice, page, panel, second, table } from "../lib/parts.js";
 import { costPanel } from "./costs.js";
 import { runTable } from "./runs.js";
 import { missTable } from "./trail.js";
@@ -48,23 +48,38 @@ async function runNow(name, event) {
   return runId ? `Started on ${subject}.` : `It is to run on ${subject}, and has not started yet: ${reason}`;
 }
 
+/** @type {[string, string, (it: Trigger) => boolean][]} */
+const KINDS = [
+  ["", "All triggers", () => true],
+  ["trouble", "In trouble", (it) => it.state === "ended" || it.warnings.length > 0],
+  ["waiting", "With waiting events", (it) => it.waiting > 0 || it.moreMayWait],
+  ["paused", "Paused", (it) => it.state === "paused"],
+];
+
 /** @type {Page} */
-export async function triggers() {
+export async function triggers(visit) {
   /** @type {Trigger[]} */
   const all = await get("triggers");
+  const [kind, , isWanted] = KINDS.find(([value]) => value === visit.query.get("show")) ?? KINDS[0];
+  const textsOf = (/** @type {Trigger} */ { name, terms }) => [name, terms.event, terms.agent, terms.deliver, JSON.stringify(terms.arguments)];
+  const [box, shown, rest] = searched(visit, "Search the triggers", all.filter(isWanted), textsOf);
+  const choice = (box || kind) && filter(visit, "show", "Show", KINDS.map(([value, label]) => [value, label]));
   const create = () => h("a.button.primary", { href: "/new-trigger" }, "Create a trigger");
-  const list = table(all, (it) => it.name, {
+  const list = table(shown, (it) => it.name, {
     Trigger: (it) => [link(at`/triggers/${it.name}`, it.name), second(it.reason), it.warnings.map((text) => h("div.second.cause", {}, prose(capital(text))))],
     State: state,
-    When: ({ terms }) => [eventNames(terms), terms.server !== "local" && muted(` on ${terms.server}`), second(chips(terms.arguments))],
+    When: ({ terms }) => [dotted(eventNames(terms)), terms.server !== "local" && muted(` on ${terms.server}`), second(chips(terms.arguments))],
     Then: ({ terms, isUnconfined }) => [terms.agent !== "none" && [terms.agent, muted(" → ")], terms.deliver.join(", "), isUnconfined && second("With no sandbox")],
     Waiting: waiting,
     Actions: pauseOrResume,
   });
-  const none = empty("triggers", "No triggers yet", "A trigger wakes an agent when an event comes, and sends its answer on. Create one here, or let an agent ask for one through `rouse mcp`.", create());
+  const none = all.length
+    ? empty("triggers", "No such triggers", "Search for a part of a name, an event type, an agent or a destination.", h("a.button.plain", { href: "/triggers" }, "Show all"))
+    : empty("triggers", "No triggers yet", "A trigger wakes an agent when an event comes, and sends its answer on. Create one here, or let an agent ask for one through `rouse mcp`.", create());
   return page(
-    { title: "Triggers", lead: "Which events wake which agent, and where its answers go.", actions: all.length > 0 && create() },
-    panel({}, all.length ? list : none),
+    { title: "Triggers", lead: "Which events wake which agent, and where its answers go.", actions: all.length > 0 && [box, choice, create()] },
+    panel({}, shown.length ? list : none),
+    rest,
   );
 }
 
@@ -94,7 +109,7 @@ export async function trigger(visit) {
       actions: [needsNoEvent && it.state !== "paused" && button("Run now", () => runNow(name, {})), h("a.button.plain", { href: at`/edit-trigger/${name}` }, "Edit"), pauseOrResume(it), it.origin !== "configuration" && button("Remove", end, { ask })],
     },
     notice("warn", it.reason),
-    it.warnings.map((text) => notice("bad", text)),
+    it.warnings.map((text) => notice(it.fault ? "bad" : "warn", text)),
     it.isUnconfined && notice("bad", `The agent ${it.terms.agent} has \`sandbox = false\`, so it runs as you and can do whatever you can.`),
     h(
       "div.split",
@@ -105,7 +120,7 @@ export async function trigger(visit) {
         tester(visit, it, canFetch),
         panel(
           { title: "Latest runs", aside: link(at`/runs?trigger=${name}`, "All runs") },
-          runs.length ? runTable(runs) : body(muted("None yet.")),
+          runs.length ? runTable(runs, true) : body(muted("None yet.")),
         ),
       ),
       h(
@@ -151,9 +166,9 @@ export const termKeys = (terms) => [...new Set([...FIRST_TERMS.filter((key) => k
  * @returns {Child}
  */
 export function term(value) {
-  if (Array.isArray(value)) return value.length ? h("span.chips", {}, value.map((item) => code(String(item)))) : muted("none");
+  if (Array.isArray(value)) return codes(value.map(String), "none");
   if (value && typeof value === "object") return chips(/** @type {Json} */ (value)) || muted("none");
-  return value === undefined || value === null ? muted("none") : String(value);
+  return value === undefined || value === null ? muted("none") : dotted(String(value));
 }
 
 /**
