@@ -19,7 +19,7 @@ Usage: cargo xtask TASK
   test [ARGS]  Install what the tests need, then run them all. With ARGS, which go to `cargo test`,
                it leaves out the tests of `agents`
   peers        Only install: Chromium and the servers from the system's packages, and other people's
-               clients and servers into tests/ and, with micromamba, into target/conda
+               clients and servers into tests/ and, with micromamba, into target/
   generate     Write rouse.schema.json, docs/reference/settings.md and docs/reference/commands.md
                from the code. `test` fails while one of them is out of date
   dist         Build an archive with the binary, shell completions, man pages and the manual

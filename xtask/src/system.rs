@@ -66,6 +66,12 @@ const NEEDS: &[Need] = &[
         brew: &["postgresql"],
     },
     Need {
+        name: "PgBouncer",
+        is_there: || has("pgbouncer"),
+        apt: &["pgbouncer"],
+        brew: &["pgbouncer"],
+    },
+    Need {
         name: "Pebble",
         is_there: || !IS_LINUX || has("pebble"),
         apt: &["pebble"],
@@ -143,6 +149,7 @@ fn stop_services(installed: &[&str]) {
     let services = [
         ("dovecot-imapd", "dovecot"),
         ("nats-server", "nats-server"),
+        ("pgbouncer", "pgbouncer"),
         ("prometheus", "prometheus"),
         ("prometheus-alertmanager", "prometheus-alertmanager"),
     ];

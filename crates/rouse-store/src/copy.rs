@@ -10,6 +10,7 @@ const OWN_TABLES: &[&str] = &[
     "migrations",
     "changes",
     "replicas",
+    "replica_commits",
     "leases",
     "configurations",
 ];

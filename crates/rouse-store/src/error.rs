@@ -49,6 +49,13 @@ pub enum Error {
     #[error("another replica has taken over {0}")]
     LeaseLost(String),
 
+    /// On PostgreSQL. What the process has in memory is wrong, so it may write no more.
+    #[error(
+        "the store has lost commits that this server has seen, as after a restore or a failover to \
+         a standby that was behind; start the server again"
+    )]
+    RolledBack,
+
     /// On PostgreSQL: a unique index has that key already.
     #[error("the store has that row already: {0}")]
     Duplicate(String),

@@ -22,6 +22,13 @@ const CREATE_TABLE: &str = "CREATE TABLE IF NOT EXISTS migrations (
     version   BIGINT NOT NULL
 )";
 
+/// The upgrades of this crate's own tables.
+const OWN_UPGRADES: &[Upgrade] = &[Upgrade::new(
+    31,
+    "store",
+    "CREATE TABLE replica_commits (node TEXT PRIMARY KEY, commits BIGINT NOT NULL)",
+)];
+
 /// The tables of one feature. All SQL is written with SQLite's types.
 #[derive(Clone, Copy)]
 pub struct Component {
@@ -85,7 +92,7 @@ pub(crate) fn apply(
             false => Ok(()),
         }
     };
-    for upgrade in upgrades {
+    for upgrade in OWN_UPGRADES.iter().chain(upgrades) {
         if version(tx, upgrade.component)?.is_some_and(|it| it < upgrade.format) {
             define(upgrade.sql, upgrade.postgres)?;
             set_version(tx, upgrade.component, upgrade.format)?;

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Tx, params};
 
 /// The database's clock, in milliseconds since 1970.
 pub(crate) const NOW: &str = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
@@ -48,8 +49,10 @@ pub(crate) struct Membership {
     pub(crate) wake_heartbeat: Notify,
     pub(crate) leaving: CancellationToken,
     pub(crate) left: CancellationToken,
-    /// Set to the cause if the store has lost commits, so that this process must restart.
-    pub(crate) rollback: watch::Sender<Option<String>>,
+    /// The number of this replica's last write that the database has confirmed.
+    pub(crate) commits: AtomicI64,
+    /// Cancelled if the store has lost commits, so that this process must restart.
+    pub(crate) rolled_back: CancellationToken,
 }
 
 /// A replica's name, and the digest of its configuration.
@@ -176,6 +179,29 @@ impl Drop for Replica {
 }
 
 impl Membership {
+    /// Gives a write its number, or 0 before the replica has joined. Fails if the store lacks an
+    /// earlier write of this process, on which this one may build.
+    pub(crate) fn number_commit(&self, tx: &Tx<'_>) -> Result<i64> {
+        let node = self.identity.lock().node.clone();
+        if node.is_empty() {
+            return Ok(0);
+        }
+        let number = tx.query_one(
+            "INSERT INTO replica_commits (node, commits) VALUES (?1, 1)
+             ON CONFLICT (node) DO UPDATE SET commits = replica_commits.commits + 1
+             RETURNING commits",
+            params![node],
+            |row| row.get(0),
+        )?;
+        if number <= self.commits.load(Ordering::SeqCst) {
+            self.rolled_back.cancel();
+        }
+        match self.rolled_back.is_cancelled() {
+            true => Err(Error::RolledBack),
+            false => Ok(number),
+        }
+    }
+
     pub(crate) async fn wait_until_seen(self: &Arc<Self>, configuration: &str) -> Result<()> {
         let (membership, configuration) = (Arc::clone(self), configuration.to_owned());
         // On a blocking thread, since the heartbeat goes by the real clock and a test's may not.

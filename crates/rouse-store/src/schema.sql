@@ -14,6 +14,12 @@ CREATE TABLE replicas (
     expires_at    BIGINT NOT NULL
 );
 
+-- How many writes each replica has committed, by which it notices that a failover has lost some.
+CREATE TABLE replica_commits (
+    node    TEXT PRIMARY KEY,
+    commits BIGINT NOT NULL
+);
+
 CREATE TABLE leases (
     name  TEXT PRIMARY KEY,
     owner TEXT,           -- a replica's id

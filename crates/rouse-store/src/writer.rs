@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use crate::driver::{Access, Connection, Database};
+use crate::replica::Membership;
 use crate::{Error, Result, Tx};
 
 /// Bounds how long the first write of a commit waits for the others.
@@ -18,6 +19,8 @@ pub(crate) struct Writer {
     database: Arc<dyn Database>,
     connection: Mutex<Box<dyn Connection>>,
     queue: Mutex<Queue>,
+    /// Present on PostgreSQL.
+    membership: Option<Arc<Membership>>,
     /// Notified after a commit that announced a change.
     pub(crate) announced: Arc<Notify>,
     /// Bytes inside the file that deleted rows have left free, as of the last commit.
@@ -64,11 +67,16 @@ impl<F: FnOnce(&Tx<'_>) -> Result<T> + Send, T: Send> Job for Write<F, T> {
 }
 
 impl Writer {
-    pub(crate) fn new(database: Arc<dyn Database>, connection: Box<dyn Connection>) -> Self {
+    pub(crate) fn new(
+        database: Arc<dyn Database>,
+        connection: Box<dyn Connection>,
+        membership: Option<Arc<Membership>>,
+    ) -> Self {
         Self {
             database,
             connection: Mutex::new(connection),
             queue: Mutex::default(),
+            membership,
             announced: Arc::default(),
             reusable: AtomicU64::new(0),
         }
@@ -123,18 +131,29 @@ impl Writer {
             *connection = self.database.connect(Access::Write)?;
         }
         let tx = Tx::new(&**connection);
-        // Read the free space inside the transaction, where that takes no extra lock.
-        let reusable = run_together(&tx, jobs).and_then(|()| connection.reusable_bytes());
-        let commit = reusable.and_then(|bytes| {
-            connection.commit()?;
-            self.reusable.store(bytes, Ordering::Relaxed);
-            Ok(())
-        });
+        let commit = self.try_commit(&tx, jobs);
         let _ = connection.roll_back();
         if commit.is_ok() && tx.announced() {
             self.announced.notify_one();
         }
         commit
+    }
+
+    fn try_commit(&self, tx: &Tx<'_>, jobs: &mut [Box<dyn Job>]) -> Result<()> {
+        tx.connection.begin(Access::Write)?;
+        let numbered = match &self.membership {
+            Some(membership) => Some((membership, membership.number_commit(tx)?)),
+            None => None,
+        };
+        run_together(tx, jobs)?;
+        // Read the free space inside the transaction, where that takes no extra lock.
+        let reusable = tx.connection.reusable_bytes()?;
+        tx.connection.commit()?;
+        self.reusable.store(reusable, Ordering::Relaxed);
+        if let Some((membership, number)) = numbered {
+            membership.commits.store(number, Ordering::SeqCst);
+        }
+        Ok(())
     }
 
     fn next_jobs(&self) -> Option<Vec<Box<dyn Job>>> {
@@ -146,7 +165,6 @@ impl Writer {
 }
 
 fn run_together(tx: &Tx<'_>, jobs: &mut [Box<dyn Job>]) -> Result<()> {
-    tx.connection.begin(Access::Write)?;
     if let [only] = jobs {
         only.run(tx)?;
     } else {

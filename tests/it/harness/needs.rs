@@ -46,6 +46,12 @@ pub(crate) fn conda_program(name: &str) -> Option<PathBuf> {
     present(path, "`cargo xtask test` installs it with micromamba")
 }
 
+/// The folder in which the newest PostgreSQL is installed. `None` skips the test.
+pub(crate) fn newest_postgres() -> Option<PathBuf> {
+    let path = repository("target/postgres");
+    present(path, "`cargo xtask test` installs it with micromamba")
+}
+
 /// A program on the `PATH`, or where Debian keeps servers. `None` skips the test.
 pub(crate) fn system_program(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();

@@ -1,18 +1,40 @@
 //! Direct access to a site's store, without going through Rouse.
 
-use std::env;
+use std::{env, sync::OnceLock};
 
 use rouse_store::Store;
+use test_postgres::Pooler;
 
-use super::Site;
+use super::{Port, Site, system_program};
 
-/// The URL of a new PostgreSQL store, if `ROUSE_TEST_STORE=postgres` is set.
+static POOLER: OnceLock<(Pooler, Port)> = OnceLock::new();
+
+/// The URL of a new PostgreSQL store, if `ROUSE_TEST_STORE` is `postgres` or `pgbouncer`.
 pub(super) fn chosen_url() -> Option<String> {
+    let server = || test_postgres::shared().expect("no PostgreSQL");
+    let start_pooler = || {
+        let program = system_program("pgbouncer").expect("no PgBouncer");
+        let port = Port::reserve();
+        let pooler = Pooler::start(&program, server(), port.address().port(), "");
+        (pooler.unwrap(), port)
+    };
     match env::var("ROUSE_TEST_STORE").as_deref() {
         Err(_) | Ok("" | "sqlite") => None,
-        Ok("postgres") => Some(test_postgres::shared().expect("no PostgreSQL").new_store()),
-        Ok(other) => panic!("ROUSE_TEST_STORE is sqlite or postgres, not {other}"),
+        Ok("postgres") => Some(server().new_store()),
+        Ok("pgbouncer") => Some(
+            POOLER
+                .get_or_init(start_pooler)
+                .0
+                .route(&server().new_store()),
+        ),
+        Ok(other) => panic!("ROUSE_TEST_STORE is sqlite, postgres or pgbouncer, not {other}"),
     }
+}
+
+/// Runs `sql` with `psql`, whose `options` a pooler would refuse.
+fn psql(url: &str, sql: &str) -> String {
+    let direct = POOLER.get().map_or(url.to_owned(), |it| it.0.unroute(url));
+    test_postgres::shared().unwrap().sql(&direct, sql).unwrap()
 }
 
 impl Site {
@@ -30,7 +52,7 @@ impl Site {
     pub(crate) fn stored_text(&self) -> String {
         let all = "SELECT schema_to_xml(current_schema(), true, false, '')";
         match &self.store_url {
-            Some(url) => test_postgres::shared().unwrap().sql(url, all).unwrap(),
+            Some(url) => psql(url, all),
             None => self.read("data/rouse.db") + &self.read("data/rouse.db-wal"),
         }
     }
@@ -40,7 +62,7 @@ impl Site {
         if let Some(url) = &self.store_url {
             let schema = url.rsplit("%3D").next().unwrap();
             let empty = format!("DROP SCHEMA {schema} CASCADE; CREATE SCHEMA {schema}");
-            test_postgres::shared().unwrap().sql(url, &empty).unwrap();
+            psql(url, &empty);
         }
     }
 

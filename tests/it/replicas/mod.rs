@@ -5,6 +5,7 @@ mod customers;
 mod deploys;
 mod gateway;
 mod host;
+mod hosted;
 mod moving;
 
 use serde_json::Value;
@@ -14,12 +15,14 @@ use crate::{harness::*, triggers};
 /// Sites that share a new store, each with `config` and the agent `script`.
 fn sites<const N: usize>(script: &str, config: &str) -> Option<[Site; N]> {
     let url = test_postgres::shared()?.new_store();
-    Some([(); N].map(|()| {
-        let site = Site::on(Some(url.clone()));
-        site.configure(config);
-        site.write("agent.sh", script);
-        site
-    }))
+    Some([(); N].map(|()| site_on(&url, script, config)))
+}
+
+fn site_on(url: &str, script: &str, config: &str) -> Site {
+    let site = Site::on(Some(url.to_owned()));
+    site.configure(config);
+    site.write("agent.sh", script);
+    site
 }
 
 /// Starts both replicas. The first holds every lease, except those of half of the shards.

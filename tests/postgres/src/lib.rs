@@ -1,6 +1,8 @@
 //! A PostgreSQL server of one's own: made by `initdb` in a temporary folder, on loopback, and gone
 //! when its process is.
 
+mod pooler;
+
 use std::io::{self, Write};
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -9,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::{env, fs, thread};
+
+pub use pooler::Pooler;
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -71,25 +75,61 @@ impl Server {
     /// Makes one in a new folder inside `parent`. `settings` are lines for `postgresql.conf`.
     pub fn start(parent: &Path, settings: &str) -> io::Result<Self> {
         let programs = programs().ok_or_else(|| io::Error::other(MISSING))?;
-        let folder = tempfile::TempDir::with_prefix_in("rouse-postgres-", parent)?.keep();
-        give_to_server(&folder)?;
-        let janitor = as_server("sh", &folder)
-            .args(["-c", CLEAN_UP])
-            .args([&programs.join("pg_ctl"), &folder])
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let server = Self {
-            port: TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(),
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        Self::empty(new_folder(parent)?, programs, port)?.initialize(settings)
+    }
+
+    /// Makes one on `port`, from the PostgreSQL that is installed in `prefix`, or else from the
+    /// system's. It is for tests that may crash it, but not its machine.
+    pub fn start_on(port: u16, prefix: Option<&Path>) -> io::Result<Self> {
+        let folder = new_folder(&env::temp_dir())?;
+        let programs = match prefix {
+            None => programs().ok_or_else(|| io::Error::other(MISSING))?,
+            // The server's user may be unable to reach the original.
+            Some(prefix) => {
+                let parts = ["bin", "lib", "share"].map(|part| prefix.join(part));
+                run(Command::new("cp").arg("-RP").args(parts).arg(&folder))?;
+                folder.join("bin")
+            }
+        };
+        Self::empty(folder, programs, port)?.initialize("fsync = off")
+    }
+
+    /// Starts a standby on `port`, which follows this server until it is [promoted](Self::promote).
+    pub fn standby(&self, port: u16) -> io::Result<Self> {
+        let folder = new_folder(&env::temp_dir())?;
+        let mut standby = Self::empty(folder, self.programs.clone(), port)?;
+        standby.password.clone_from(&self.password);
+        run(standby.program("pg_basebackup").args([
+            "--pgdata=data",
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+            "--dbname",
+            &self.url(),
+        ]))?;
+        standby.configure(&format!("port = {port}"))?;
+        standby.resume().map(|()| standby)
+    }
+
+    pub fn promote(&self) -> io::Result<()> {
+        self.control(&["promote"])
+    }
+
+    fn empty(folder: PathBuf, programs: PathBuf, port: u16) -> io::Result<Self> {
+        let janitor = janitor(CLEAN_UP, &programs.join("pg_ctl"), &folder)?;
+        Ok(Self {
             password: random_word(),
             programs,
             folder,
+            port,
             janitor,
-        };
-        server.write("password", &server.password)?;
-        run(server.program("initdb").args([
+        })
+    }
+
+    fn initialize(self, settings: &str) -> io::Result<Self> {
+        self.write("password", &self.password)?;
+        run(self.program("initdb").args([
             "--pgdata=data",
             "--username=rouse",
             "--pwfile=password",
@@ -99,11 +139,11 @@ impl Server {
             "--no-locale",
             "--no-sync",
         ]))?;
-        server.configure(&format!(
+        self.configure(&format!(
             "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''\n{settings}",
-            server.port
+            self.port
         ))?;
-        server.resume().map(|()| server)
+        self.resume().map(|()| self)
     }
 
     /// The URL of a new, empty schema.
@@ -180,6 +220,23 @@ impl Drop for Server {
         // This closes its input first.
         let _ = self.janitor.wait();
     }
+}
+
+fn new_folder(parent: &Path) -> io::Result<PathBuf> {
+    let folder = tempfile::TempDir::with_prefix_in("rouse-postgres-", parent)?.keep();
+    give_to_server(&folder).map(|()| folder)
+}
+
+/// Runs a shell script whose `$0` is `program`, and whose `$1` is `folder`.
+fn janitor(script: &str, program: &Path, folder: &Path) -> io::Result<Child> {
+    as_server("sh", folder)
+        .args(["-c", script])
+        .args([program, folder])
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
 }
 
 fn is_root() -> bool {

@@ -106,7 +106,7 @@ impl Engine {
     pub(super) async fn watch_store(&self) -> anyhow::Error {
         tokio::select! {
             never = replicas::report_rank(self.app.store(), &self.reloading) => match never {},
-            cause = self.app.store().rolled_back() => anyhow::anyhow!(cause),
+            cause = self.app.store().rolled_back() => cause.into(),
         }
     }
 

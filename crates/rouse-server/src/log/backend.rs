@@ -9,7 +9,6 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Checkpoint, LoadedShards, Removal, ReplayRequest, RowKey, SavedSubscription, Shard};
-use crate::StorageError;
 use crate::clock::WallTime;
 use crate::matching::Selector;
 use crate::record::{Entry, Position, Record};
@@ -33,12 +32,13 @@ pub(crate) trait Backend: Send + Sync {
     /// Registers this process as a server of the log, and returns the saved state.
     async fn take_over(&self) -> Result<StartupState>;
 
-    /// Stores each entry that is not a duplicate. `announce` notifies the process that delivers.
+    /// Stores each entry that is not a duplicate. `seen` is the end of the log as this process
+    /// has read it. It is `None` if another process delivers the events, which is then notified.
     async fn append(
         &self,
         entries: Vec<Entry>,
         now: WallTime,
-        announce: bool,
+        seen: Option<Position>,
     ) -> Result<Vec<Appended>>;
 
     /// The data of the event with this de-duplication key.
@@ -155,7 +155,7 @@ pub(crate) trait Backend: Send + Sync {
     }
 
     /// Reports that the store has lost events which this process has already read.
-    fn report_rollback(&self, _: &StorageError) {}
+    fn report_rollback(&self) {}
 }
 
 /// What a server reads from the log when it starts.

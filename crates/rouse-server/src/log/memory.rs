@@ -122,7 +122,12 @@ impl Backend for MemoryBackend {
         })
     }
 
-    async fn append(&self, entries: Vec<Entry>, now: WallTime, _: bool) -> Result<Vec<Appended>> {
+    async fn append(
+        &self,
+        entries: Vec<Entry>,
+        now: WallTime,
+        _: Option<Position>,
+    ) -> Result<Vec<Appended>> {
         let (segment, keys) = &mut *self.log.lock();
         let append = |mut event: Entry| {
             while let Some(stored) = event.dedupe_key.and_then(|key| keys.get(&key)) {

@@ -221,12 +221,11 @@ impl LogReader {
     }
 
     fn rolled_back(&self) -> StorageError {
-        let error = StorageError::new(
+        self.backend.report_rollback();
+        StorageError::new(
             "the store has lost events that this server has read, as after a restore or a failover \
              to an older copy; start the server again",
-        );
-        self.backend.report_rollback(&error);
-        error
+        )
     }
 
     /// Some of the events after `after`, of every type.

@@ -193,6 +193,16 @@ pub(crate) struct Checkpoint {
     pub(crate) ended: Vec<ProgressUpdate>,
 }
 
+impl Checkpoint {
+    /// The latest position that it saves.
+    pub(crate) fn furthest(&self) -> Position {
+        let updates = self.changed.iter().chain(&self.ended);
+        let own = updates.filter_map(|it| Some(it.progress.as_ref()?.scanned));
+        let later = own.filter(|it| it.seq > self.shared.seq);
+        later.max_by_key(|it| it.seq).unwrap_or(self.shared)
+    }
+}
+
 /// The fields of a [`SavedSubscription`] that delivery changes, and the revision that it knows.
 pub(crate) struct ProgressUpdate {
     pub(crate) key: RowKey,

@@ -119,7 +119,7 @@ impl Appender {
             if self.space.clone().grant(&*self.backend, &[claim]).await? != [true] {
                 return Ok(AppendOutcome::NoRoom(entries));
             }
-            let appended = self.backend.append(entries, self.clock.now(), true);
+            let appended = self.backend.append(entries, self.clock.now(), None);
             return appended.await.map(AppendOutcome::Appended);
         };
         let (reply, outcome) = oneshot::channel();
@@ -222,7 +222,11 @@ async fn commit(
         return false;
     }
 
-    let appended = match log.backend.append(entries, clock.now(), false).await {
+    let appended = match log
+        .backend
+        .append(entries, clock.now(), Some(log.head()))
+        .await
+    {
         Ok(appended) => appended,
         Err(error) => {
             for (reply, _) in replies {

@@ -401,6 +401,12 @@ async fn a_store_that_has_lost_commits_under_a_replica_is_reported() {
         "DELETE FROM events; UPDATE event_log SET head = (SELECT floor FROM log_floor)",
     )
     .await;
-    let cause = second.joined.as_ref().unwrap().rolled_back().await;
+    let cause = second
+        .joined
+        .as_ref()
+        .unwrap()
+        .rolled_back()
+        .await
+        .to_string();
     assert!(cause.contains("start the server again"), "{cause}");
 }

@@ -16,6 +16,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Address {
     pub(super) config: Config,
     pub(super) tls: Tls,
+    /// From `options`. It is set after connecting, since a pooler refuses or ignores `options`.
+    pub(super) search_path: Option<String>,
+    /// The URL says that it leads to a pooler.
+    pub(super) is_pooled: bool,
 }
 
 /// Why a URL is not a valid [`Address`]. It quotes nothing that could be part of a password.
@@ -45,6 +49,7 @@ impl FromStr for Address {
         // tokio-postgres does not know the `verify-*` modes or the certificate parameters.
         let (base, query) = text.split_once('?').unwrap_or((text, ""));
         let (mut tls, mut mode, mut rest) = (Tls::default(), None, Vec::new());
+        let (mut options, mut is_pooled) = (String::new(), false);
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
             let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
@@ -53,6 +58,8 @@ impl FromStr for Address {
                 "sslrootcert" => tls.roots = Some(value.into()),
                 "sslcert" => tls.certificate = Some(value.into()),
                 "sslkey" => tls.key = Some(value.into()),
+                "options" => options = value,
+                "pgbouncer" if value == "true" => is_pooled = true,
                 // Ignore libpq's parameters whose values change nothing here.
                 "gssencmode" if value != "require" => {}
                 "client_encoding" if value.replace('-', "").eq_ignore_ascii_case("utf8") => {}
@@ -89,8 +96,42 @@ impl FromStr for Address {
         if config.get_application_name().is_none() {
             config.application_name("rouse");
         }
-        Ok(Self { config, tls })
+        let (search_path, options) = take_search_path(&options);
+        if !options.is_empty() {
+            config.options(options);
+        }
+        Ok(Self {
+            config,
+            tls,
+            search_path,
+            is_pooled,
+        })
     }
+}
+
+/// Splits `options` into the value of `search_path` and the rest. As on the server, spaces separate
+/// the words, and a backslash escapes the next character.
+fn take_search_path(options: &str) -> (Option<String>, String) {
+    let (mut words, mut characters) = (vec![String::new()], options.chars());
+    while let Some(character) = characters.next() {
+        let last = words.len() - 1;
+        match character {
+            '\\' => words[last].extend(characters.next()),
+            // The setting may be a word of its own.
+            space if space.is_ascii_whitespace() && words[last] == "-c" => {}
+            space if space.is_ascii_whitespace() => words.push(String::new()),
+            other => words[last].push(other),
+        }
+    }
+    let (mut search_path, mut rest) = (None, Vec::new());
+    for word in words.iter().filter(|word| !word.is_empty()) {
+        let (name, value) = word.split_once('=').unwrap_or_default();
+        match name.to_ascii_lowercase().replace('-', "_").as_str() {
+            "_csearch_path" | "__search_path" => search_path = Some(value.to_owned()),
+            _ => rest.push(word.replace('\\', r"\\").replace(' ', r"\ ")),
+        }
+    }
+    (search_path, rest.join(" "))
 }
 
 const ESCAPES: &str = "In a password, write @ as %40, ? as %3F, & as %26, # as %23 and % as %25";
@@ -102,9 +143,6 @@ fn malformed() -> InvalidAddress {
 fn unusable(parameter: Option<&str>) -> InvalidAddress {
     InvalidAddress(match parameter {
         None => format!("a parameter is unknown or has a wrong value. {ESCAPES}"),
-        Some("pgbouncer") => "`pgbouncer` marks a pool by transaction; take the URL of a direct \
-                              connection, or of a pool by session"
-            .into(),
         Some("schema") => "write `schema=NAME` as `options=-csearch_path%3DNAME`".into(),
         Some("ssl" | "sslaccept") => "use `sslmode` to say how TLS is used".into(),
         Some(key) => format!("the parameter {key:?} is unknown or has a wrong value; remove it"),
@@ -233,6 +271,26 @@ mod tests {
     }
 
     #[test]
+    fn the_search_path_is_taken_out_of_the_options_however_it_is_written() {
+        for (options, search_path, rest) in [
+            ("-csearch_path%3Dshop", Some("shop"), None),
+            ("-c%20search_path=a,b", Some("a,b"), None),
+            (
+                "--search-path=a%20-c%20jit=off",
+                Some("a"),
+                Some("-cjit=off"),
+            ),
+            (r#"-csearch_path="a\%20b""#, Some(r#""a b""#), None),
+            (r"endpoint=a\%20b", None, Some(r"endpoint=a\ b")),
+        ] {
+            let url = format!("postgres://db.example/shop?options={options}");
+            let address: Address = url.parse().unwrap();
+            assert_eq!(address.search_path.as_deref(), search_path);
+            assert_eq!(address.config.get_options(), rest);
+        }
+    }
+
+    #[test]
     fn an_at_sign_in_a_parameter_is_part_of_its_value() {
         let url = "postgres://db.example/shop?user=ada@corp&password=hunter@2";
         let address: Address = url.parse().unwrap();
@@ -244,9 +302,8 @@ mod tests {
     #[test]
     fn a_parameter_of_another_program_is_named_with_its_remedy() {
         let parse = |query| format!("postgres://ada:x@db.example/shop?{query}").parse::<Address>();
-        assert!(parse("gssencmode=disable&client_encoding=UTF-8").is_ok());
+        assert!(parse("gssencmode=disable&client_encoding=UTF-8&pgbouncer=true").is_ok());
         for (query, expected) in [
-            ("pgbouncer=true", "pool by session"),
             ("schema=public", "search_path"),
             ("ssl=true", "sslmode"),
             ("connection_limit=5", "\"connection_limit\""),

@@ -1,43 +1,54 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::pin::pin;
 
+use futures_util::future::join;
 use futures_util::{FutureExt, TryStreamExt};
 use tokio::runtime::Runtime;
 use tokio::task::yield_now;
+use tokio_postgres::Statement;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Statement};
 
 use super::dialect::{self, Stored};
-use super::link::{self, Dialer};
+use super::link::{self, Dialer, Link, Reply, STALLED_WRITER};
 use crate::driver::{Access, Columns, Connection, Visit};
 use crate::{Error, Result, Row, Value};
 
-/// PostgreSQL disconnects a stalled writer, so that it blocks the others only briefly. The first
-/// half of the lock's key is "rous" in ASCII.
-const BEGIN_WRITE: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '3s';
-    SELECT pg_advisory_xact_lock((1919907187::bigint << 32) + current_setting('rouse.schema')::bigint)";
+/// The first half of the lock's key is "rous" in ASCII.
+const LOCK: &str = "SELECT pg_advisory_xact_lock(
+    (1919907187::bigint << 32) + current_setting('rouse.schema')::bigint)";
 
 type Prepared = Vec<(Vec<Type>, Statement)>;
 
 /// A PostgreSQL connection that blocks its caller's thread, using a small runtime of its own.
 pub(super) struct Blocking {
-    client: Client,
+    link: Link,
     /// `None` only while it is dropped.
     runtime: Option<Runtime>,
     statements: RefCell<HashMap<String, Prepared>>,
-    in_transaction: Cell<bool>,
-    /// A request timed out, so the state of the connection is unknown.
+    transaction: Cell<Transaction>,
+    /// A request timed out, so the state of the connection is unknown. Or its server has stopped
+    /// taking writes, and another host may take them.
     is_broken: Cell<bool>,
+}
+
+#[derive(Clone, Copy)]
+enum Transaction {
+    None,
+    /// A read, whose `BEGIN` goes out with its first request.
+    Wanted,
+    Open(Access),
 }
 
 impl Blocking {
     pub(super) fn open(dialer: &Dialer) -> Result<Self> {
         let runtime = link::runtime()?;
         Ok(Self {
-            client: runtime.block_on(dialer.dial())?.client,
+            link: runtime.block_on(dialer.dial())?.0,
             runtime: Some(runtime),
             statements: RefCell::default(),
-            in_transaction: Cell::new(false),
+            transaction: Cell::new(Transaction::None),
             is_broken: Cell::new(false),
         })
     }
@@ -47,48 +58,75 @@ impl Blocking {
         runtime.block_on(future)
     }
 
-    fn ask<T>(&self, request: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+    fn ask<T>(&self, request: impl Future<Output = Reply<T>>) -> Result<T> {
         if self.is_broken.replace(true) {
             return Err(link::timed_out());
         }
-        self.block_on(link::ask(request.inspect(|_| self.is_broken.set(false))))
+        self.block_on(link::ask(async {
+            let reply = match self.transaction.get() {
+                Transaction::None => self.link.autocommit(request).await,
+                Transaction::Wanted => {
+                    self.transaction.set(Transaction::Open(Access::Read));
+                    let begin = self.link.begin("REPEATABLE READ READ ONLY", "");
+                    let (begun, reply) = join(begin, request).await;
+                    begun.and(reply)
+                }
+                Transaction::Open(_) => request.await,
+            };
+            let refusal = reply.as_ref().err().and_then(tokio_postgres::Error::code);
+            (self.is_broken).set(refusal == Some(&SqlState::READ_ONLY_SQL_TRANSACTION));
+            reply
+        }))
     }
 
     fn prepare(&self, sql: &str, params: &[Value<'_>]) -> Result<Statement> {
-        let types = Vec::from_iter(params.iter().map(dialect::type_of));
+        let types = dialect::types(sql, params);
         let mut statements = self.statements.borrow_mut();
         let mut known = statements.get(sql).into_iter().flatten();
         if let Some((_, statement)) = known.find(|(known, _)| *known == types) {
             return Ok(statement.clone());
         }
         let text = dialect::statement(sql, params);
-        let statement = self.ask(self.client.prepare_typed(&text, &types))?;
+        let statement = self.ask(self.link.client.prepare_typed(&text, &types))?;
         let known = statements.entry(sql.to_owned()).or_default();
         known.push((types, statement.clone()));
         Ok(statement)
+    }
+
+    /// Gives a statement's rows, and how many it changed. A statement outside a transaction has
+    /// committed only once its rows end.
+    fn run(&self, sql: &str, params: &[Value<'_>]) -> Result<(Vec<tokio_postgres::Row>, u64)> {
+        // A prepared statement stays in its session, where another process may use the same name.
+        let prepared = (!self.link.is_pooled()).then(|| self.prepare(sql, params));
+        let (prepared, client) = (prepared.transpose()?, &self.link.client);
+        self.ask(async {
+            let stream = match prepared {
+                Some(statement) => client.query_raw(&statement, params).await?,
+                None => {
+                    let typed = params.iter().zip(dialect::types(sql, params));
+                    let text = dialect::statement(sql, params);
+                    client.query_typed_raw(&text, typed).await?
+                }
+            };
+            let mut stream = pin!(stream);
+            let rows = stream.as_mut().try_collect().await?;
+            Ok((rows, stream.rows_affected().unwrap_or(0)))
+        })
     }
 }
 
 impl Connection for Blocking {
     fn execute(&self, sql: &str, params: &[Value<'_>]) -> Result<usize> {
-        let statement = self.prepare(sql, params)?;
-        let changed = self.ask(self.client.execute_raw(&statement, params))?;
-        Ok(changed as usize)
+        Ok(self.run(sql, params)?.1 as usize)
     }
 
     fn execute_batch(&self, sql: &str) -> Result<()> {
-        self.ask(self.client.batch_execute(sql))
+        self.ask(self.link.client.batch_execute(sql))
     }
 
     fn for_each(&self, sql: &str, params: &[Value<'_>], visit: Visit<'_>) -> Result<()> {
-        let statement = self.prepare(sql, params)?;
-        // Fetch all rows first: `visit` may run queries of its own, and an autocommit statement has
-        // committed only once its rows end.
-        let rows = self.ask(async {
-            let rows = self.client.query_raw(&statement, params).await?;
-            rows.try_collect::<Vec<_>>().await
-        })?;
-        for row in &rows {
+        // Fetch all rows first, since `visit` may run queries of its own.
+        for row in &self.run(sql, params)?.0 {
             if visit(&Row(row))?.is_break() {
                 break;
             }
@@ -99,30 +137,41 @@ impl Connection for Blocking {
     /// This has no timeout, since indexing a large table takes long.
     fn define(&self, sql: &str) -> Result<()> {
         let sql = dialect::definition(sql);
-        self.block_on(self.client.batch_execute(&sql))
+        self.block_on(self.link.client.batch_execute(&sql))
             .map_err(link::explain)
     }
 
     fn begin(&self, access: Access) -> Result<()> {
-        self.in_transaction.set(true);
-        self.execute_batch(match access {
-            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            Access::Write => BEGIN_WRITE,
-        })
+        if access == Access::Read {
+            self.transaction.set(Transaction::Wanted);
+            return Ok(());
+        }
+        self.transaction.set(Transaction::Open(access));
+        let first = format!("{STALLED_WRITER}; {LOCK}");
+        self.ask(self.link.begin("READ COMMITTED", &first))
     }
 
     fn commit(&self) -> Result<()> {
         // After an error that its caller ignored, a bare COMMIT would roll back and succeed.
         self.execute_batch("SELECT; COMMIT")?;
-        self.in_transaction.set(false);
+        self.transaction.set(Transaction::None);
         Ok(())
     }
 
     fn roll_back(&self) -> Result<()> {
-        match self.in_transaction.take() {
-            true => self.execute_batch("ROLLBACK"),
-            false => Ok(()),
-        }
+        let outcome = match self.transaction.get() {
+            Transaction::None | Transaction::Wanted => Ok(()),
+            // Nothing depends on the end of a read, so its reply is not awaited. But a pooler could
+            // take that reply for the end of the next transaction.
+            Transaction::Open(Access::Read) if !self.link.is_pooled() => self.ask(async {
+                let sent = self.link.client.batch_execute("ROLLBACK").now_or_never();
+                yield_now().await;
+                sent.unwrap_or(Ok(()))
+            }),
+            Transaction::Open(_) => self.execute_batch("ROLLBACK"),
+        };
+        self.transaction.set(Transaction::None);
+        outcome
     }
 
     fn notify(&self) -> Result<()> {
@@ -136,7 +185,7 @@ impl Connection for Blocking {
             yield_now().await;
             yield_now().await;
         });
-        !self.is_broken.get() && !self.client.is_closed()
+        !self.is_broken.get() && !self.link.client.is_closed()
     }
 }
 

@@ -46,15 +46,18 @@ pub(super) fn statement(sql: &str, params: &[Value<'_>]) -> String {
     text
 }
 
-pub(super) fn type_of(value: &Value<'_>) -> Type {
-    match value {
+/// The type of each parameter. A list may be empty, so its cast in the query gives its type.
+pub(super) fn types(sql: &str, params: &[Value<'_>]) -> Vec<Type> {
+    let type_of = |(number, value): (usize, &Value<'_>)| match value {
         Value::Null => Type::BOOL,
         Value::Integer(_) => Type::INT8,
         Value::Text(_) => Type::TEXT,
         Value::Bytes(_) => Type::BYTEA,
-        // The cast in the query gives the type.
-        Value::List(_) => Type::UNKNOWN,
-    }
+        Value::List(_) if sql.contains(&format!("?{number}::text[]")) => Type::TEXT_ARRAY,
+        Value::List(_) if sql.contains(&format!("?{number}::bytea[]")) => Type::BYTEA_ARRAY,
+        Value::List(_) => Type::INT8_ARRAY,
+    };
+    (1..).zip(params).map(type_of).collect()
 }
 
 impl ToSql for Value<'_> {

@@ -2,15 +2,15 @@
 //! what the others hold. Each statement commits by itself, so none waits for the writers' lock.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
-use tokio_postgres::Client;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::Type;
 use tokio_util::sync::CancellationToken;
 
-use super::link::{Dialer, ask};
+use super::link::{Dialer, Link, Typed};
 use crate::replica::{Identity, Membership, NOW, Session, View};
 use crate::{Rank, Result};
 
@@ -31,7 +31,7 @@ struct Heartbeat {
     membership: Arc<Membership>,
     lease: Duration,
     changes: watch::Receiver<u64>,
-    client: Option<Client>,
+    link: Option<Link>,
     /// The ids of expired sessions, whose rows may remain.
     former: Vec<String>,
 }
@@ -55,7 +55,7 @@ pub(super) async fn run(
         membership,
         lease,
         changes,
-        client: None,
+        link: None,
         former: Vec::new(),
     };
     while !leaving.is_cancelled() {
@@ -96,7 +96,7 @@ impl Heartbeat {
                     if let Ok(Err(error)) = failed {
                         tracing::debug!("cannot renew this replica's leases: {error}");
                     }
-                    self.client = None;
+                    self.link = None;
                     RETRY.min(lease / BEATS)
                 }
             };
@@ -116,7 +116,7 @@ impl Heartbeat {
 
     /// Renews the row if that is due, and updates the view. False if the session has ended.
     async fn beat(&mut self, session: &Session, last: &mut Option<Renewal>) -> Result<bool> {
-        let client = self.client().await?;
+        let link = self.link().await?;
         let (identity, sent) = (self.membership.identity.lock().clone(), Instant::now());
         let is_changed = last.as_ref().is_none_or(|last| last.identity != identity);
         if is_changed
@@ -124,33 +124,45 @@ impl Heartbeat {
                 .as_ref()
                 .is_some_and(|it| sent - it.sent >= self.lease / BEATS)
         {
+            self.check_commits(&link, &identity).await?;
             if !self
-                .renew(&client, session, &identity, last.is_none())
+                .renew(&link, session, &identity, last.is_none())
                 .await?
             {
                 return Ok(false);
             }
             *last = Some(Renewal { identity, sent });
         }
-        let (view, released) = self.read_view(&client, session).await?;
+        let (view, released) = self.read_view(&link, session).await?;
         self.membership.view.send_replace(view);
         if is_changed || released {
-            ask(client.batch_execute(NOTIFY_OTHERS)).await?;
+            link.query(NOTIFY_OTHERS, &[]).await?;
         }
-        self.client = Some(client);
+        self.link = Some(link);
         Ok(true)
     }
 
-    async fn client(&mut self) -> Result<Client> {
-        match self.client.take().filter(|client| !client.is_closed()) {
-            Some(client) => Ok(client),
-            None => Ok(self.dialer.dial().await?.client),
+    async fn link(&mut self) -> Result<Link> {
+        match self.link.take().filter(|link| !link.client.is_closed()) {
+            Some(link) => Ok(link),
+            None => Ok(self.dialer.dial().await?.0),
         }
+    }
+
+    /// Notices lost commits while this replica has nothing to write.
+    async fn check_commits(&self, link: &Link, identity: &Identity) -> Result<()> {
+        let made = self.membership.commits.load(Ordering::SeqCst);
+        let sql = "SELECT COALESCE(MAX(commits), 0) FROM replica_commits WHERE node = $1";
+        let found = link.query(sql, &[(&identity.node, Type::TEXT)]).await?;
+        if found.iter().any(|row| row.get::<_, i64>(0) < made) {
+            self.membership.rolled_back.cancel();
+        }
+        Ok(())
     }
 
     async fn renew(
         &mut self,
-        client: &Client,
+        link: &Link,
         session: &Session,
         identity: &Identity,
         is_first: bool,
@@ -159,42 +171,43 @@ impl Heartbeat {
             true => format!(
                 "INSERT INTO replicas (id, node, configuration, expires_at)
                  VALUES ($1, $2, $3, {NOW} + $4)
-                 ON CONFLICT (id) DO UPDATE SET configuration = $3, expires_at = {NOW} + $4"
+                 ON CONFLICT (id) DO UPDATE SET configuration = $3, expires_at = {NOW} + $4
+                 RETURNING id"
             ),
             false => format!(
                 "UPDATE replicas SET node = $2, configuration = $3, expires_at = {NOW} + $4
-                 WHERE id = $1"
+                 WHERE id = $1 RETURNING id"
             ),
         };
-        self.remove_former(client).await?;
+        self.remove_former(link).await?;
         let millis = i64::try_from(self.lease.as_millis()).unwrap_or(i64::MAX / 2);
-        let params: [(&(dyn ToSql + Sync), Type); 4] = [
+        let params: &Typed<'_> = &[
             (&session.id, Type::TEXT),
             (&identity.node, Type::TEXT),
             (&identity.configuration, Type::TEXT),
             (&millis, Type::INT8),
         ];
-        Ok(ask(client.execute_typed(&sql, &params)).await? > 0)
+        Ok(!link.query(&sql, params).await?.is_empty())
     }
 
-    async fn remove_former(&mut self, client: &Client) -> Result<()> {
+    async fn remove_former(&mut self, link: &Link) -> Result<()> {
         if !self.former.is_empty() {
             let sql = "DELETE FROM replicas WHERE id = ANY($1)";
-            ask(client.execute(sql, &[&self.former])).await?;
+            link.query(sql, &[(&self.former, Type::TEXT_ARRAY)]).await?;
             self.former.clear();
         }
         Ok(())
     }
 
     /// Reads the view, and releases unused leases. Also returns whether it released any.
-    async fn read_view(&self, client: &Client, session: &Session) -> Result<(View, bool)> {
+    async fn read_view(&self, link: &Link, session: &Session) -> Result<(View, bool)> {
         let replicas = format!(
             "SELECT id, configuration, COALESCE(generation, 0),
                     (SELECT COALESCE(MAX(generation), 0) FROM configurations)
              FROM replicas LEFT JOIN configurations ON digest = configuration
              WHERE expires_at > {NOW}"
         );
-        let replicas = ask(client.query_typed(&replicas, &[])).await?;
+        let replicas = link.query(&replicas, &[]).await?;
         let generation = |row: &tokio_postgres::Row| row.get::<_, i64>(2);
         let newest = replicas.iter().map(generation).max();
         let mut view = View {
@@ -215,21 +228,23 @@ impl Heartbeat {
              WHERE expires_at > {NOW}"
         );
         let mut released = false;
-        for lease in ask(client.query_typed(&leases, &[])).await? {
+        for lease in link.query(&leases, &[]).await? {
             let (name, epoch): (String, i64) = (lease.get(0), lease.get(1));
             if lease.get::<_, &str>(2) != session.id {
                 view.taken.insert(name);
             } else if !self.membership.held.lock().contains(&name) {
-                let sql = "UPDATE leases SET owner = NULL WHERE name = $1 AND epoch = $2";
-                released |= ask(client.execute(sql, &[&name, &epoch])).await? > 0;
+                let sql =
+                    "UPDATE leases SET owner = NULL WHERE name = $1 AND epoch = $2 RETURNING name";
+                let params: &Typed<'_> = &[(&name, Type::TEXT), (&epoch, Type::INT8)];
+                released |= !link.query(sql, params).await?.is_empty();
             }
         }
         Ok((view, released))
     }
 
     async fn leave(&mut self) -> Result<()> {
-        let client = self.client().await?;
-        self.remove_former(&client).await?;
-        ask(client.batch_execute(NOTIFY_OTHERS)).await
+        let link = self.link().await?;
+        self.remove_former(&link).await?;
+        link.query(NOTIFY_OTHERS, &[]).await.map(drop)
     }
 }

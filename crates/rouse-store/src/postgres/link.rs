@@ -1,14 +1,20 @@
 //! Opening a connection, with the settings that every query here counts on.
+//!
+//! A pooler may give each transaction another session, and the same session to other programs. So
+//! behind one, nothing is kept in the session: each transaction makes the settings for itself.
 
 use std::error::Error as _;
 use std::path::Path;
 use std::time::Duration;
 
+use futures_util::future::join3;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::timeout;
+use tokio_postgres::config::TargetSessionAttrs;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{AsyncMessage, Client, Config, Notification};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{AsyncMessage, Client, Notification, Row, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Address;
@@ -16,29 +22,29 @@ use crate::{Error, Result};
 
 /// How long a server may be silent before its connection is given up.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+/// The same for a server's machine, which after a failover may be gone without closing anything.
+const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// - The channel and the lock are the schema's own, so that one database can hold several stores.
-/// - An answer means that the commit is on disk, whatever the server's default.
-/// - Each query has an index. A plan that was made while its table was small must use it too.
-/// - A process that has stopped or vanished is let go, with its snapshot.
-const SETTINGS: &str = "
-    SELECT set_config('rouse.schema', oid::text, false),
-           set_config('rouse.channel', 'rouse_' || oid, false),
-           set_config('rouse.sender', $1, false),
-           set_config('synchronous_commit',
-               replace(current_setting('synchronous_commit'), 'off', 'on'), false),
-           set_config('default_transaction_isolation', 'read committed', false),
-           set_config('enable_seqscan', 'off', false),
-           set_config('jit', 'off', false),
-           set_config('client_min_messages', 'error', false),
-           set_config('idle_in_transaction_session_timeout', '5min', false),
-           set_config('tcp_user_timeout', '10000', false),
-           current_setting('server_encoding')
-    FROM pg_namespace WHERE nspname = current_schema()";
+/// A setting's `reset_val` is what the session started with. A pooler starts its sessions itself,
+/// so they lack the name with which a connection was opened.
+const PROBE: &str = "
+    SELECT (SELECT reset_val FROM pg_settings WHERE name = 'application_name') <> $1,
+           quote_literal(COALESCE($2, (SELECT reset_val FROM pg_settings WHERE name = 'search_path'))),
+           current_setting('server_encoding'),
+           set_config('application_name', $3, false)";
+
+/// PostgreSQL disconnects a stalled writer, so that it blocks the others only briefly.
+pub(super) const STALLED_WRITER: &str = "SET LOCAL idle_in_transaction_session_timeout = '3s'";
+
+/// What a request to the server gives.
+pub(super) type Reply<T> = Result<T, tokio_postgres::Error>;
+
+/// The parameters of a statement that is not prepared.
+pub(super) type Typed<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 /// Opens connections to one PostgreSQL database.
 pub(super) struct Dialer {
-    config: Config,
+    address: Address,
     tls: MakeRustlsConnect,
     /// A random id that distinguishes this process's notifications from those of others.
     pub(super) sender: String,
@@ -47,14 +53,17 @@ pub(super) struct Dialer {
 /// A connection that the current runtime drives.
 pub(super) struct Link {
     pub(super) client: Client,
-    /// Ends when the connection does.
-    pub(super) notifications: mpsc::UnboundedReceiver<Notification>,
     pub(super) channel: String,
+    /// Present behind a pooler.
+    transaction_settings: Option<String>,
 }
 
 impl Address {
     /// Connects to a database that is no store, so the session keeps the server's own settings.
     pub async fn connect(&self, base_dir: &Path) -> Result<Client, String> {
+        if self.is_pooled {
+            return Err("`pgbouncer` marks a pooler; take the URL of a direct connection".into());
+        }
         let tls = self
             .connector(base_dir)
             .map_err(|cause| cause.to_string())?;
@@ -63,13 +72,19 @@ impl Address {
         config
             .keepalives_idle(REPLY_TIMEOUT)
             .keepalives_interval(REPLY_TIMEOUT / 3);
-        let connected = ask(config.connect(tls)).await;
-        let (client, connection) = connected.map_err(|error| match error {
+        let connected = ask(async {
+            let (client, connection) = config.connect(tls).await?;
+            tokio::spawn(connection);
+            if let Some(path) = &self.search_path {
+                let sql = "SELECT set_config('search_path', $1, false)";
+                client.execute_typed(sql, &[(path, Type::TEXT)]).await?;
+            }
+            Ok(client)
+        });
+        connected.await.map_err(|error| match error {
             Error::Database(cause) => cause,
             other => other.to_string(),
-        })?;
-        tokio::spawn(connection);
-        Ok(client)
+        })
     }
 
     fn connector(&self, base_dir: &Path) -> Result<MakeRustlsConnect, Box<dyn std::error::Error>> {
@@ -84,15 +99,29 @@ impl Dialer {
         address: &Address,
         base_dir: &Path,
     ) -> std::result::Result<Self, Box<dyn std::error::Error>> {
+        let mut address = address.clone();
+        let config = &mut address.config;
+        // Of several hosts, the first may be a standby by now.
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        if config.get_tcp_user_timeout().is_none() {
+            config
+                .tcp_user_timeout(TCP_TIMEOUT)
+                .keepalives_idle(TCP_TIMEOUT / 2)
+                .keepalives_interval(TCP_TIMEOUT / 5);
+        }
         Ok(Self {
-            config: address.config.clone(),
             tls: address.connector(base_dir)?,
+            address,
             sender: rouse_ids::random_hex::<16>(),
         })
     }
 
-    pub(super) async fn dial(&self) -> Result<Link> {
-        let (client, mut connection) = ask(self.config.connect(self.tls.clone())).await?;
+    /// Also gives the connection's notifications, which end when it does.
+    pub(super) async fn dial(&self) -> Result<(Link, UnboundedReceiver<Notification>)> {
+        let mut config = self.address.config.clone();
+        let unique_name = format!("rouse-{}", rouse_ids::random_hex::<8>());
+        config.application_name(&unique_name);
+        let (client, mut connection) = ask(config.connect(self.tls.clone())).await?;
         let (notify, notifications) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             while let Some(Ok(message)) =
@@ -103,20 +132,87 @@ impl Dialer {
                 }
             }
         });
-        let settings = ask(client.query_opt(SETTINGS, &[&self.sender])).await?;
-        let settings = settings.ok_or_else(|| {
-            Error::database("its `search_path` names no schema that this user may use; create one")
-        })?;
-        let (channel, encoding): (String, String) = (settings.get(1), settings.get(10));
+        let name = self.address.config.get_application_name();
+        let params: &Typed<'_> = &[
+            (&unique_name, Type::TEXT),
+            (&self.address.search_path, Type::TEXT),
+            (&name, Type::TEXT),
+        ];
+        let probe = ask(client.query_typed_one(PROBE, params)).await?;
+        let is_pooled = self.address.is_pooled || probe.get::<_, bool>(0);
+        let encoding: &str = probe.get(2);
         if encoding != "UTF8" {
             let cause = format!("its encoding is {encoding}; create it with ENCODING 'UTF8'");
             return Err(Error::database(cause));
         }
-        Ok(Link {
+        let settings = self.settings(probe.get(1), is_pooled);
+        let made = ask(client.simple_query(&settings)).await?;
+        let channel = made.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.try_get("channel").ok().flatten(),
+            _ => None,
+        });
+        let channel = channel.ok_or_else(|| {
+            Error::database("its `search_path` names no schema that this user may use; create one")
+        })?;
+        let link = Link {
             client,
-            notifications,
-            channel,
-        })
+            channel: channel.to_owned(),
+            transaction_settings: is_pooled.then_some(settings),
+        };
+        Ok((link, notifications))
+    }
+
+    /// - The channel and the lock are the schema's own, so that one database can hold several stores.
+    /// - An answer means that the commit is on disk, whatever the server's default.
+    /// - Each query has an index. A plan that was made while its table was small must use it too.
+    /// - A process that has stopped or vanished is let go, with its snapshot.
+    fn settings(&self, quoted_search_path: &str, is_local: bool) -> String {
+        let sender = &self.sender;
+        format!(
+            "SELECT set_config('search_path', {quoted_search_path}, {is_local});
+             SELECT set_config('rouse.channel', 'rouse_' || oid, {is_local}) AS channel,
+                    set_config('rouse.schema', oid::text, {is_local}),
+                    set_config('rouse.sender', '{sender}', {is_local}),
+                    set_config('synchronous_commit',
+                        replace(current_setting('synchronous_commit'), 'off', 'on'), {is_local}),
+                    set_config('default_transaction_isolation', 'read committed', {is_local}),
+                    set_config('enable_seqscan', 'off', {is_local}),
+                    set_config('jit', 'off', {is_local}),
+                    set_config('client_min_messages', 'error', {is_local}),
+                    set_config('idle_in_transaction_session_timeout', '5min', {is_local}),
+                    set_config('tcp_user_timeout', '10000', {is_local})
+             FROM pg_namespace WHERE nspname = current_schema()"
+        )
+    }
+}
+
+impl Link {
+    pub(super) fn is_pooled(&self) -> bool {
+        self.transaction_settings.is_some()
+    }
+
+    /// Starts a transaction with the isolation `level`, and runs the statements `first` in it.
+    pub(super) async fn begin(&self, level: &str, first: &str) -> Reply<()> {
+        let settings = self.transaction_settings.as_deref().unwrap_or_default();
+        let sql = format!("BEGIN ISOLATION LEVEL {level}; {settings}; {first}");
+        self.client.batch_execute(&sql).await
+    }
+
+    /// Makes one request that commits by itself. Behind a pooler that takes a transaction, all of
+    /// which is sent at once, so that no lock is held across a round trip.
+    pub(super) async fn autocommit<T>(&self, request: impl Future<Output = Reply<T>>) -> Reply<T> {
+        if !self.is_pooled() {
+            return request.await;
+        }
+        let begin = self.begin("READ COMMITTED", STALLED_WRITER);
+        let commit = self.client.batch_execute("COMMIT");
+        let (begun, reply, committed) = join3(begin, request, commit).await;
+        begun.and(reply).and_then(|it| committed.map(|()| it))
+    }
+
+    /// Runs a statement that commits by itself, and gives its rows.
+    pub(super) async fn query(&self, sql: &str, params: &Typed<'_>) -> Result<Vec<Row>> {
+        ask(self.autocommit(self.client.query_typed(sql, params))).await
     }
 }
 
@@ -126,9 +222,7 @@ pub(super) fn runtime() -> Result<Runtime> {
 }
 
 /// Waits for the server's answer, but not for ever.
-pub(super) async fn ask<T>(
-    request: impl Future<Output = Result<T, tokio_postgres::Error>>,
-) -> Result<T> {
+pub(super) async fn ask<T>(request: impl Future<Output = Reply<T>>) -> Result<T> {
     let answer = timeout(REPLY_TIMEOUT, request).await;
     answer.map_err(|_| timed_out())?.map_err(explain)
 }

@@ -12,6 +12,8 @@ use crate::Result;
 const RECONNECT: Duration = Duration::from_millis(500);
 /// After this long without a notification, the connection is checked.
 const QUIET: Duration = Duration::from_secs(5);
+/// How often to look for other processes' writes behind a pooler, which passes on no notifications.
+const POLL: Duration = Duration::from_millis(200);
 
 /// Ends soon after the store, which owns `changed`, has been dropped.
 pub(super) async fn run(dialer: Arc<Dialer>, changed: Arc<Notify>, nudges: watch::Sender<()>) {
@@ -27,16 +29,24 @@ pub(super) async fn run(dialer: Arc<Dialer>, changed: Arc<Notify>, nudges: watch
 }
 
 async fn listen(dialer: &Dialer, changed: &Weak<Notify>, nudges: &watch::Sender<()>) -> Result<()> {
-    let mut link = dialer.dial().await?;
-    ask(link
-        .client
-        .batch_execute(&format!("LISTEN {}", link.channel)))
-    .await?;
-    // Notifications before the LISTEN were missed.
-    changed.upgrade().inspect(|changed| changed.notify_one());
-    nudges.send_replace(());
+    let (link, mut notifications) = dialer.dial().await?;
+    // Has the store read what was written without a notification. False once it has been dropped.
+    let look_again = || {
+        nudges.send_replace(());
+        changed.upgrade().inspect(|it| it.notify_one()).is_some()
+    };
+    if link.is_pooled() {
+        drop(link);
+        while look_again() {
+            sleep(POLL).await;
+        }
+        return Ok(());
+    }
+    let listen = format!("LISTEN {}", link.channel);
+    ask(link.client.batch_execute(&listen)).await?;
+    look_again();
     loop {
-        let heard = timeout(QUIET, link.notifications.recv()).await;
+        let heard = timeout(QUIET, notifications.recv()).await;
         let Some(changed) = changed.upgrade() else {
             return Ok(());
         };

@@ -77,11 +77,12 @@ impl Store {
         name: String,
         replica: Option<Arc<Replica>>,
     ) -> Self {
+        let membership = replica.as_ref().map(|it| Arc::clone(&it.membership));
         let inner = Arc::new(Inner {
             path,
             name,
             readers: Pool::new(&database, Access::Read, MAX_READERS),
-            writer: Arc::new(Writer::new(Arc::clone(&database), connection)),
+            writer: Arc::new(Writer::new(Arc::clone(&database), connection, membership)),
             autocommit: Pool::new(&database, Access::Write, 1),
             database,
             changes: OnceLock::new(),

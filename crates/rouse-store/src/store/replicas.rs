@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::replica::{HEARTBEAT_TIMEOUT, Identity, NOW};
-use crate::{Peers, Rank, Result, Row, Store, Tx, params};
+use crate::{Error, Peers, Rank, Result, Row, Store, Tx, params};
 
 /// How many replicas a store has. A killed replica counts until its leases expire.
 #[derive(Clone, Copy, Debug)]
@@ -161,25 +161,20 @@ impl Store {
 
     /// Says that a shared store has lost commits which this process has read, as after a restore.
     /// What the process has in memory is then wrong.
-    pub fn report_rollback(&self, cause: String) {
+    pub fn report_rollback(&self) -> Error {
         if let Some(replica) = &self.inner.replica {
-            replica.membership.rollback.send_replace(Some(cause));
+            replica.membership.rolled_back.cancel();
         }
+        Error::RolledBack
     }
 
-    /// Waits for [`report_rollback`](Self::report_rollback), and gives its cause.
-    pub async fn rolled_back(&self) -> String {
-        if let Some(replica) = &self.inner.replica
-            && let Ok(cause) = (replica
-                .membership
-                .rollback
-                .subscribe()
-                .wait_for(Option::is_some))
-            .await
-        {
-            return cause.clone().unwrap_or_default();
+    /// Waits until the store is found to have lost commits that this process has made or read.
+    pub async fn rolled_back(&self) -> Error {
+        match &self.inner.replica {
+            Some(replica) => replica.membership.rolled_back.cancelled().await,
+            None => std::future::pending().await,
         }
-        std::future::pending().await
+        Error::RolledBack
     }
 }
 

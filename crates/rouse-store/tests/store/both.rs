@@ -79,6 +79,7 @@ async fn open_as_format(place: &Place, format: u64) -> Store {
         true => format!("UPDATE migrations SET version = {format}"),
         false => format!("UPDATE migrations SET version = 1; PRAGMA user_version = {format}"),
     };
+    let mark = format!("DROP TABLE replica_commits; {mark}");
     store
         .write(move |tx| tx.execute_batch(&mark))
         .await

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use rouse_store::{Error, NUDGE, Result, Row, ToValue, Tx, Value, params};
+use rouse_store::{Error, NUDGE, Result, Row, Store, ToValue, Tx, Value, params};
 
 use super::{events, to_json};
 use crate::clock::WallTime;
@@ -58,7 +58,7 @@ fn insert(tx: &Tx<'_>, position: Position, event: &Entry) -> Result<bool> {
 
 /// Appends a batch. The lock on the head's row orders all replicas' appends, and is never held
 /// across a round trip. Returns each event's index in the batch, number and time. If any key is
-/// already in the log, it stores nothing.
+/// already in the log, or [`events::ensure_kept`] would fail, it stores nothing.
 static APPEND: LazyLock<String> = LazyLock::new(|| {
     format!(
         "WITH new AS MATERIALIZED (
@@ -77,6 +77,8 @@ static APPEND: LazyLock<String> = LazyLock::new(|| {
                  '{{\"seq\":%s,\"nonce\":%s,\"at\":%s}}', (head::json ->> 'seq')::bigint + events,
                  nonce, GREATEST((head::json ->> 'at')::bigint, ?10))
              FROM total WHERE events = cardinality(?1::bigint[])
+                 AND COALESCE((SELECT nonce = ?12 FROM events WHERE seq = ?11),
+                              (SELECT ?11 <= (floor::json ->> 'seq')::bigint FROM log_floor))
              RETURNING (head::json ->> 'seq')::bigint - events AS before,
                        (head::json ->> 'at')::bigint AS at, {NUDGE}
          ), stored AS (
@@ -94,9 +96,11 @@ type Key = [u8; 16];
 
 /// Appends on PostgreSQL, outside any transaction. A batch without duplicates takes one statement.
 pub(super) fn in_one_statement(
+    shared: &Store,
     tx: &Tx<'_>,
     mut entries: Vec<Entry>,
     now: WallTime,
+    seen: Option<Position>,
 ) -> Result<Vec<Appended>> {
     /// Past the first few, each try means that another replica stored one of the keys meanwhile.
     const TRIES: usize = 50;
@@ -104,12 +108,13 @@ pub(super) fn in_one_statement(
     let (nonces, mut known) = (random::nonces(entries.len()), HashMap::new());
     for _ in 0..TRIES {
         let places = without_repeats(&mut entries, &known);
-        let stored = match store(tx, &entries, &nonces, &places, now) {
+        let stored = match store(tx, &entries, &nonces, &places, now, seen) {
             // The statement looks for repeats before it waits for the head, and may miss the newest.
             Err(Error::Duplicate(_)) => Vec::new(),
             stored => stored?,
         };
         if stored.len() < places.len() {
+            events::ensure_kept(shared, tx, seen)?;
             let keys = places.iter().map(|&it| entries[it].dedupe_key.to_value());
             let sql = "SELECT dedupe_key, data FROM events WHERE dedupe_key = ANY(?1::bytea[])";
             let read = |row: &Row<'_>| Ok((row.get(0)?, row.get(1)?));
@@ -157,6 +162,7 @@ fn store(
     nonces: &[i64],
     places: &[usize],
     now: WallTime,
+    seen: Option<Position>,
 ) -> Result<Vec<(usize, u64, i64)>> {
     if places.is_empty() {
         return Ok(Vec::new());
@@ -180,6 +186,7 @@ fn store(
         }
     }
     let mut values = Vec::from_iter(columns.iter().map(ToValue::to_value));
-    values.push(Value::Integer(now.0));
+    let (seq, nonce) = seen.map_or((0, 0), |it| (it.seq, it.nonce));
+    values.extend([now.0, seq as i64, nonce].map(Value::Integer));
     tx.query(&APPEND, &values, |r| Ok((r.get(0)?, r.get(1)?, r.get(2)?)))
 }

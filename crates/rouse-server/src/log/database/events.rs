@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use rouse_store::{Error, Result, Row, Tx, params};
+use rouse_store::{Error, Result, Row, Store, Tx, params};
 
 use super::subscriptions::checkpoints;
 use super::{endings, position, senders, to_json};
@@ -114,6 +114,22 @@ pub(crate) fn record(row: &Row<'_>) -> Result<Record> {
 fn stored_position(tx: &Tx<'_>, seq: u64) -> Result<Option<Position>> {
     let sql = "SELECT seq, nonce, stored_at FROM events WHERE seq = ?1";
     tx.query_opt(sql, params![seq], position)
+}
+
+/// Fails if a shared store has lost the event at `seen`, which this process has read. New events
+/// take the lost numbers, so whatever went on from `seen` would skip them.
+pub(super) fn ensure_kept(store: &Store, tx: &Tx<'_>, seen: Option<Position>) -> Result<()> {
+    let Some(seen) = seen.filter(|_| store.is_shared()) else {
+        return Ok(());
+    };
+    let is_kept = match stored_position(tx, seen.seq)? {
+        Some(stored) => stored.nonce == seen.nonce,
+        None => seen.seq <= bounds(tx)?.floor.seq,
+    };
+    match is_kept {
+        true => Ok(()),
+        false => Err(store.report_rollback()),
+    }
 }
 
 pub(crate) fn locate(tx: &Tx<'_>, seq: u64) -> Result<Option<Position>> {

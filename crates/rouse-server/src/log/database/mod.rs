@@ -25,7 +25,6 @@ use super::{
     Appended, Backend, Checkpoint, Erased, LoadedShards, Prune, Removal, ReplayRequest, RowKey,
     SaveOptions, SaveOutcome, SavedSubscription, Shard,
 };
-use crate::StorageError;
 use crate::clock::WallTime;
 use crate::record::{Entry, Position, Record};
 use crate::storage_error::Result;
@@ -108,15 +107,17 @@ impl Backend for DatabaseBackend {
         &self,
         entries: Vec<Entry>,
         now: WallTime,
-        announce: bool,
+        seen: Option<Position>,
     ) -> Result<Vec<Appended>> {
         self.store.ensure_room()?;
         if self.store.is_shared() {
-            let append = move |tx: &Tx<'_>| append::in_one_statement(tx, entries, now);
+            let store = self.store.clone();
+            let append =
+                move |tx: &Tx<'_>| append::in_one_statement(&store, tx, entries, now, seen);
             return Ok(self.store.write_by_statement(append).await?);
         }
         let appended = self.store.write(move |tx| {
-            if announce {
+            if seen.is_none() {
                 tx.announce_change()?;
             }
             append::row_by_row(tx, entries, now)
@@ -208,7 +209,9 @@ impl Backend for DatabaseBackend {
             .then(|| self.leases.get(Shard::of(&saved.key.id)));
         let (lease, is_shared) = (lease.transpose()?, self.is_shared());
         let store = lease.as_ref().map_or(&self.store, |lease| lease.store());
+        let shared = self.store.clone();
         let save = store.write(move |tx| {
+            events::ensure_kept(&shared, tx, saved.progress.as_ref().map(|it| it.scanned))?;
             let outcome = is_shared.then(|| subscriptions::admit(tx, &saved, options));
             if let Some(refusal) = outcome.transpose()?.filter(|it| *it != SaveOutcome::Done) {
                 return Ok(refusal);
@@ -245,8 +248,10 @@ impl Backend for DatabaseBackend {
     async fn save_checkpoint(&self, checkpoint: Checkpoint) -> Result<()> {
         let leases = checkpoint.shards.iter().map(|it| self.leases.get(*it));
         let leases: Vec<_> = leases.collect::<Result<_, _>>()?;
+        let store = self.store.clone();
         let save = self.store.write(move |tx| {
             leases.iter().try_for_each(|lease| lease.check(tx))?;
+            events::ensure_kept(&store, tx, Some(checkpoint.furthest()))?;
             subscriptions::checkpoint(tx, &checkpoint)
         });
         Ok(save.await?)
@@ -281,8 +286,8 @@ impl Backend for DatabaseBackend {
         stream::unfold(self.store.peers(), next).boxed()
     }
 
-    fn report_rollback(&self, error: &StorageError) {
-        self.store.report_rollback(error.to_string());
+    fn report_rollback(&self) {
+        self.store.report_rollback();
     }
 }
 
