@@ -315,8 +315,12 @@ impl<'a> PageBuilder<'a> {
         const FIRST: usize = 32;
         // One row beyond the budget tells the page that there is more.
         let budget = self.scan.max_rows.max(1) + 1 - self.rows;
-        let fitting = Self::MAX_BYTES_KEPT * self.rows / self.bytes_read.max(1);
-        (3 * self.rows).min(fitting).max(FIRST).min(budget)
+        // The rows so far show how large the next are, and how many of them match.
+        let fitting = Self::MAX_BYTES_KEPT.saturating_sub(self.bytes_kept) * self.rows
+            / self.bytes_read.max(1);
+        let missing = self.scan.max_events.saturating_sub(self.records.len());
+        let needed = missing.saturating_mul(self.rows) / self.records.len().max(1);
+        ((3 * self.rows).min(needed).min(fitting) + FIRST).min(budget)
     }
 
     pub(super) fn has_stopped(&self) -> bool {

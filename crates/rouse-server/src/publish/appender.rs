@@ -179,7 +179,8 @@ async fn run(
                 failing |= commit(&log, &clock, &mut space, first, &mut requests).await;
             }
             Ok(()) = changes.changed() => due = true,
-            Some(Ok(())) = appended => due = true,
+            // A commit reads the events that came before it.
+            Some(Ok(())) = appended => due = requests.is_empty(),
             _ = ticks.tick(), if failing || is_shared => due = true,
             () = stop.cancelled() => return,
         }

@@ -12,6 +12,8 @@ use crate::Result;
 const RECONNECT: Duration = Duration::from_millis(500);
 /// After this long without a notification, the connection is checked.
 const QUIET: Duration = Duration::from_secs(5);
+/// The least time between two rounds of notifications, each of which may cause a read.
+const PACE: Duration = Duration::from_millis(10);
 /// How often to look for other processes' writes behind a pooler, which passes on no notifications.
 const POLL: Duration = Duration::from_millis(200);
 
@@ -50,12 +52,23 @@ async fn listen(dialer: &Dialer, changed: &Weak<Notify>, nudges: &watch::Sender<
         let Some(changed) = changed.upgrade() else {
             return Ok(());
         };
-        match heard {
+        let first = match heard {
+            Ok(Some(first)) => first,
             Ok(None) => return Ok(()),
-            Ok(Some(heard)) if heard.payload().is_empty() => changed.notify_one(),
-            Ok(Some(heard)) if heard.payload() != dialer.sender => nudges.send_replace(()),
-            Ok(Some(_)) => {}
-            Err(_) => ask(link.client.check_connection()).await?,
+            Err(_) => {
+                ask(link.client.check_connection()).await?;
+                continue;
+            }
+        };
+        let rest = std::iter::from_fn(|| notifications.try_recv().ok());
+        for heard in [first].into_iter().chain(rest) {
+            match heard.payload() {
+                "" => changed.notify_one(),
+                sender if sender != dialer.sender => nudges.send_replace(()),
+                _ => {}
+            }
         }
+        // The thread is this task's own. While it sleeps, no notification wakes it.
+        std::thread::sleep(PACE);
     }
 }

@@ -33,11 +33,15 @@ pub(crate) fn bounds(tx: &Tx<'_>) -> Result<Bounds> {
 pub(crate) const EVENTS: &str =
     "SELECT seq, nonce, stored_at, name, event_id, timestamp, data, size FROM events";
 
+/// PostgreSQL knows little about new events. Given the limit itself, it would take them for too few
+/// to reach it, and sort all the rest of the log for each page.
+const PAGE: &str = "LIMIT (SELECT ?3)";
+
 pub(crate) fn scan(tx: &Tx<'_>, scan: &Scan) -> Result<Page> {
     let log = bounds(tx)?;
     let (end, name) = (scan.until.unwrap_or(log.head), scan.name());
     let of_type = name.map_or("?4 IS NULL", |_| "name = ?4");
-    let sql = format!("{EVENTS} WHERE {of_type} AND seq > ?1 AND seq <= ?2 ORDER BY seq LIMIT ?3");
+    let sql = format!("{EVENTS} WHERE {of_type} AND seq > ?1 AND seq <= ?2 ORDER BY seq {PAGE}");
     let page = fill(scan, |last, rows, visit| {
         let after = last.unwrap_or(scan.after);
         tx.for_each(&sql, params![after, end.seq, rows, name], visit)
@@ -48,7 +52,7 @@ pub(crate) fn scan(tx: &Tx<'_>, scan: &Scan) -> Result<Page> {
 pub(crate) fn scan_back(tx: &Tx<'_>, scan: &Scan, newest: u64) -> Result<Page> {
     let sql = format!(
         "{EVENTS} WHERE name = ?4 AND seq > ?1 AND seq <= ?2 AND event_id <> ''
-         ORDER BY seq DESC LIMIT ?3"
+         ORDER BY seq DESC {PAGE}"
     );
     let page = fill(scan, |last, rows, visit| {
         let from = last.map_or(newest, |last| last - 1);
