@@ -59,6 +59,36 @@ async fn a_renewed_certificate_is_served_once_both_of_its_files_are_there() {
 }
 
 #[tokio::test]
+async fn a_stream_over_tls_sends_a_large_event_whole_on_either_version_of_http() {
+    let (made, site) = (certificate(), Site::new(&format!("{TLS}\n{PUBLISHER}")));
+    site.write("cert.pem", made.cert.pem());
+    site.write("key.pem", made.signing_key.serialize_pem());
+    let rouse = site.up().await;
+    let trusting =
+        || http_builder().tls_certs_only([Certificate::from_der(made.cert.der()).unwrap()]);
+    for (client, version) in [
+        (trusting().http1_only(), Version::HTTP_11),
+        (trusting(), Version::HTTP_2),
+    ] {
+        let (client, params) = (client.build().unwrap(), json!({ "name": "order.paid" }));
+        let request = rouse.mcp(TOKEN).request("events/stream", params);
+        let mut stream = client.execute(request.build().unwrap()).await.unwrap();
+        assert_eq!(stream.version(), version);
+
+        let note = "n".repeat(200_000);
+        let event = json!({ "name": "order.paid", "data": { "note": note } });
+        let publish = client.post(rouse.url("/publish")).bearer_auth(TOKEN);
+        assert_eq!(Reply::of(publish.json(&event)).await.status, 202);
+        let mut text = Vec::new();
+        while text.len() < note.len() || !text.ends_with(b"\n\n") {
+            let chunk = within_deadline("the event", stream.chunk()).await;
+            text.extend(chunk.unwrap().unwrap());
+        }
+        assert!(String::from_utf8(text).unwrap().contains(&note));
+    }
+}
+
+#[tokio::test]
 async fn tls_files_that_cannot_work_are_named_and_the_key_is_not_shown() {
     let (made, site) = (certificate(), Site::new(TLS));
     let key = made.signing_key.serialize_pem();

@@ -9,10 +9,13 @@ use std::{
 use anyhow::anyhow;
 use axum::{
     Router,
+    body::Body,
     extract::ConnectInfo,
     response::{IntoResponse, Response},
 };
-use hyper::{Request, StatusCode, body::Incoming, header::RETRY_AFTER, service::service_fn};
+use hyper::{
+    Request, StatusCode, Version, body::Incoming, header::RETRY_AFTER, service::service_fn,
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
@@ -29,7 +32,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_service::Service as _;
 
-use super::peers::{ConnectionSlot, Peers};
+use super::{
+    long_reply::Socket,
+    peers::{ConnectionSlot, Peers},
+};
 use crate::config::ListenerLimits;
 
 /// Room for every client to reconnect at once after a restart.
@@ -177,7 +183,7 @@ async fn serve_connection(
     let _ = stream.set_nodelay(true);
     let deadline = Instant::now() + service.limits.first_request;
     let Some(tls) = &service.tls else {
-        return serve_http(stream, peer, deadline, &service).await;
+        return serve_socket(Socket::new(stream), peer, deadline, &service).await;
     };
     let handshake = async {
         let mut start = [0; 1024];
@@ -189,21 +195,36 @@ async fn serve_connection(
             answer_early(stream, "400 Bad Request", text);
             return None;
         }
-        tls.accept(stream).await.ok()
+        tls.accept(stream).await.ok().map(Socket::new)
     };
-    let handshake = timeout_at(deadline, handshake);
-    if let Some(Ok(Some(stream))) = service.closing.run_until_cancelled(handshake).await {
-        serve_http(stream, peer, deadline, &service).await;
+    let handshake = timeout_at(deadline, Box::pin(handshake));
+    if let Some(Ok(Some(socket))) = service.closing.run_until_cancelled(handshake).await {
+        serve_socket(socket, peer, deadline, &service).await;
     }
 }
 
 /// `deadline` is for the head of the first request.
-async fn serve_http(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+async fn serve_socket(
+    socket: Socket<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
     peer: SocketAddr,
     deadline: Instant,
     service: &Service,
 ) {
+    // Boxed, so that its memory is freed while the body is sent.
+    let requests = Box::pin(serve_http(socket.clone(), peer, deadline, service));
+    if let Some(body) = requests.await {
+        let _ = socket.send(body).await;
+    }
+}
+
+/// Answers requests until the connection ends, or a long reply is left with only its body to send.
+async fn serve_http(
+    socket: Socket<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
+    peer: SocketAddr,
+    deadline: Instant,
+    service: &Service,
+) -> Option<Body> {
+    let handover = socket.handover();
     let idle = service.limits.idle_connection;
     let requested = Notify::new();
     let answer = service_fn(|mut request: Request<Incoming>| {
@@ -213,11 +234,13 @@ async fn serve_http(
         request.extensions_mut().insert(client);
         // One HTTP/2 connection carries thousands of requests.
         let is_full = service.unanswered.len() >= service.limits.connections;
+        let handover = (request.version() == Version::HTTP_11).then(|| handover.clone());
         let answer = (!is_full).then(|| service.routes.clone().call(request));
         service.unanswered.track_future(async {
-            match answer {
-                Some(answer) => answer.await,
-                None => Ok(too_many_requests()),
+            match (answer, handover) {
+                (Some(answer), Some(handover)) => answer.await.map(|it| handover.prepare(it)),
+                (Some(answer), None) => answer.await,
+                (None, _) => Ok(too_many_requests()),
             }
         })
     });
@@ -232,15 +255,15 @@ async fn serve_http(
         .keep_alive_interval(idle)
         .max_send_buf_size(BUFFER)
         .max_concurrent_streams(10_000);
-    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), answer));
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), answer));
 
     tokio::select! {
-        _ = connection.as_mut() => {}
+        body = handover.drive(connection.as_mut()) => body,
         // hyper's timers start only once the first bytes have told it the version of HTTP.
-        Err(_) = timeout_at(deadline.min(Instant::now() + idle), requested.notified()) => {}
+        Err(_) = timeout_at(deadline.min(Instant::now() + idle), requested.notified()) => None,
         () = service.closing.cancelled() => {
             connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
+            handover.drive(connection).await
         }
     }
 }

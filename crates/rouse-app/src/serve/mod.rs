@@ -7,6 +7,7 @@ mod chat;
 mod engine;
 mod health;
 mod listener;
+mod long_reply;
 mod metrics;
 mod notices;
 mod peers;

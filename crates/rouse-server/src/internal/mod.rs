@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use crate::Events;
 pub use crate::delivery::webhook::alerts::{AlertKind, SubscriptionAlert};
 pub use crate::mcp::listen;
-pub use crate::mcp::raw_reply::RawReply;
+pub use crate::mcp::raw_reply::{LongLived, RawReply};
 pub use crate::plain_json::{PlainData, pick};
 pub use crate::principal::Proof;
 use crate::record::Position;

@@ -34,6 +34,10 @@ const WRITE_BYTES: usize = 32 << 10;
 #[derive(Clone, Default)]
 pub struct RawReply(Arc<Mutex<Option<Reply>>>);
 
+/// An extension of a response whose body is an `events/stream`, and so may stay open for days.
+#[derive(Clone)]
+pub struct LongLived;
+
 enum Reply {
     Json(Vec<u8>),
     Stream(Arc<Core>, Box<GrantedStream>, RequestId),
@@ -68,6 +72,7 @@ impl RawReply {
                     .header(CONTENT_TYPE, "text/event-stream")
                     .header(CACHE_CONTROL, "no-cache")
                     .header("x-accel-buffering", "no")
+                    .extension(LongLived)
                     .body(StreamBody::new(frames).boxed())
             }
         };
