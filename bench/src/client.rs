@@ -1,13 +1,16 @@
-//! One HTTP/1.1 connection to a server under test.
+//! One HTTP connection to a server under test.
 
 use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use http::{Request, request::Builder};
+use http::{Request, Version, request::Builder};
 use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, client::conn::http1};
-use hyper_util::rt::TokioIo;
+use hyper::{
+    body::Incoming,
+    client::conn::{http1, http2},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
@@ -17,18 +20,33 @@ pub(crate) const TOKEN: &str = "bench-0123456789abcdef0123456789abcdef";
 const VERSION: &str = "2026-07-28";
 
 pub(crate) struct Client {
-    sender: http1::SendRequest<Full<Bytes>>,
+    sender: Sender,
     authorization: String,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
 }
 
 impl Client {
     pub(crate) async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
-        let stream = TcpStream::connect(address)
-            .await
-            .context("cannot connect")?;
+        let stream = TcpStream::connect(address).await;
+        Self::over(stream.context("cannot connect")?, Version::HTTP_11).await
+    }
+
+    pub(crate) async fn over(stream: TcpStream, version: Version) -> anyhow::Result<Self> {
         stream.set_nodelay(true)?;
-        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
+        let stream = TokioIo::new(stream);
+        let sender = if version == Version::HTTP_2 {
+            let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+            tokio::spawn(connection);
+            Sender::Http2(sender)
+        } else {
+            let (sender, connection) = http1::handshake(stream).await?;
+            tokio::spawn(connection);
+            Sender::Http1(sender)
+        };
         let authorization = String::new();
         Ok(Self {
             sender,
@@ -47,12 +65,15 @@ impl Client {
             .header("host", "127.0.0.1")
             .header("authorization", &self.authorization)
             .header("content-type", "application/json");
-        self.sender.ready().await?;
-        let (head, body) = self
-            .sender
-            .send_request(request.body(body.into())?)
-            .await?
-            .into_parts();
+        let request = request.body(body.into())?;
+        let response = match &mut self.sender {
+            Sender::Http1(sender) => {
+                sender.ready().await?;
+                sender.send_request(request).await?
+            }
+            Sender::Http2(sender) => sender.send_request(request).await?,
+        };
+        let (head, body) = response.into_parts();
         if !head.status.is_success() {
             let said = body.collect().await?.to_bytes();
             anyhow::bail!(

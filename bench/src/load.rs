@@ -103,8 +103,6 @@ pub(crate) async fn fill(
 pub(crate) enum Endpoints {
     Answering,
     Hanging,
-    /// Each subscriber filters on a shop that has no events.
-    Unmatched,
 }
 
 pub(crate) async fn subscribe(
@@ -115,14 +113,11 @@ pub(crate) async fn subscribe(
 ) -> anyhow::Result<()> {
     let origin = receiver.origin();
     let work = move |mut client: Client, number: usize| {
-        let (url, arguments) = match kind {
-            Endpoints::Answering => (format!("{origin}/hook/{number}"), json!({ "shop": "acme" })),
-            Endpoints::Hanging => (format!("{origin}/hang/{number}"), json!({ "shop": "acme" })),
-            Endpoints::Unmatched => (
-                format!("{origin}/hang/0"),
-                json!({ "shop": format!("shop-{number}") }),
-            ),
+        let url = match kind {
+            Endpoints::Answering => format!("{origin}/hook/{number}"),
+            Endpoints::Hanging => format!("{origin}/hang/{number}"),
         };
+        let arguments = json!({ "shop": "acme" });
         let delivery = json!({ "mode": "webhook", "url": url, "secret": SECRET });
         async move {
             client

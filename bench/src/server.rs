@@ -67,7 +67,7 @@ impl Site {
             console  = "127.0.0.1:0"
             data_dir = "data"
             egress   = {{ allow_loopback = true }}
-            limits   = {{ subscriptions = 200000, log_size = "20GiB", publish_rate = "100000000/m", publish_volume = "100GiB/m" }}
+            limits   = {{ subscriptions = 2000000, streams = 100000, connections = 100000, log_size = "20GiB", publish_rate = "100000000/m", publish_volume = "100GiB/m" }}
             tokens.bench = {{ secret = "{TOKEN}", publish = "*", subscribe = "*" }}
             sources.order = {{ {source} }}
             events."{name}" = {{ source = "order", description = "An order was paid.", filters = ["shop"]{payload} }}

@@ -6,6 +6,7 @@ mod reading;
 mod replicas;
 mod resting;
 mod scale;
+mod streams;
 mod webhooks;
 
 use crate::Options;
@@ -33,9 +34,9 @@ pub(crate) enum Scenario {
     Latency,
     /// Event to the start of a command agent
     Agent,
-    /// With 100,000 subscriptions that do not match
+    /// With a million subscriptions that do not match
     Unmatched,
-    /// 10,000 idle streams
+    /// 50,000 idle streams
     Streams,
     /// Idle, with one trigger
     Idle,
@@ -60,7 +61,7 @@ impl Scenario {
             Self::Latency => latency::webhook(options).await,
             Self::Agent => latency::agent(options).await,
             Self::Unmatched => scale::unmatched(options).await,
-            Self::Streams => resting::streams(options).await,
+            Self::Streams => streams::idle(options).await,
             Self::Idle => resting::idle(options).await,
             Self::Cases => resting::cases(options).await,
             Self::Postgres => replicas::rates(options).await,

@@ -23,8 +23,7 @@ const STREAMS: usize = 1_000;
 const SDK_BUFFER: usize = 10_000;
 
 /// Opens a stream, and waits until the server reports it as active.
-pub(super) async fn open_stream(server: &Server) -> anyhow::Result<Incoming> {
-    let mut client = Client::connect(server.address).await?;
+pub(super) async fn open_stream(client: &mut Client) -> anyhow::Result<Incoming> {
     let mut stream = client
         .open("events/stream", json!({ "arguments": { "shop": "acme" } }))
         .await?;
@@ -58,7 +57,7 @@ async fn push_turn(options: &Options, who: Contender, events: usize) -> anyhow::
     let (current, mut readers) = (Arc::new(ArcSwap::new(Tally::new(0, 0))), JoinSet::new());
     for subscriber in 0..streams {
         readers.spawn(count(
-            open_stream(&server).await?,
+            open_stream(&mut Client::connect(server.address).await?).await?,
             subscriber,
             Arc::clone(&current),
         ));

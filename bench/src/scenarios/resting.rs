@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use anyhow::ensure;
 use tokio::time::sleep;
 
-use super::{KIB, MIB, latency, reading::open_stream};
+use super::{MIB, latency};
 use crate::{
     Options,
     client::Client,
@@ -15,24 +15,6 @@ use crate::{
 };
 
 const AT_A_TIME: usize = 50;
-
-pub(super) async fn streams(options: &Options) -> anyhow::Result<()> {
-    heading("10,000 idle streams");
-    let site = Site::new(options, "")?;
-    let (server, count) = (site.up().await?, options.size(10_000));
-    let (before, _) = server.usage()?;
-    let mut streams = Vec::new();
-    for _ in 0..count {
-        streams.push(open_stream(&server).await?);
-    }
-    let each = (server.usage()?.0 - before) / count as f64;
-    judge(
-        "KiB of resident memory for each",
-        each / KIB,
-        Target::Under(40.0),
-    );
-    server.stop().await
-}
 
 pub(super) async fn idle(options: &Options) -> anyhow::Result<()> {
     heading("Idle, with one trigger that has run once");

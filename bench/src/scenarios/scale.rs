@@ -1,6 +1,9 @@
 //! Whether many subscriptions or a large log slow Rouse down. Each turn starts a new process, so
 //! only one runs at a time.
 
+use anyhow::ensure;
+use rouse_store::{Store, params};
+
 use super::{KIB, MIB, reading::Backlog};
 use crate::{
     Options,
@@ -10,46 +13,70 @@ use crate::{
     server::Site,
 };
 
-/// Enough events for the measurement to include Rouse's periodic review of all subscriptions.
-const EVENTS: usize = 100_000;
+/// Enough events for the measurement to include Rouse's periodic check of subscriptions.
+const EVENTS: usize = 70_000;
 
 pub(super) async fn unmatched(options: &Options) -> anyhow::Result<()> {
-    heading("Webhook deliveries a second to 1 subscriber, among 100,000 that do not match");
-    let (receiver, count) = (Receiver::start()?, options.size(100_000));
+    heading("Webhook deliveries a second to 1 subscriber, among a million that do not match");
+    let receiver = Receiver::start()?;
     let mut sides = Vec::new();
-    let mut memory = Vec::new();
-    for unmatched in [0, count] {
+    for unmatched in [0, options.size(1_000_000)] {
         let site = Site::new(options, "")?;
         let server = site.up().await?;
         subscribe(&server, &receiver, Endpoints::Answering, 1).await?;
-        subscribe(&server, &receiver, Endpoints::Unmatched, unmatched).await?;
-        memory.push(server.usage()?.0);
         server.stop().await?;
-        sides.push((site, Samples::default(), Samples::default()));
+        copy_subscription(&site, unmatched).await?;
+        sides.push((site, <[Samples; 3]>::default()));
     }
     for _ in 0..options.rounds {
-        for (site, rates, at_start) in &mut sides {
+        for (site, [rates, start_up, memory]) in &mut sides {
             let server = site.up().await?;
-            at_start.push(server.usage()?.0);
+            start_up.push(server.start_up.as_secs_f64());
+            let at_start = server.usage()?.0;
             rates.push(webhook_rate(options, &server, &receiver, options.size(EVENTS), 1).await?);
+            memory.push(server.usage()?.0.max(at_start) / (MIB * KIB));
             server.stop().await?;
         }
     }
-    let ((_, alone, small), (_, among, large)) = (&sides[0], &sides[1]);
+    let ([alone, ..], [among, start_up, memory]) = (&sides[0].1, &sides[1].1);
     alone.print("Alone", "/s");
     among.print("Among them", "/s");
     ratio("Ratio", among, alone, Target::AtLeast(0.9));
-    let each = |bytes: f64| bytes / count as f64 / KIB;
     judge(
-        "KiB for each, as subscribed",
-        each(memory[1] - memory[0]),
-        Target::Under(2.0),
+        "GiB of resident memory",
+        memory.median(),
+        Target::Under(1.5),
     );
     judge(
-        "KiB for each, after a restart",
-        each(large.median() - small.median()),
-        Target::Under(2.0),
+        "Seconds until ready",
+        start_up.median(),
+        Target::Under(10.0),
     );
+    Ok(())
+}
+
+/// Copies the store's one subscription, since a million requests would take minutes. Each copy has
+/// its own URL, and filters on a shop of its own that has no events.
+async fn copy_subscription(site: &Site, count: usize) -> anyhow::Result<()> {
+    const AT_A_TIME: usize = 50_000;
+    const COPY: &str = "
+        WITH RECURSIVE numbers (n) AS (SELECT ?1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?2)
+        INSERT INTO subscriptions (id, incarnation, principal, name, arguments, payload, url, terms,
+                                   gap, subscriber)
+        SELECT printf('sub_%032x', n), n, principal, name, replace(arguments, 'acme', 'shop-' || n),
+               payload, url || n, terms, gap, subscriber
+        FROM numbers, (SELECT * FROM subscriptions ORDER BY rowid LIMIT 1)";
+    let store = Store::open(site.path().join("data/rouse.db"))?;
+    let mut copied = 0;
+    while copied < count {
+        let (first, last) = (copied + 1, count.min(copied + AT_A_TIME));
+        let added = store.write(move |tx| tx.execute(COPY, params![first, last]));
+        copied += added.await?;
+        ensure!(
+            copied == last,
+            "{copied} subscriptions were copied, not {last}"
+        );
+    }
     Ok(())
 }
 
