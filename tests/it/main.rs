@@ -33,6 +33,7 @@ mod init;
 mod limits;
 mod log;
 mod manual;
+mod many;
 mod matrix;
 mod oauth;
 mod open_sessions;

@@ -42,6 +42,7 @@ pub(crate) struct Access {
     pub(crate) check: Option<AccessCheck>,
     pub(crate) refresh: Option<Refresh>,
     pub(crate) max_filter_values: usize,
+    pub(crate) promises: compatibility::Promises,
 }
 
 /// What a subscription asked for, and whether that is currently allowed.
@@ -148,7 +149,9 @@ impl Permission {
             {
                 return Review::Unchanged;
             }
-            AccessStatus::Current(current) if current.identity() == self.principal.identity() => {
+            AccessStatus::Current(current)
+                if current == self.principal || current.identity() == self.principal.identity() =>
+            {
                 self.principal = current;
                 self.select(access)
             }
@@ -158,10 +161,6 @@ impl Permission {
         };
         match (selected, &self.state) {
             (Ok(selector), _) => {
-                // Share one copy of the schema, to save memory.
-                if self.payload_schema == *selector.event_type.promised_schema() {
-                    self.payload_schema = Arc::clone(selector.event_type.promised_schema());
-                }
                 self.state = State::Granted(Arc::clone(&selector.event_type));
                 Review::Granted(selector)
             }
@@ -195,7 +194,7 @@ impl Permission {
         Arc::ptr_eq(told, event_type.promised_schema()) || compatibility::is_additive(told, current)
     }
 
-    pub(crate) fn select(&self, access: &Access) -> Result<Arc<Selector>, Error> {
+    pub(crate) fn select(&mut self, access: &Access) -> Result<Arc<Selector>, Error> {
         let changed = |feature, cause: &str| {
             let message = format!(
                 "{} has changed ({cause}); list and subscribe again",
@@ -204,8 +203,13 @@ impl Permission {
             Error::schema_changed(feature, message)
         };
         match access.select(&self.principal, &self.name, &self.arguments.parse()) {
-            Ok(selector) if self.is_compatible_with(&selector.event_type) => Ok(selector),
             Ok(selector) => {
+                if let Some(kept) =
+                    (access.promises).kept(&self.payload_schema, &selector.event_type)
+                {
+                    self.payload_schema = kept;
+                    return Ok(selector);
+                }
                 let current = &selector.event_type.payload_schema;
                 let field = compatibility::broken_field(&self.payload_schema, current);
                 let field = field.map_or("a field".into(), |it| format!("the field `{it}`"));

@@ -1,6 +1,51 @@
 //! Whether a new `payloadSchema` is compatible with an old one.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use serde_json::Value;
+
+use super::EventType;
+
+/// With this many comparisons remembered, all are forgotten.
+const REMEMBERED: usize = 1024;
+
+/// Compares promised schemas with event types, once for all the subscriptions that share one.
+#[derive(Default)]
+pub(crate) struct Promises(Mutex<HashMap<[usize; 2], Comparison>>);
+
+struct Comparison {
+    /// The map's key has their addresses, so they must stay allocated.
+    _compared: (Arc<Value>, Arc<EventType>),
+    kept: Option<Arc<Value>>,
+}
+
+impl Promises {
+    /// Gives `promised` if the type is compatible with it. It is the type's own copy if they are equal.
+    pub(crate) fn kept(&self, promised: &Arc<Value>, by: &Arc<EventType>) -> Option<Arc<Value>> {
+        let current = by.promised_schema();
+        if Arc::ptr_eq(promised, current) {
+            return Some(Arc::clone(current));
+        }
+        let compare = || Comparison {
+            _compared: (Arc::clone(promised), Arc::clone(by)),
+            kept: is_additive(promised, &by.payload_schema).then(|| {
+                Arc::clone(if promised == current {
+                    current
+                } else {
+                    promised
+                })
+            }),
+        };
+        let mut known = self.0.lock();
+        if known.len() >= REMEMBERED {
+            known.clear();
+        }
+        let addresses = [Arc::as_ptr(promised).addr(), Arc::as_ptr(by).addr()];
+        known.entry(addresses).or_insert_with(compare).kept.clone()
+    }
+}
 
 /// True if no field was dropped, retyped or made optional. Other keywords are not compared, so a
 /// change that is only in them never ends a subscription.

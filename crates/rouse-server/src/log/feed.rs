@@ -121,6 +121,11 @@ impl Feed {
         }
     }
 
+    /// Whether every event that it has yet to give is in its mailbox.
+    pub(crate) fn is_live(&self) -> bool {
+        self.mailbox.queue.lock().live
+    }
+
     /// The latest position with no untaken event before it, if that is known without reading.
     pub(crate) fn idle_until(&self) -> Option<Position> {
         // Read the head first: every match up to it is then already in the mailbox.

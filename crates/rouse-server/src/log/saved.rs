@@ -39,6 +39,8 @@ pub(crate) struct SavedSubscription {
     pub(crate) gap_told: u64,
     /// Rises with each request that such a replica answers.
     pub(crate) revision: u64,
+    /// The revision that its progress was last saved with.
+    pub(crate) applied_revision: u64,
     /// Its callback has answered 410, and has taken no event since.
     pub(crate) is_refusing: bool,
 }

@@ -1,6 +1,6 @@
 //! Finds an event's subscriptions without looking at the others.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::Selector;
@@ -21,14 +21,20 @@ pub(crate) struct IndexKey {
     selector: Arc<Selector>,
 }
 
-/// Entries, sorted by id. Most buckets hold one, for which a map takes four times the memory.
-type Bucket<T> = Vec<(u64, (Arc<Selector>, T))>;
+type Entry<T> = (Arc<Selector>, T);
+
+/// Entries by id. Most buckets hold one, which needs no allocation. Some hold a million.
+#[derive(Clone)]
+enum Bucket<T> {
+    One(u64, Entry<T>),
+    Many(BTreeMap<u64, Entry<T>>),
+}
 
 struct TypeIndex<T> {
     event_type: Arc<EventType>,
     unconditional: Bucket<T>,
     /// For each filter of the type, the entries by key.
-    by_filter: Vec<HashMap<String, Bucket<T>>>,
+    by_filter: Vec<HashMap<Box<str>, Bucket<T>>>,
 }
 
 impl<T: Clone> Index<T> {
@@ -54,19 +60,18 @@ impl<T: Clone> Index<T> {
         let condition = (0..selector.conditions.len()).min_by_key(|&index| {
             let condition = &selector.conditions[index];
             let buckets = &version.by_filter[condition.filter];
-            let crowds = condition.keys.iter().filter_map(|key| buckets.get(key));
+            let crowds = condition.keys.iter().filter_map(|key| buckets.get(&**key));
             crowds.map(Bucket::len).sum::<usize>()
         });
 
         self.next_id += 1;
         let (id, entry) = (self.next_id, (Arc::clone(&selector), item));
         match condition.map(|index| &selector.conditions[index]) {
-            None => version.unconditional.push((id, entry)),
+            None => version.unconditional.insert(id, entry),
             Some(condition) => {
                 for key in &condition.keys {
-                    let bucket = version.by_filter[condition.filter].entry(key.clone());
-                    let bucket = bucket.or_insert_with(|| Bucket::with_capacity(1));
-                    bucket.push((id, entry.clone()));
+                    let bucket = version.by_filter[condition.filter].entry(key.as_str().into());
+                    bucket.or_insert_with(Bucket::new).insert(id, entry.clone());
                 }
             }
         }
@@ -102,21 +107,25 @@ impl<T: Clone> Index<T> {
         for version in self.types.values().flatten() {
             let filed = version.by_filter.iter().flat_map(HashMap::values);
             let buckets = filed.chain([&version.unconditional]);
-            buckets.flatten().for_each(|(_, (_, item))| visit(item));
+            buckets
+                .flat_map(Bucket::iter)
+                .for_each(|(_, (_, item))| visit(item));
         }
     }
 
-    fn candidates(&self, record: &Record) -> Vec<&(u64, (Arc<Selector>, T))> {
+    fn candidates(&self, record: &Record) -> Vec<(u64, &Entry<T>)> {
         let mut candidates = Vec::new();
         for version in self.types.get(&record.event.name).into_iter().flatten() {
-            candidates.extend(&version.unconditional);
+            candidates.extend(version.unconditional.iter());
             if record.is_gap() {
-                candidates.extend(version.by_filter.iter().flat_map(HashMap::values).flatten());
+                let buckets = version.by_filter.iter().flat_map(HashMap::values);
+                candidates.extend(buckets.flat_map(Bucket::iter));
             } else if version.by_filter.iter().any(|buckets| !buckets.is_empty()) {
                 let keys = record.keys(&version.event_type);
                 for (filter, buckets) in version.by_filter.iter().enumerate() {
                     let keys = keys.of_filter(filter).iter();
-                    candidates.extend(keys.filter_map(|key| buckets.get(key)).flatten());
+                    let found = keys.filter_map(|key| buckets.get(&**key));
+                    candidates.extend(found.flat_map(Bucket::iter));
                 }
             }
         }
@@ -124,9 +133,48 @@ impl<T: Clone> Index<T> {
     }
 }
 
-fn take_out<T>(bucket: &mut Bucket<T>, id: u64) {
-    if let Ok(place) = bucket.binary_search_by_key(&id, |(id, _)| *id) {
-        bucket.remove(place);
+impl<T> Bucket<T> {
+    fn new() -> Self {
+        Self::Many(BTreeMap::new())
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::One(..) => 1,
+            Self::Many(entries) => entries.len(),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (u64, &Entry<T>)> {
+        let (one, many) = match self {
+            Self::One(id, entry) => (Some((id, entry)), None),
+            Self::Many(entries) => (None, Some(entries)),
+        };
+        let entries = one.into_iter().chain(many.into_iter().flatten());
+        entries.map(|(id, entry)| (*id, entry))
+    }
+
+    fn insert(&mut self, id: u64, entry: Entry<T>) {
+        *self = match std::mem::replace(self, Self::new()) {
+            Self::One(first_id, first) => Self::Many([(first_id, first), (id, entry)].into()),
+            Self::Many(entries) if entries.is_empty() => Self::One(id, entry),
+            Self::Many(mut entries) => {
+                entries.insert(id, entry);
+                Self::Many(entries)
+            }
+        };
+    }
+
+    fn remove(&mut self, id: u64) {
+        match self {
+            Self::One(only, _) if *only == id => *self = Self::new(),
+            Self::One(..) => {}
+            Self::Many(entries) => drop(entries.remove(&id)),
+        }
     }
 }
 
@@ -145,15 +193,15 @@ impl<T: Clone> TypeIndex<T> {
 
     /// Returns whether any entry is left.
     fn remove(&mut self, index_key: &IndexKey) -> bool {
-        take_out(&mut self.unconditional, index_key.id);
+        self.unconditional.remove(index_key.id);
         if let Some(index) = index_key.condition {
             let condition = &index_key.selector.conditions[index];
             let buckets = &mut self.by_filter[condition.filter];
             for key in &condition.keys {
-                if let Some(bucket) = buckets.get_mut(key) {
-                    take_out(bucket, index_key.id);
+                if let Some(bucket) = buckets.get_mut(&**key) {
+                    bucket.remove(index_key.id);
                     if bucket.is_empty() {
-                        buckets.remove(key);
+                        buckets.remove(&**key);
                     }
                 }
             }

@@ -92,7 +92,8 @@ impl Builder {
     /// rights last as long as the subscription.
     ///
     /// `check` is called for each subscription at the start and every few seconds, so it should
-    /// answer from memory. It must not call back into [`Events`].
+    /// answer from memory. It must not call back into [`Events`]. Idle webhook subscriptions take
+    /// turns, at 5,000 a second, so call [`Events::recheck_access`] when you withdraw a right.
     pub fn access(
         mut self,
         check: impl Fn(&Principal) -> AccessStatus + Send + Sync + 'static,
@@ -133,6 +134,7 @@ impl Builder {
                 check: self.access,
                 refresh: self.refresh,
                 max_filter_values: settings.max_filter_values,
+                promises: Default::default(),
             },
             log: Arc::new(LogReader::new(backend, startup.head)),
             history,

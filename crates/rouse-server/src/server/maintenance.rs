@@ -10,6 +10,7 @@ use crate::StorageError;
 use crate::clock::{RetentionClock, WallTime};
 use crate::delivery::Core;
 use crate::delivery::webhook::Webhooks;
+use crate::delivery::webhook::sweep::Unswept;
 use crate::log::Prune;
 use crate::publish::space;
 use crate::record::Position;
@@ -31,7 +32,7 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: W
     let (mut ticks, mut sweeps) = (interval(TICK), interval(SWEEP));
     let mut changes = core.log.backend.changes();
     changes.mark_changed();
-    let mut pruned_at = None;
+    let (mut pruned_at, mut unswept) = (None, Unswept::default());
     let mut handovers = core.log.backend.handovers();
     let (mut failing, mut unapplied) = (false, false);
     loop {
@@ -42,8 +43,7 @@ pub(crate) async fn run(core: Arc<Core>, webhooks: Arc<Webhooks>, last_served: W
                 pruned_at = None;
                 core.read_ahead.forget_old();
                 core.rechecks.send_replace(());
-                webhooks.review_all();
-                webhooks.expire(clock.read(core.clock.now(), Instant::now()));
+                webhooks.sweep(&mut unswept, clock.read(core.clock.now(), Instant::now()));
                 continue;
             }
             _ = ticks.tick() => {

@@ -47,8 +47,8 @@ impl Events {
         Ok(())
     }
 
-    /// Runs the [`Builder::access`] check on every stream and webhook subscription now. That
-    /// happens every few seconds anyway; call this when a right is withdrawn.
+    /// Runs the [`Builder::access`] check on every stream and webhook subscription now. Call this
+    /// when a right is withdrawn, so that delivery does not go on until the periodic check.
     pub fn recheck_access(&self) {
         self.core.rechecks.send_replace(());
         self.webhooks.review_all();

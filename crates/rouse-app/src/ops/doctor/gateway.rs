@@ -17,10 +17,7 @@ use rouse_store::Store;
 use url::Url;
 
 use super::{Finding, Severity, reach::Prober};
-use crate::{
-    config::{Config, LiveConfig},
-    ops::subscriptions,
-};
+use crate::config::{Config, LiveConfig};
 
 pub(super) async fn check(
     config: &Config,
@@ -186,10 +183,15 @@ async fn check_tokens(live: &LiveConfig, store: &Store) -> anyhow::Result<Vec<Fi
 }
 
 async fn check_subscriptions(store: &Store) -> anyhow::Result<Option<Finding>> {
-    let all = subscriptions::list(store, usize::MAX).await?;
-    let (count, advice) = (all.len(), "see `rouse subscription list`");
-    let troubled = (all.iter()).filter(|it| it.failed_since.is_some() || it.given_up > 0);
-    let (verdict, detail) = match troubled.count() {
+    let counts = store.read(|tx| {
+        let total = admin::subscription_totals(tx, Timestamp::now())?.total;
+        Ok((
+            total,
+            admin::subscriptions_in_trouble(tx, Timestamp::now())?,
+        ))
+    });
+    let ((count, troubled), advice) = (counts.await?, "see `rouse subscription list`");
+    let (verdict, detail) = match troubled {
         _ if count == 0 => return Ok(None),
         0 => (Severity::Ok, format!("{count}, none failing")),
         some => (

@@ -29,11 +29,13 @@ pub(super) struct RowVersion {
 }
 
 impl RowVersion {
-    pub(super) const CAUGHT_UP: Self = Self {
-        behind: None,
-        gap: 0,
-        revision: 0,
-    };
+    pub(super) fn caught_up(revision: u64) -> Self {
+        Self {
+            behind: None,
+            gap: 0,
+            revision,
+        }
+    }
 
     fn of(state: &State, shared: Position) -> Self {
         let (window, scanned) = (&state.window, state.window.scanned().passed());
@@ -87,7 +89,7 @@ impl Webhooks {
         for (subscription, seen) in busy.iter().zip(seen) {
             self.note_saved(subscription, seen);
         }
-        // At start-up the map held every subscription.
+        // The map may have held every subscription.
         self.busy.lock().shrink_to(busy.len().min(KEPT_ROOM));
         Ok(shared)
     }

@@ -3,10 +3,12 @@
 pub(crate) mod alerts;
 mod checkpoint;
 mod gap;
+mod lazy_window;
 mod requests;
 mod shards;
 mod shared_catch_up;
 mod subscription;
+pub(crate) mod sweep;
 mod task;
 mod window;
 
@@ -27,7 +29,6 @@ use self::shards::Shards;
 use self::subscription::{State, Subscription};
 use super::Core;
 use crate::access::{self, Review};
-use crate::clock::WallTime;
 use crate::log::{EndReason, Ending, Feed, Removal, RowKey, StartupState};
 use crate::record::Position;
 use crate::sender::challenge::Challenges;
@@ -100,7 +101,9 @@ impl Webhooks {
         let weight = || state.permission.arguments.weight();
         let quota = quota.or_else(|| self.quotas.try_take_many(&identity(), weight()));
         // Replace any entry: it may have ended here just as another replica refreshed it.
-        (self.busy.lock()).insert(subscription.key.clone(), Arc::clone(&subscription));
+        if let Some(entry) = self.busy.lock().get_mut(&subscription.key) {
+            *entry = Arc::clone(&subscription);
+        }
         self.subscriptions
             .lock()
             .insert(id, Arc::clone(&subscription));
@@ -138,7 +141,11 @@ impl Webhooks {
                 state.feed = None;
             }
             Review::Granted(selector) => {
-                self.mark_busy(subscription);
+                // Most that are loaded need no task, and no place in the next checkpoint.
+                let is_idle = state.feed.is_none() && state.has_nothing_to_do();
+                if !is_idle {
+                    self.mark_busy(subscription);
+                }
                 state.skip_unmatched();
                 let targets = (Arc::downgrade(self), Arc::downgrade(subscription));
                 let wake = move || {
@@ -149,8 +156,10 @@ impl Webhooks {
                     }
                 };
                 let from = state.window.scanned();
-                state.feed = Some(Feed::new(&self.core.log, selector, from, wake));
-                self.wake(subscription);
+                let feed = Feed::new(&self.core.log, selector, from, wake);
+                if !(state.feed.insert(feed).is_live() && is_idle) {
+                    self.wake(subscription);
+                }
             }
             Review::Revoked(error) => {
                 self.terminate(subscription, state, EndReason::Revoked, error)
@@ -159,30 +168,6 @@ impl Webhooks {
                 let cause = access::cause_of(&error).to_owned();
                 self.alert_owner(subscription, state, AlertKind::Changed(cause.clone()));
                 self.terminate(subscription, state, EndReason::Changed(cause), error);
-            }
-        }
-    }
-
-    /// Ends expired and long-failing subscriptions. `now` comes from the retention clock.
-    pub(crate) fn expire(self: &Arc<Self>, now: WallTime) {
-        self.challenges.forget_old(Instant::now());
-        let (wall, retention) = (self.core.clock.now(), self.core.settings.retention);
-        for subscription in self.all() {
-            let state = &mut *subscription.state.lock();
-            if state.grant.has_lapsed(now) {
-                self.alert_owner(&subscription, state, AlertKind::Lapsed);
-                self.end(&subscription, state, EndReason::Lapsed);
-            } else if let Some((since, reason)) = state.suspension()
-                && state.grant.expires_at.is_none()
-                && since < now.minus(retention)
-            {
-                let message = "the callback has failed for longer than events are kept";
-                let error = Error::callback_endpoint(reason, message);
-                self.alert_owner(&subscription, state, AlertKind::Dropped(reason));
-                self.terminate(&subscription, state, EndReason::Failing(reason), error);
-            } else if state.stalled && state.may_send(wall) {
-                // It seemed expired because of a wrong clock, which has been corrected.
-                self.wake(&subscription);
             }
         }
     }

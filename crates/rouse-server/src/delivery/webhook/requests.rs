@@ -339,6 +339,7 @@ fn to_save(
         gap: 0,
         gap_told: 0,
         revision: 0,
+        applied_revision: 0,
         is_refusing: false,
     }
 }

@@ -121,6 +121,7 @@ impl Webhooks {
         shards: &Shards,
     ) -> Result<(), StorageError> {
         let removals = self.core.log.backend.removals().await?;
+        (self.subscriptions.lock()).reserve(loaded.subscriptions.len());
         let mut caught_up = Vec::new();
         for saved in loaded.subscriptions {
             let (shard, is_caught_up) = (Shard::of(&saved.key.id), saved.progress.is_none());

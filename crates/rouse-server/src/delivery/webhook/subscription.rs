@@ -11,15 +11,17 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::checkpoint::RowVersion;
 use super::gap::GapNotice;
-use super::window::{EventOutcome, Window};
+use super::lazy_window::LazyWindow;
+use super::window::EventOutcome;
 use crate::access::Permission;
 use crate::clock::WallTime;
 use crate::log::{
     Batch, DeliveryNote, Ending, Feed, Progress, RowKey, SavedSubscription, SeqRange,
     SubscriptionTerms,
 };
-use crate::record::{Position, Record};
+use crate::record::Position;
 use crate::sender::{CallbackUrl, Outcome};
 use crate::slots::Slot;
 use crate::{Settings, counters};
@@ -58,7 +60,7 @@ pub(super) struct State {
     pub(super) grant: SubscriptionTerms,
     /// `None` while delivery is withheld, and once it has ended.
     pub(super) feed: Option<Feed>,
-    pub(super) window: Window<Arc<Record>>,
+    pub(super) window: LazyWindow,
     pub(super) gap: GapNotice,
     /// How many gaps there have been, and the last one that another replica has reported.
     gaps: u64,
@@ -76,7 +78,7 @@ pub(super) struct State {
     pub(super) since: u64,
     /// Notes for the next checkpoint.
     pub(super) notes: Vec<DeliveryNote>,
-    pub(super) saved: Option<super::checkpoint::RowVersion>,
+    pub(super) saved: Option<RowVersion>,
     suspended: bool,
     is_refusing: bool,
     /// The owner has been alerted to this outage.
@@ -97,7 +99,7 @@ impl Subscription {
         held: CancellationToken,
     ) -> Self {
         let progress = saved.progress.as_ref();
-        let window = progress.map_or_else(|| Window::new(checkpoint), Window::restore);
+        let window = progress.map_or_else(|| LazyWindow::new(checkpoint), LazyWindow::restore);
         let mut gap = GapNotice::None;
         if saved.has_untold_gap() {
             gap.open(Instant::now());
@@ -125,7 +127,7 @@ impl Subscription {
             quota: None,
             notes: Vec::new(),
             saved: (progress.is_none() && saved.gap == 0)
-                .then_some(super::checkpoint::RowVersion::CAUGHT_UP),
+                .then_some(RowVersion::caught_up(saved.applied_revision)),
             suspended: false,
             is_refusing: saved.is_refusing,
             outage_told: false,
@@ -172,6 +174,13 @@ impl SubscriptionTerms {
 impl State {
     pub(super) fn may_send(&self, now: WallTime) -> bool {
         self.feed.is_some() && !self.grant.has_lapsed(now) && !self.held.is_cancelled()
+    }
+
+    /// Whether it has nothing to send and nothing to save, apart from events that it has yet to read.
+    pub(super) fn has_nothing_to_do(&self) -> bool {
+        self.saved == Some(RowVersion::caught_up(self.revision))
+            && !(self.window.is_allocated() || self.gap.is_untold() || self.stalled)
+            && self.notes.is_empty()
     }
 
     /// The watermark as a cursor. A gap that no `gap` message reports is flagged in the cursor, so

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rouse_store::{Result, Row, Store, Tx, params};
+use rouse_store::{Result, Store, Tx, params};
 use tokio::time::Instant;
 
 use crate::access::{self, Access, Permission, Review};
 use crate::clock::WallTime;
 use crate::event_types::first_catalog;
+use crate::log::database::subscriptions::SharedValues;
 use crate::{AccessStatus, EventType, Principal, Settings, StartError, StorageError};
 
 /// How long an ending is reported, unless pruning deletes it first.
@@ -61,18 +62,21 @@ pub async fn would_end(
         check: Some(Box::new(check)),
         refresh: None,
         max_filter_values: settings.max_filter_values,
+        promises: Default::default(),
     };
-    let cause = move |row: &Row<'_>| {
-        let (who, name) = (Principal(row.json(0)?), row.get(1)?);
-        let mut permission = Permission::new(who, name, row.json(2)?, row.json(3)?);
-        Ok(match permission.review(&access, Instant::now(), true) {
-            Review::Withheld(error) => Some(access::cause_of(&error).to_owned()),
-            _ => None,
+    let sql = "SELECT principal, name, arguments, payload FROM subscriptions WHERE removed = 0";
+    let causes = store.read(move |tx| {
+        let mut shared = SharedValues::default();
+        tx.query(sql, &[], |row| {
+            let (who, schema) = (shared.principal(row, 0)?, shared.schema(tx, row, 3)?);
+            let mut permission = Permission::new(who, row.get(1)?, row.json(2)?, schema);
+            Ok(match permission.review(&access, Instant::now(), true) {
+                Review::Withheld(error) => Some(access::cause_of(&error).to_owned()),
+                _ => None,
+            })
         })
-    };
-    let sql = "SELECT principal, name, arguments, body
-               FROM subscriptions JOIN payload_schemas ON digest = payload WHERE removed = 0";
-    let causes = store.read(move |tx| tx.query(sql, &[], cause)).await;
+    });
+    let causes = causes.await;
     let mut counts = BTreeMap::new();
     for cause in causes.map_err(StorageError::from)?.into_iter().flatten() {
         *counts.entry(cause).or_default() += 1;

@@ -118,6 +118,11 @@ pub struct SubscriptionTotals {
 }
 
 const GIVEN_UP: &str = "(SELECT COUNT(*) FROM given_up WHERE subscription_id = id)";
+const CAUGHT_UP: &str = "(progress IS NULL AND refusing_since IS NULL)";
+/// Holds for a subscription that is not [`CAUGHT_UP`], or has given-up events.
+const NOTABLE: &str = "id IN (SELECT id FROM subscriptions WHERE progress IS NOT NULL
+    UNION ALL SELECT id FROM subscriptions WHERE refusing_since IS NOT NULL
+    UNION ALL SELECT subscription_id FROM given_up)";
 /// What [`summary`] reads after [`COLUMNS`] and [`GIVEN_UP`].
 const STATE: &str = "refusing_since, end_cause, ended_at, undelivered";
 
@@ -138,28 +143,52 @@ pub fn find_subscriptions(
     filter: &SubscriptionFilter,
     places: Range<usize>,
 ) -> Result<Vec<SubscriptionSummary>> {
-    let sql = format!(
-        "SELECT {COLUMNS}, {GIVEN_UP}, {STATE} FROM subscriptions WHERE {}
-         ORDER BY removed, ended_at DESC, progress IS NULL AND refusing_since IS NULL,
-                  {GIVEN_UP} = 0, name, id
-         LIMIT ?1",
-        filter.condition()
-    );
-    let rows = filter.test.as_ref().map_or(places.end, |_| usize::MAX);
+    // Each part of the list has an index, so the start of a long list is read without the rest.
+    let ended = format!("removed = 1 AND {}", filter.condition());
+    let by_trouble = format!("{CAUGHT_UP}, {GIVEN_UP} = 0, name, id");
+    let parts = [
+        format!("removed = 0 AND {NOTABLE} ORDER BY {by_trouble}"),
+        format!("removed = 0 AND {CAUGHT_UP} AND {GIVEN_UP} = 0 ORDER BY name, id"),
+        format!("{ended} ORDER BY ended_at DESC, {by_trouble}"),
+    ];
     let (shared, mut found, mut place) = (checkpoints(tx)?, Vec::new(), 0);
-    tx.for_each(&sql, params![rows], |row| {
-        if filter.allows(&Principal(row.json(2)?), &row.get::<String>(3)?) {
-            if places.contains(&place) {
-                found.push(summary(tx, row, &shared, now)?);
-            }
-            place += 1;
+    for part in parts {
+        if place >= places.end {
+            break;
         }
-        Ok(match place < places.end {
-            true => ControlFlow::Continue(()),
-            false => ControlFlow::Break(()),
-        })
-    })?;
+        let sql = format!(
+            "SELECT {COLUMNS}, {GIVEN_UP}, {STATE} FROM subscriptions WHERE {part} LIMIT ?1"
+        );
+        let rows = filter
+            .test
+            .as_ref()
+            .map_or(places.end - place, |_| usize::MAX);
+        tx.for_each(&sql, params![rows], |row| {
+            if filter.allows(&Principal(row.json(2)?), &row.get::<String>(3)?) {
+                if places.contains(&place) {
+                    found.push(summary(tx, row, &shared, now)?);
+                }
+                place += 1;
+            }
+            Ok(match place < places.end {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            })
+        })?;
+    }
     Ok(found)
+}
+
+/// Counts the subscriptions that are failing or have given-up events.
+pub fn subscriptions_in_trouble(tx: &Tx<'_>, now: Timestamp) -> Result<usize> {
+    let sql = format!(
+        "SELECT {COLUMNS}, {GIVEN_UP}, {STATE} FROM subscriptions WHERE removed = 0 AND {NOTABLE}"
+    );
+    let shared = checkpoints(tx)?;
+    let verdicts = tx.query(&sql, &[], |row| {
+        summary(tx, row, &shared, now).map(|it| it.failed_since.is_some() || it.given_up > 0)
+    })?;
+    Ok(verdicts.into_iter().filter(|it| *it).count())
 }
 
 pub fn subscription(

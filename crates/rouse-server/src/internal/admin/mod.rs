@@ -21,6 +21,7 @@ pub use find::{Backlogs, Criteria, Unsearched, given_up_among};
 pub use health::{
     FailedAttempt, GivenUpEvent, Health, OwedEvent, SubscriptionDetail, SubscriptionSummary,
     SubscriptionTotals, find_subscriptions, subscription, subscription_totals, subscriptions,
+    subscriptions_in_trouble,
 };
 pub use replay::{Replay, ReplayRefusal, Replayed, replay, replay_given_up};
 use rouse_protocol::{Cursor, Occurrence};
@@ -32,8 +33,9 @@ pub use totals::{
 
 use crate::clock::Clock;
 use crate::event_types::Catalog;
+use crate::log::SubscriptionTerms;
 pub use crate::log::database::UPGRADES;
-use crate::log::database::subscriptions::{COLUMNS, saved};
+use crate::log::database::subscriptions::SharedValues;
 use crate::log::database::{TABLES, create};
 pub use crate::matching::Miss;
 use crate::record::Position;
@@ -108,11 +110,12 @@ pub async fn last_stored(
 /// The principal of each subscription that has neither expired nor been removed.
 pub async fn subscription_owners(store: &Store) -> Result<Vec<Principal>> {
     let now = Clock::system().now();
-    let sql = format!("SELECT {COLUMNS} FROM subscriptions WHERE removed = 0");
+    let sql = "SELECT principal, terms FROM subscriptions WHERE removed = 0";
     let read = store.read(move |tx| {
-        tx.query(&sql, &[], |row| {
-            let saved = saved(row, Arc::default())?;
-            Ok((!saved.grant.has_lapsed(now)).then_some(saved.principal))
+        let mut shared = SharedValues::default();
+        tx.query(sql, &[], |row| {
+            let is_live = !row.json::<SubscriptionTerms>(1)?.has_lapsed(now);
+            is_live.then(|| shared.principal(row, 0)).transpose()
         })
     });
     Ok(read.await?.into_iter().flatten().collect())

@@ -43,9 +43,8 @@ pub(super) fn load(tx: &Tx<'_>, shards: &[Shard], unapplied: bool) -> Result<Loa
         true => "revision <> applied_revision AND",
         false => "",
     };
-    let condition = format!(
-        "{which} ended_at IS NULL AND ?1 LIKE '%' || SUBSTR(id, LENGTH(id)) || '%' ORDER BY id"
-    );
+    let condition =
+        format!("{which} ended_at IS NULL AND ?1 LIKE '%' || SUBSTR(id, LENGTH(id)) || '%'");
     Ok(LoadedShards {
         subscriptions: select(tx, &condition, &digits)?,
         checkpoints: checkpoints(tx)?,
@@ -59,35 +58,67 @@ pub(super) fn find(tx: &Tx<'_>, id: &str) -> Result<Option<SavedSubscription>> {
 
 fn select(tx: &Tx<'_>, condition: &str, value: &str) -> Result<Vec<SavedSubscription>> {
     let sql = format!(
-        "SELECT {COLUMNS}, payload, gap_told, revision, refusing_since FROM subscriptions WHERE {condition}"
+        "SELECT {COLUMNS}, payload, gap_told, revision, applied_revision, refusing_since
+         FROM subscriptions WHERE {condition}"
     );
-    let mut schemas = HashMap::<String, Arc<Value>>::new();
-    // A subscriber's rows share one `Principal`, to save memory.
-    let mut principals = HashMap::<String, Principal>::new();
+    let mut shared = SharedValues::default();
     tx.query(&sql, params![value], |row| {
-        let schema = match schemas.entry(row.get(9)?) {
+        let (principal, schema) = (shared.principal(row, 2)?, shared.schema(tx, row, 9)?);
+        Ok(SavedSubscription {
+            gap_told: row.get(10)?,
+            revision: row.get(11)?,
+            applied_revision: row.get(12)?,
+            is_refusing: row.get::<Option<i64>>(13)?.is_some(),
+            ..saved_for(principal, row, schema)?
+        })
+    })
+}
+
+/// Reads the values that many rows have in common. Each is parsed once, and its rows share it.
+#[derive(Default)]
+pub(crate) struct SharedValues {
+    principals: HashMap<String, Principal>,
+    schemas: HashMap<String, Arc<Value>>,
+}
+
+impl SharedValues {
+    pub(crate) fn principal(&mut self, row: &Row<'_>, column: usize) -> Result<Principal> {
+        Ok(match self.principals.entry(row.get(column)?) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Principal(row.json(column)?)).clone(),
+        })
+    }
+
+    /// `column` holds the schema's digest.
+    pub(crate) fn schema(
+        &mut self,
+        tx: &Tx<'_>,
+        row: &Row<'_>,
+        column: usize,
+    ) -> Result<Arc<Value>> {
+        Ok(match self.schemas.entry(row.get(column)?) {
             Entry::Occupied(known) => Arc::clone(known.get()),
             Entry::Vacant(new) => {
                 let sql = "SELECT body FROM payload_schemas WHERE digest = ?1";
                 let schema = tx.query_one(sql, params![new.key()], |row| row.json(0))?;
                 Arc::clone(new.insert(schema))
             }
-        };
-        let saved = saved(row, schema)?;
-        Ok(SavedSubscription {
-            gap_told: row.get(10)?,
-            revision: row.get(11)?,
-            is_refusing: row.get::<Option<i64>>(12)?.is_some(),
-            principal: (principals.entry(row.get(2)?).or_insert(saved.principal)).clone(),
-            ..saved
         })
-    })
+    }
 }
 
 pub(crate) fn saved(row: &Row<'_>, payload_schema: Arc<Value>) -> Result<SavedSubscription> {
+    saved_for(Principal(row.json(2)?), row, payload_schema)
+}
+
+fn saved_for(
+    principal: Principal,
+    row: &Row<'_>,
+    payload_schema: Arc<Value>,
+) -> Result<SavedSubscription> {
     Ok(SavedSubscription {
         key: key(row)?,
-        principal: Principal(row.json(2)?),
+        principal,
         name: row.get(3)?,
         arguments: row.json(4)?,
         payload_schema,
@@ -97,13 +128,14 @@ pub(crate) fn saved(row: &Row<'_>, payload_schema: Arc<Value>) -> Result<SavedSu
         gap: row.get(8)?,
         gap_told: 0,
         revision: 0,
+        applied_revision: 0,
         is_refusing: false,
     })
 }
 
 fn key(row: &Row<'_>) -> Result<RowKey> {
     Ok(RowKey {
-        id: row.get::<String>(0)?.into(),
+        id: row.get(0)?,
         incarnation: row.get(1)?,
     })
 }
