@@ -156,6 +156,34 @@ async fn a_url_is_fetched_only_once_approved_and_a_falling_price_wakes_its_trigg
 }
 
 #[tokio::test]
+async fn a_new_interval_loses_no_change_and_a_new_selection_starts_anew() {
+    let page = Page::start("application/json", r#"{"price": 120, "views": 1}"#).await;
+    let rouse = Rouse::start(&config("", "")).await;
+    let arguments = json!({ "url": page.url, "interval": "1h", "select": "$.price" });
+    let trigger = async |words: &str| {
+        let words = ["trigger"].into_iter().chain(words.split(' '));
+        rouse.run(words).await.success();
+    };
+    let add = "add cheap --event rouse.url.changed --agent none --deliver results";
+    trigger(&format!("{add} --args {arguments}")).await;
+    let is_fetched =
+        async || listed(&rouse, &["trigger", "list"]).await[0]["connectedBy"] == "poll";
+    wait_until("the first fetch", is_fetched).await;
+
+    page.answer.lock().2 = r#"{"price": 99, "views": 2}"#.into();
+    trigger("edit cheap --set arguments.interval=20ms").await;
+    let [change] = outputs(&rouse, 1).await.try_into().unwrap();
+    assert_eq!(
+        json!([change["previous"], change["content"]]),
+        json!([120, 99])
+    );
+
+    trigger("edit cheap --set arguments.select=$.views").await;
+    page.show(200, r#"{"price": 99, "views": 2}"#).await;
+    assert_eq!(listed(&rouse, &["trigger", "list"]).await[0]["accepted"], 1);
+}
+
+#[tokio::test]
 async fn a_page_counts_by_its_text_and_its_event_has_the_lines_that_changed() {
     let html = |token: u8, state: &str| {
         format!("<script>t={token}</script><h1>Tickets</h1><p>{state}</p>")

@@ -137,3 +137,29 @@ async fn the_console_applies_only_the_difference_that_it_showed() {
     assert_eq!(terms(&rouse).await["max_runs"], "5/h");
     assert_eq!(post("orders", &digest("orders").await).await.status, 409);
 }
+
+#[tokio::test]
+async fn a_chain_that_is_turned_to_the_log_gets_no_event_from_before_the_edit() {
+    let rouse = site(ECHO, "arguments.shop = 'nobody'").up().await;
+    let add =
+        r#"add mine --event rouse.run.finished --args {"trigger":"orders"} --deliver results"#;
+    trigger(&rouse, &format!("{add} --set max_concurrent=1"))
+        .await
+        .success();
+    publish(&rouse, &["old"]).await;
+    trigger(&rouse, "edit mine --event order.paid --args {}")
+        .await
+        .success();
+    publish(&rouse, &["new"]).await;
+    assert_results(&rouse, &["new"]).await;
+}
+
+#[tokio::test]
+async fn only_the_help_of_add_names_the_defaults_of_the_terms() {
+    let site = site(ECHO, "");
+    for (command, has_default) in [("add", true), ("edit", false)] {
+        let help = trigger(&site, &format!("{command} --help")).await.success();
+        assert!(help.contains("--deliver"), "{help}");
+        assert_eq!(help.contains("log]"), has_default, "{help}");
+    }
+}

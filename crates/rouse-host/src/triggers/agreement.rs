@@ -59,7 +59,7 @@ impl Agreement {
     fn with_id(id: String, name: &str, terms: &Trigger) -> Self {
         // Rouse's own cursors are positions in one log, whatever the event and arguments. Another
         // server's are opaque, so each selection keeps its own, and undoing an edit loses nothing.
-        let history = if terms.is_local() && !terms.has_own_source() {
+        let history = if terms.reads_log() {
             LOCAL.into()
         } else {
             let selection = json!([terms.server, terms.event, terms.arguments]);

@@ -112,8 +112,9 @@ pub(super) fn take_over(
             continue;
         }
         if one.terms.has_own_source() {
-            // What it remembers holds only for these arguments.
-            begin(tx, one, None)?;
+            // What it remembers holds only for the same content, however often that is fetched.
+            let is_alike = earlier.is_some_and(|it| it.terms.watches_the_same(&one.terms));
+            begin(tx, one, carried.filter(|_| is_alike))?;
             continue;
         }
         begin(tx, one, start.clone())?;

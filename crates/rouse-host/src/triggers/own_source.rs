@@ -106,6 +106,15 @@ impl Trigger {
         self.is_local() && !self.is_chained() && !self.has_own_source()
     }
 
+    /// Whether both watch the same part of the same URL.
+    pub(super) fn watches_the_same(&self, other: &Self) -> bool {
+        let watched = |terms: &Self| match terms.own_source()?.ok()? {
+            OwnSource::Watch(watch) => Some((watch.url, watch.select)),
+            OwnSource::Schedule(_) => None,
+        };
+        watched(self).is_some_and(|it| Some(it) == watched(other))
+    }
+
     /// `None` if it has none. The error says what is wrong with the `arguments`.
     pub fn own_source(&self) -> Option<Result<OwnSource, String>> {
         let arguments = || Value::from(self.arguments.clone());

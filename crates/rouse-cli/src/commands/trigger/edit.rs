@@ -17,6 +17,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(mut_args(without_default))]
 pub(super) struct Args {
     /// The trigger's name, as in `rouse trigger list`
     name: String,
@@ -31,6 +32,15 @@ pub(super) struct Args {
     /// Do not ask. Without a terminal, the command never asks
     #[arg(long, short, conflicts_with = "dry_run")]
     yes: bool,
+}
+
+/// The help of a term ends in its default for a new trigger. An edit keeps what it does not name.
+fn without_default(flag: clap::Arg) -> clap::Arg {
+    let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    match help.split_once(" [default: ") {
+        Some((text, _)) => flag.help(text.to_owned()),
+        None => flag,
+    }
 }
 
 impl Args {
