@@ -7,6 +7,7 @@ use tokio::sync::Mutex;
 
 use crate::{
     harness::{Process, Receiver, Site, peers, python_peer, skip},
+    polled::github::{GITHUB_TOKEN, Github},
     sign_in::Provider,
 };
 
@@ -92,6 +93,22 @@ async fn a_trigger_is_edited_and_run_at_once_and_what_waits_says_until_when() {
     let gone = Receiver::start().await;
     gone.answer_with(|_| 410);
     browse("editing", include_str!("editing.toml"), &gone.url()).await;
+}
+
+#[tokio::test]
+async fn a_first_trigger_is_tested_and_run_on_the_latest_failed_build_at_github() {
+    let Some(github) = Github::start(100).await else {
+        return;
+    };
+    for (id, conclusion) in [(1, "failure"), (2, "success")] {
+        let run = json!({ "id": id, "conclusion": conclusion });
+        let deeds = json!([["requestRun", run], ["startRun", run], ["finishRun", run], ["wait", { "hours": 1 }]]);
+        github.act(deeds).await;
+    }
+    let source = format!(
+        "[sources.ci]\nkind = 'github'\npoll = 'acme/api'\ntoken = '{GITHUB_TOKEN}'\napi_url = '${{SERVER}}'"
+    );
+    browse("fetching", &source, &github.api_url()).await;
 }
 
 #[tokio::test]

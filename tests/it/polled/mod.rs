@@ -3,7 +3,7 @@
 mod config;
 mod doctor;
 mod edits;
-mod github;
+pub(crate) mod github;
 mod http;
 mod pages;
 mod previous;

@@ -1,6 +1,6 @@
 // Drives Rouse's console in Chromium.
 //
-//   main.js access|cases|crowded|customers|editing|events|connections|troubles|forms|signInOfAClient
+//   main.js access|cases|crowded|customers|editing|events|fetching|connections|troubles|forms|signInOfAClient
 //
 // It runs in the folder of a running Rouse, and prints the name of each step, then `done`.
 // With ROUSE_SCREENSHOTS set to a folder, it saves there a picture of each page that it inspects.
@@ -13,12 +13,13 @@ import { crowded } from "./crowded.js";
 import { customers } from "./customers.js";
 import { editing } from "./editing.js";
 import { events } from "./events.js";
+import { fetching } from "./fetching.js";
 import { forms } from "./forms.js";
 import { signInOfAClient } from "./sign-in.js";
 import { troubles } from "./troubles.js";
 
 /** @type {Record<string, (browser: import("playwright-core").BrowserContext) => Promise<void>>} */
-const flows = { access, cases, connections, crowded, customers, editing, events, forms, signInOfAClient, troubles };
+const flows = { access, cases, connections, crowded, customers, editing, events, fetching, forms, signInOfAClient, troubles };
 
 await withBrowser(flows[process.argv[2]]);
 // A flow may have left a server listening.

@@ -12,17 +12,17 @@ use serde_json::json;
 
 use super::*;
 
-const GITHUB_TOKEN: &str = "github_pat_that_stays_secret";
+pub(crate) const GITHUB_TOKEN: &str = "github_pat_that_stays_secret";
 const HOOK_SECRET: &str = "a-webhook-secret";
 
-struct Github {
+pub(crate) struct Github {
     origin: String,
     _process: Process,
 }
 
 impl Github {
     /// Starts a mock whose lists have at most `page_size` items on a page.
-    async fn start(page_size: usize) -> Option<Self> {
+    pub(crate) async fn start(page_size: usize) -> Option<Self> {
         let mut command = peers()?.node("github-api.js");
         command.args([GITHUB_TOKEN, &page_size.to_string()]);
         let process = Process::spawn(command);
@@ -33,7 +33,7 @@ impl Github {
         })
     }
 
-    fn api_url(&self) -> String {
+    pub(crate) fn api_url(&self) -> String {
         format!("{}/api/v3", self.origin)
     }
 
@@ -49,7 +49,7 @@ impl Github {
 
     /// Performs `deeds`, and returns the `webhooks` that they cause and the `requests` since the
     /// last call.
-    async fn act(&self, deeds: Value) -> Value {
+    pub(crate) async fn act(&self, deeds: Value) -> Value {
         let request = http().post(format!("{}/deeds", self.origin)).json(&deeds);
         let outcome = Reply::of(request).await.json();
         assert_eq!(outcome["faults"], json!([]), "against GitHub's description");
