@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::any,
 };
-use http::{Method, StatusCode, header::CACHE_CONTROL};
+use http::{Method, StatusCode, Uri, header::CACHE_CONTROL};
 use rouse_app::{
     Error, ErrorKind,
     ops::{
@@ -70,7 +70,7 @@ struct Removal {
     arguments: Map<String, Value>,
 }
 
-/// The query of a `GET`. An unknown name is refused, since ignoring it would list every customer.
+/// The query of a `GET` or a replay. An unknown name is refused, since ignoring it would list every customer.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Search {
@@ -105,14 +105,16 @@ async fn subscription(
     Path(id): Path<String>,
     request: Request,
 ) -> Answer {
-    let (admin, _upload) = admit(ops, Method::GET, request).await.map_err(AdminError)?;
-    Ok(private(admin.subscription(&id).await?))
+    let (admin, whose, _) = search(ops, request).await.map_err(AdminError)?;
+    Ok(private(admin.subscription(&id, whose).await?))
 }
 
 /// `POST /admin/subscriptions/{id}/replay`.
 async fn replay(State(ops): State<AdminOps>, Path(id): Path<String>, request: Request) -> Answer {
+    let wanted = query(request.uri());
     let (admin, choice) = read(ops, request).await.map_err(AdminError)?;
-    Ok(Json(admin.replay(&id, choice).await?).into_response())
+    let (whose, _) = wanted.map_err(AdminError)?;
+    Ok(Json(admin.replay(&id, whose, choice).await?).into_response())
 }
 
 /// `GET /admin/events/{id}`.
@@ -190,13 +192,19 @@ async fn admit(
     Ok((ops.authenticate(&request).await?, upload))
 }
 
-/// The places that it gives include one more than was asked for, to learn whether there are more.
 async fn search(
     ops: AdminOps,
     request: Request,
 ) -> Result<(Admin, Whose, Range<usize>), Rejection> {
-    let query = Query::<Search>::try_from_uri(request.uri());
+    let wanted = query(request.uri());
     let (admin, _upload) = admit(ops, Method::GET, request).await?;
+    let (whose, places) = wanted?;
+    Ok((admin, whose, places))
+}
+
+/// The places that it gives include one more than was asked for, to learn whether there are more.
+fn query(uri: &Uri) -> Result<(Whose, Range<usize>), Rejection> {
+    let query = Query::<Search>::try_from_uri(uri);
     let wrong = |error: String| Cause::Invalid.because(truncate(&error, 300));
     let Query(search) = query.map_err(|error| wrong(error.body_text()))?;
     if search
@@ -215,9 +223,15 @@ async fn search(
         .transpose();
     let pins =
         pins.map_err(|error| wrong(format!("`arguments` must be a JSON object: {error}")))?;
+    // This is what an application sends if its customer's value is undefined.
+    if pins.as_ref().is_some_and(Map::<String, Value>::is_empty) {
+        return Err(wrong(
+            "`arguments` is empty; leave it out to match every customer".into(),
+        ));
+    }
     let length = search.limit.unwrap_or(PAGE).clamp(1, LONGEST_PAGE) + 1;
     let places = search.offset..search.offset.saturating_add(length);
-    Ok((admin, Whose::new(search.client, pins), places))
+    Ok((Whose::new(search.client, pins), places))
 }
 
 fn page(key: &str, mut found: Vec<impl Serialize>, places: Range<usize>) -> Response {

@@ -43,9 +43,6 @@ async fn each_front_finds_a_customer_by_its_client_or_its_pins() {
                 .get(&format!("/api/trail?id=a1&{console}={value}"))
                 .await
                 .json(),
-            admin_get(&rouse, &format!("events/a1?{admin}={value}"))
-                .await
-                .json(),
         ];
         let in_trails = trails.map(|mut it| it["events"][0]["subscriptions"].take());
         for found in lists.iter().chain(&in_trails) {
@@ -56,6 +53,40 @@ async fn each_front_finds_a_customer_by_its_client_or_its_pins() {
     assert_has(&why, "which its token is pinned to");
     let list = run(&rouse, r#"subscription list --args {"shop":["a","b"]}"#).await;
     assert_has(&list.failure(2), "one value");
+}
+
+#[tokio::test]
+async fn an_admin_that_names_a_customer_gets_nothing_of_another() {
+    let rouse = start("").await;
+    let (acme, globex) = (
+        Shop::new(&rouse, "acme").await,
+        Shop::new(&rouse, "globex").await,
+    );
+    order(&rouse, "acme", "a1").await;
+    let data = json!({ "shop": "globex", "id": "invoice-7" });
+    publish(&rouse, "order.paid", "g1", data).await;
+
+    for query in [format!("arguments={ACME}"), "client=acme-1".into()] {
+        let get = async |path: &str| admin_get(&rouse, &format!("{path}?{query}")).await;
+        let own = get("events/a1").await.json();
+        assert_eq!(
+            each(&own["events"][0]["subscriptions"], "id"),
+            json!([acme.id])
+        );
+        for id in ["g1", "invoice-7"] {
+            let other = get(&format!("events/{id}")).await;
+            assert_eq!(other.json(), json!({ "events": [] }), "{query}");
+        }
+        for (shop, status) in [(&acme, 200), (&globex, 404)] {
+            let path = format!("subscriptions/{}", shop.id);
+            assert_eq!(get(&path).await.status, status);
+            let replay = format!("{path}/replay?{query}");
+            let replay = admin_post(&rouse, &replay, json!({ "since": "1d" })).await;
+            assert_eq!(replay.status, status, "{replay:?}");
+        }
+    }
+    let unnamed = admin_get(&rouse, "events/invoice-7").await.json();
+    assert_eq!(each(&unnamed["events"], "eventId"), json!(["g1"]));
 }
 
 #[tokio::test]
@@ -126,7 +157,13 @@ async fn an_admin_reads_only_pinned_clients_and_its_own_event_types() {
         ])
     );
 
-    for query in ["shop=acme", "arguments=acme", "client=", "limit=many"] {
+    for query in [
+        "shop=acme",
+        "arguments=acme",
+        "arguments={}",
+        "client=",
+        "limit=many",
+    ] {
         let reply = admin_get(&rouse, &format!("subscriptions?{query}")).await;
         assert_eq!(reply.status, 400, "{query}: {reply:?}");
     }

@@ -9,7 +9,10 @@ use rouse_gateway::{
     requests::{Buffered, Rejection, Upload},
 };
 use rouse_protocol::{JsonObject, json_limit};
-use rouse_server::{AccessStatus, Principal, internal::admin::subscription_owners};
+use rouse_server::{
+    AccessStatus, Principal,
+    internal::admin::{CustomerEvents, subscription_owners},
+};
 
 use super::{
     App,
@@ -100,30 +103,35 @@ impl Admin {
             .await
     }
 
-    pub async fn subscription(&self, id: &str) -> Result<SubscriptionDetail> {
-        self.ops
-            .app
-            .subscription(id, &self.limit(Whose::default()))
-            .await
+    pub async fn subscription(&self, id: &str, whose: Whose) -> Result<SubscriptionDetail> {
+        self.ops.app.subscription(id, &self.limit(whose)).await
     }
 
-    pub async fn replay(&self, id: &str, choice: ReplayChoice) -> Result<Replayed> {
-        let whose = self.limit(Whose::default());
-        let replayed = self.ops.app.replay(id, &whose, choice).await?;
+    pub async fn replay(&self, id: &str, whose: Whose, choice: ReplayChoice) -> Result<Replayed> {
+        let replayed = self.ops.app.replay(id, &self.limit(whose), choice).await?;
         let (admin, events) = (self.principal.id(), replayed.replayed);
         tracing::info!(admin, subscription = id, events, "asked for a replay");
         Ok(replayed)
     }
 
-    /// What became of the events with this id for the customers' subscriptions.
+    /// What became of the events with this id for the customers' subscriptions. An application may
+    /// show a customer the reply, so if `whose` names one, it has only events within that one's pins.
     pub async fn trail(&self, event_id: &str, whose: Whose) -> Result<Vec<EventTrail>> {
-        let mut events = self
-            .ops
-            .app
-            .trail(event_id, &self.limit(whose))
-            .await?
-            .events;
+        let (app, whose) = (&self.ops.app, self.limit(whose));
+        let (mut events, live) = (app.trail(event_id, &whose).await?.events, app.live());
         events.retain(|event| event.seq.is_some() && self.principal.may_subscribe(&event.name));
+        if whose.client.is_none() && whose.pins.is_empty() {
+            return Ok(events);
+        }
+        events.retain_mut(|event| {
+            let mut types = live.event_types.clone();
+            types.retain(|it| it.name() == event.name);
+            let data = serde_json::from_str(&event.data).unwrap_or_default();
+            let is_within =
+                |pins: &JsonObject| CustomerEvents::new(&types, pins).matches(&event.name, &data);
+            event.subscriptions.retain(|it| is_within(&it.pins));
+            is_within(&whose.pins) && (whose.client.is_none() || !event.subscriptions.is_empty())
+        });
         Ok(events)
     }
 
