@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use super::*;
-use crate::triggers::{ECHO, results, run_in_state, site};
+use crate::triggers::{ECHO, edit, notices, results, run_in_state, site};
 
 const ERASE_ACME: &str = r#"erase --args {"shop":"acme"}"#;
 
@@ -37,14 +37,9 @@ async fn poll(rouse: &Rouse, cursor: &Value) -> Value {
 
 #[tokio::test]
 async fn a_customer_goes_with_its_runs_cases_chains_and_deliveries_and_others_stay() {
-    let down = Receiver::start().await;
-    down.answer_with(|_| 503);
+    let (_down, table) = down().await;
     let rest = format!(
-        "{SHOPS}{KEEPER}
-        [destinations.down]
-        kind = 'webhook'
-        url  = '{}'
-        secret = '{WEBHOOK_SECRET}'
+        "{SHOPS}{KEEPER}{table}
 
         [triggers.tickets]
         event   = 'order.paid'
@@ -61,8 +56,7 @@ async fn a_customer_goes_with_its_runs_cases_chains_and_deliveries_and_others_st
         [triggers.picky]
         event = 'order.paid'
         where = 'data.shop == \"other\"'
-        agent = 'script'",
-        down.url()
+        agent = 'script'"
     );
     let rouse = site(ECHO, &rest).up().await;
     run(&rouse, "backup before.db").await.success();
@@ -224,6 +218,7 @@ async fn a_batch_at_work_is_stopped_and_keeps_its_other_events_for_a_retry() {
     assert_eq!(counts(&erased, "events runs sharedRuns"), json!([1, 1, 1]));
     assert!(!is_kept(&rouse, "private-acme"));
     let id = run_in_state(&rouse, "held").await;
+    assert_has(&notices(&rouse, "run_held").await[0], "were erased");
     rouse.write("go", "");
     run(&rouse, &format!("run retry {id}")).await.success();
     let [result] = results(&rouse, 1).await.try_into().unwrap();
@@ -242,6 +237,148 @@ async fn a_batch_at_work_is_stopped_and_keeps_its_other_events_for_a_retry() {
         printed(&rouse, "trigger show orders").await[0]["waiting"],
         0
     );
+}
+
+/// A destination that is down, as the table `down`.
+async fn down() -> (Receiver, String) {
+    let down = Receiver::start().await;
+    down.answer_with(|_| 503);
+    let url = down.url();
+    let table = format!(
+        "[destinations.down]\nkind = 'webhook'\nurl = '{url}'\nsecret = '{WEBHOOK_SECRET}'"
+    );
+    (down, table)
+}
+
+async fn deliveries(site: &Site, count: usize) {
+    let are_queued = async || printed(site, "delivery list").await.len() == count;
+    wait_until(&format!("{count} deliveries"), are_queued).await;
+}
+
+#[tokio::test]
+async fn a_digest_that_has_not_arrived_can_be_made_again_from_the_events_that_stay() {
+    let (down, table) = down().await;
+    let batch = format!("batch = {{ quiet = '1h', max_events = 60 }}\n{table}");
+    let site = site("cat", &batch);
+    edit(&site, r#"deliver = "results""#, "deliver = 'down'");
+    let rouse = site.up().await;
+    // The first digest is all acme's, and longer than what one transaction starts from.
+    let event = |number: usize| {
+        let shop = if number == 100 { "globex" } else { "acme" };
+        json!({ "name": "order.paid", "eventId": format!("private-{shop}-{number}"), "data": { "shop": shop } })
+    };
+    let events = Value::from_iter((0..120).map(event));
+    assert_eq!(rouse.publish(TOKEN, events).await.status, 202);
+    deliveries(&rouse, 2).await;
+
+    let erased = printed(&rouse, &format!("{ERASE_ACME} --yes")).await;
+    assert_eq!(counts(&erased[0], "runs sharedRuns"), json!([2, 1]));
+    assert!(!is_kept(&rouse, "private-acme"));
+    let runs = json!(printed(&rouse, "run list").await);
+    assert_eq!(each(&runs, "state"), json!(["held", "succeeded"]));
+    assert_eq!(runs[0]["eventId"], "private-globex-100");
+    let waiting = async || printed(&rouse, "trigger show orders").await[0]["waiting"].clone();
+    assert_eq!(waiting().await, 1);
+
+    down.answer_with(|_| 200);
+    let retry = format!("run retry {}", text(&runs[0]["id"]));
+    run(&rouse, &retry).await.success();
+    let arrived = wait_for("the notice and the digest", async || {
+        run(&rouse, "delivery retry --destination down").await;
+        let taken = down.deliveries().into_iter().filter(|it| it.status == 200);
+        Some(String::from_iter(taken.map(|it| it.body)))
+            .filter(|all| all.contains("run_held") && all.contains(r#"["private-globex-100"]"#))
+    })
+    .await;
+    assert!(!arrived.contains("acme"), "{arrived}");
+    assert_eq!(waiting().await, 0);
+}
+
+#[tokio::test]
+async fn alerts_and_notices_stop_quoting_an_event_and_are_still_sent() {
+    let (_down, table) = down().await;
+    let rest = format!(
+        "[triggers.picky]
+        event   = 'order.paid'
+        where   = 'data.note + 1 > 0'
+        agent   = 'script'
+        deliver = 'down'
+        {table}"
+    );
+    let site = site("grep private >&2; exit 75", &rest);
+    edit(&site, r#"deliver = "results""#, "deliver = 'down'");
+    let rouse = site.up().await;
+    order(&rouse, "acme", "a1").await;
+    deliveries(&rouse, 2).await;
+    for name in ["orders", "picky"] {
+        let shown = printed(&rouse, &format!("trigger show {name}")).await;
+        assert_has(&shown[0]["warnings"].to_string(), "private-acme");
+    }
+
+    run(&rouse, "erase --event a1 --yes").await.success();
+    assert!(!is_kept(&rouse, "private-acme"));
+    deliveries(&rouse, 2).await;
+    let id = run_in_state(&rouse, "cancelled").await;
+    let shown = Owner::sign_in(&rouse)
+        .await
+        .get(&format!("/api/runs/{id}"))
+        .await;
+    assert_eq!(shown.json()["canRetry"], false);
+}
+
+#[tokio::test]
+async fn the_events_of_another_server_are_named_as_not_searched() {
+    let far = start("").await;
+    let rest = format!(
+        "[servers.far]
+        url     = '{}'
+        headers = {{ Authorization = 'Bearer {TOKEN}' }}
+
+        [triggers.audit]
+        server  = 'far'
+        event   = 'audit.logged'
+        agent   = 'none'
+        deliver = 'results'",
+        far.url("/mcp")
+    );
+    let rouse = site(ECHO, &rest).up().await;
+    let is_connected =
+        async || printed(&rouse, "trigger show audit").await[0]["connectedBy"].is_string();
+    wait_until("the subscription", is_connected).await;
+    publish(&far, "audit.logged", "x1", json!({ "shop": "acme" })).await;
+    results(&rouse, 1).await;
+    let found = printed(&rouse, ERASE_ACME).await.remove(0);
+    assert_has(&found["notes"].to_string(), "not searched: audit.logged");
+}
+
+#[tokio::test]
+async fn a_large_file_is_rewritten_only_once_rouse_has_stopped() {
+    let rouse = start("").await;
+    if rouse.store_url.is_some() {
+        return;
+    }
+    order(&rouse, "acme", "a1").await;
+    // SQLite goes by the number of pages in its header, so this takes no time and no space.
+    let path = rouse.path("data/rouse.db");
+    let enlarge = || {
+        let file = fs::File::options().write(true).open(&path).unwrap();
+        file.set_len(257 << 20).unwrap();
+    };
+    let erase = format!("{ERASE_ACME} --yes");
+
+    enlarge();
+    let first = run(&rouse, &erase).await;
+    assert_has(&first.stderr, "Erased 1 event");
+    assert_has(&first.stderr, "too large to rewrite while Rouse runs");
+    assert_has(&run(&rouse, "why a1").await.failure(1), "No event");
+
+    rouse.terminate().await.success();
+    enlarge();
+    let second = run(&rouse, &erase).await;
+    assert_has(&second.stderr, "has now finished");
+    second.success();
+    assert!(fs::metadata(&path).unwrap().len() < 10 << 20);
+    assert!(!is_kept(&rouse, "private-acme"));
 }
 
 #[tokio::test]

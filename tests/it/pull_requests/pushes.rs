@@ -197,3 +197,27 @@ async fn hooks_settings_and_links_in_the_folder_reach_nothing_outside_the_sandbo
         .map(|it| it.unwrap().file_name());
     assert_eq!(Vec::from_iter(left), ["private"]);
 }
+
+#[tokio::test]
+async fn an_erasure_takes_refused_commits_out_of_the_mirror_and_later_cases_still_work() {
+    let Some(forge) = Forge::gitea(true).await else {
+        return;
+    };
+    let site = site(&forge);
+    agent(&site, "echo private > Jenkinsfile; echo Done.");
+    let rouse = up(site).await;
+    forge.ticket().await;
+    refusal(&rouse, "`allow_workflows = true`").await;
+    let mirrors = || {
+        let entries = fs::read_dir(rouse.path("data/mirrors")).unwrap().flatten();
+        entries.filter(|it| it.path().is_dir()).count()
+    };
+    assert_eq!(mirrors(), 1);
+
+    let run = listed(&rouse, "list").await.remove(0);
+    let id = run["eventId"].as_str().unwrap();
+    rouse.run(["erase", "--event", id, "--yes"]).await.success();
+    assert_eq!(mirrors(), 0);
+    agent(&rouse, "echo 1 > sum.txt");
+    pull_request(&forge, forge.ticket().await).await;
+}

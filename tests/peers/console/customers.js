@@ -88,6 +88,7 @@ export async function customers(browser) {
   await menu(page, "Runs");
   await follow(page, "large-orders");
   await see(page, /it was erased/i, "Delivered to");
+  assert.equal(await page.getByRole("link", { name: "erased" }).count(), 0);
   await inspect(page, "run-erased");
 
   step("one event is erased from its trail");

@@ -1,6 +1,11 @@
 //! Erasing a customer's events, or one event, with all that was made from them.
 
-use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use rouse_gateway::event_files;
@@ -31,7 +36,8 @@ const BACKUPS: &str = "Backups are out of reach, and restoring one brings the ev
 const POSTGRES: &str = "PostgreSQL keeps the old rows in its files until `VACUUM FULL` rewrites \
     them, and in its own write-ahead log, replicas and backups.";
 const LARGE_FILE: &str = "The store's file is too large to rewrite while Rouse runs, so unused parts \
-    of its pages may keep a few of the rows. Stop Rouse, and run the same `rouse erase` again.";
+    of its pages may keep a few of the rows. Stop Rouse, and run the same `rouse erase` again, \
+    with `--yes`.";
 
 /// What to erase: the events that a client with the pins `arguments` could get, or those with one id.
 #[derive(Default, Deserialize)]
@@ -112,11 +118,16 @@ impl App {
         let may_use = move |name: &str| {
             (admin.as_ref()).is_none_or(|it| it.may_subscribe(name) || it.may_publish(name))
         };
-        let (test, note) = match (request.arguments, request.event) {
+        let (test, customer) = match (request.arguments, request.event) {
             (Some(pins), None) if !pins.is_empty() => {
-                self.find_customers(&pins, may_use, add).await?
+                let theirs = self.find_customers(&pins, &may_use, add).await?;
+                let events = Arc::clone(&theirs);
+                let test = move |event: &Value| events.matches(name_of(event), &event["data"]);
+                (Arc::new(test) as EventTest, Some((pins, theirs)))
             }
-            (None, Some(id)) if !id.is_empty() => (self.find_by_id(id, may_use, add).await?, None),
+            (None, Some(id)) if !id.is_empty() => {
+                (self.find_by_id(id, may_use.clone(), add).await?, None)
+            }
             _ => {
                 return Err(ErrorKind::Invalid.because(
                     r#"say what to erase: either a customer's pins, as in {"shop": "acme"}, or one event's id"#,
@@ -127,7 +138,14 @@ impl App {
             in_log.seqs.len() as u64,
             erasure::count(store, &test).await?,
         );
-        outcome.notes.extend(note);
+        if let Some((pins, theirs)) = customer {
+            let mut others = BTreeSet::from_iter(store.read(admin::logged_types).await?);
+            // Rouse's own events, such as a chain's or a reply, go with what they were made from.
+            let recorded = outcome.made.recorded_types.iter();
+            others.extend(recorded.filter(|it| !it.starts_with("rouse.")).cloned());
+            others.retain(|name| may_use(name) && !theirs.covers(name));
+            outcome.notes.extend(not_searched(&pins, others));
+        }
         if let Some(oldest) = in_log.oldest.into_iter().chain(outcome.made.oldest).min() {
             outcome.backups = Backup::since(&self.config.storage, store, oldest).await?;
             outcome.notes.extend([BACKUPS.into(), SENT.into()]);
@@ -149,37 +167,24 @@ impl App {
         Ok(outcome)
     }
 
-    /// Also gives a note on the types in the log that have no filter to search by.
     async fn find_customers(
         &self,
         pins: &JsonObject,
         may_use: impl Fn(&str) -> bool,
         add: impl FnMut(LoggedEvent),
-    ) -> Result<(EventTest, Option<String>)> {
+    ) -> Result<Arc<CustomerEvents>> {
         check_values(pins)?;
         let mut types = self.live().event_types.clone();
         types.retain(|it| may_use(it.name()));
         let theirs = CustomerEvents::new(&types, pins);
-        let names = Vec::from_iter(pins.keys().map(|it| format!("{it:?}"))).join(" and ");
         if !types.iter().any(|it| theirs.covers(it.name())) {
+            let names = names_of(pins);
             return Err(ErrorKind::Invalid.because(format!(
                 "no event type has {names} among its `filters`, so no event can be found by that"
             )));
         }
         theirs.visit(&self.store, add).await?;
-
-        let mut others = self.store.read(admin::logged_types).await?;
-        others.retain(|name| may_use(name) && !theirs.covers(name));
-        let more = others.split_off(others.len().min(TYPES_NAMED)).len() as u64;
-        others.extend((more > 0).then(|| counted(more, "more type")));
-        let note = (!others.is_empty()).then(|| {
-            let others = others.join(", ");
-            format!(
-                "These types have no filter {names}, so their events are not searched: {others}."
-            )
-        });
-        let test = move |event: &Value| theirs.matches(name_of(event), &event["data"]);
-        Ok((Arc::new(test) as EventTest, note))
+        Ok(Arc::new(theirs))
     }
 
     async fn find_by_id(
@@ -236,6 +241,23 @@ impl App {
         }
         Ok(left)
     }
+}
+
+/// A note on the types that have no filter to search by, such as those of other servers.
+fn not_searched(pins: &JsonObject, types: BTreeSet<String>) -> Option<String> {
+    let mut types = Vec::from_iter(types);
+    let more = types.split_off(types.len().min(TYPES_NAMED)).len() as u64;
+    types.extend((more > 0).then(|| counted(more, "more type")));
+    (!types.is_empty()).then(|| {
+        let (names, types) = (names_of(pins), types.join(", "));
+        format!(
+            "These types have no filter {names} here, so their events are not searched: {types}."
+        )
+    })
+}
+
+fn names_of(pins: &JsonObject) -> String {
+    Vec::from_iter(pins.keys().map(|it| format!("{it:?}"))).join(" and ")
 }
 
 fn name_of(event: &Value) -> &str {

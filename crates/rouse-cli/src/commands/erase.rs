@@ -73,9 +73,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             counted(erased.events, "event"),
             counted(erased.made.runs, "run"),
         );
-        errln!("Erased {events} and {runs}.");
-        let news = erased.notes.iter().filter(|it| !found.notes.contains(it));
-        news.for_each(|note| errln!("warning: {}", safe(note)));
+        let news = Vec::from_iter(erased.notes.iter().filter(|it| !found.notes.contains(it)));
+        match erased.is_empty() && news.is_empty() {
+            true => errln!("Any earlier erasure has now finished its work on the store's files."),
+            false => errln!("Erased {events} and {runs}."),
+        }
+        (news.iter()).for_each(|note| errln!("warning: {}", safe(note)));
     }
     anyhow::ensure!(
         args.event.is_none() || !found.is_empty(),

@@ -186,6 +186,7 @@ export function runSteps(run) {
 export async function run({ subject: id }) {
   /** @type {[Run, Trigger[]]} */
   const [it, triggers] = await Promise.all([get(at`runs/${id}`), get("triggers")]);
+  const isErased = it.eventId === "erased";
   return page(
     { title: `Run of ${it.trigger}`, state: badge(it.state), lead: code(it.id), parent: ["/runs", "Runs"], actions: runActions(it) },
     notice(tone(it.state), it.reason),
@@ -200,7 +201,7 @@ export async function run({ subject: id }) {
           facts([
             ["Trigger", triggerLink(it.trigger, triggers)],
             ["Case", it.caseId && link(at`/cases/${it.caseId}`, it.caseId)],
-            [it.eventCount > 1 ? "Latest" : "Trail", link(eventAddress(it.eventId), it.eventId)],
+            [it.eventCount > 1 ? "Latest" : "Trail", !isErased && link(eventAddress(it.eventId), it.eventId)],
             ["Started", dated(it.startedAt)],
             ["Cost", typeof it.cost === "number" ? dollars(it.cost) : muted("not reported")],
           ]),

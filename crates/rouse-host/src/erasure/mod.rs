@@ -3,10 +3,11 @@
 //! Rows lose their content and stay, until they are old. So what runs have spent still counts
 //! against the limits, and a task that is at work on one of the rows finds it cancelled and not gone.
 
+mod notices;
 mod reach;
 mod scrub;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use rouse_agents::remove_folder;
@@ -19,7 +20,7 @@ use tokio::{
 };
 
 use self::reach::{Matches, Reach};
-use crate::{cases::CaseFolders, clock::timestamp};
+use crate::{cases::CaseFolders, clock::timestamp, forge::Mirrors};
 
 /// The events or cases that one transaction starts from, so that other writes do not wait long.
 const CHUNK: usize = 50;
@@ -27,6 +28,9 @@ const CHUNK: usize = 50;
 /// How long the agents of cancelled runs get to end.
 const STOP_WAIT: Duration = Duration::from_secs(20);
 const STOP_POLL: Duration = Duration::from_millis(100);
+
+const MIRROR_LEFT: &str = "A repository's mirror is in use, and may keep commits of these runs. \
+    Stop Rouse, and delete the folder `mirrors` in `data_dir`.";
 
 /// Whether an event, in the form that agents get, is to be erased.
 pub type EventTest = Arc<dyn Fn(&Value) -> bool + Send + Sync>;
@@ -46,6 +50,9 @@ pub struct Counts {
     /// When the oldest of the events was taken in.
     #[serde(skip)]
     pub oldest: Option<Timestamp>,
+    /// Every type of which a trigger has an event, whether or not that is to be erased.
+    #[serde(skip)]
+    pub recorded_types: BTreeSet<String>,
 }
 
 /// Counts what [`erase`] would erase, and changes nothing.
@@ -63,6 +70,7 @@ pub async fn count(store: &Store, test: &EventTest) -> Result<Counts> {
             cases: all.cases.len() as u64,
             deliveries: all.deliveries(tx)?.len() as u64,
             oldest: matches.oldest.map(timestamp),
+            recorded_types: matches.types.clone(),
         })
     });
     read.await
@@ -93,6 +101,7 @@ pub async fn erase(store: &Store, test: &EventTest, data_dir: &Path) -> Result<V
     again.extend(all.chunks_of_runs(CHUNK));
     scrub_each(store, &matches, again, &mut all).await?;
 
+    let has_mirrors = all.has_commits && !remove_mirrors(store, data_dir).await?;
     let folders = CaseFolders::new(data_dir);
     let removal = spawn_blocking(move || {
         let failures = all.cases.iter().filter_map(|id| {
@@ -106,11 +115,22 @@ pub async fn erase(store: &Store, test: &EventTest, data_dir: &Path) -> Result<V
         Vec::from_iter(failures)
     });
     let mut left = removal.await.map_err(Error::corrupt)?;
+    left.extend(has_mirrors.then(|| MIRROR_LEFT.into()));
     left.extend(at_work.iter().map(|id| match is_served {
         true => format!("The agent of {id} has not ended yet. Its folder goes when it has."),
         false => format!("A crash left the folder of {id}. It goes when Rouse next starts."),
     }));
     Ok(left)
+}
+
+/// A mirror keeps the commits that were checked in it and then refused. Returns whether none is left.
+async fn remove_mirrors(store: &Store, data_dir: &Path) -> Result<bool> {
+    // A case at work may be fetching from a mirror, which it does without the lock.
+    let sql = "SELECT 1 FROM host_attempts JOIN host_runs ON id = run_id
+               WHERE host_attempts.finished_at IS NULL AND case_id IS NOT NULL LIMIT 1";
+    let at_work = store.read(|tx| tx.query_opt(sql, &[], |_| Ok(()))).await?;
+    let is_needed = at_work.is_some() && store.is_served().await?;
+    Ok(!is_needed && Mirrors::new(data_dir).prune(Duration::ZERO).await)
 }
 
 /// Each transaction follows the events again, since one may have got a run after it was found.

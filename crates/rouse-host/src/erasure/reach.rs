@@ -20,12 +20,14 @@ pub(super) type EventKey = (String, u64);
 /// The rows that hold an event to erase.
 #[derive(Default)]
 pub(super) struct Matches {
-    events: Vec<EventKey>,
+    events: BTreeSet<EventKey>,
     /// The cases whose subject it is. The event's own row may have been pruned.
     cases: Vec<String>,
     /// The events with which each run woke other triggers.
     chained: HashMap<String, Vec<EventKey>>,
     pub(super) oldest: Option<Millis>,
+    /// The types of all events that were read, whether or not they matched.
+    pub(super) types: BTreeSet<String>,
 }
 
 /// Rows to erase.
@@ -34,6 +36,8 @@ pub(super) struct Reach {
     pub(super) events: BTreeSet<EventKey>,
     pub(super) runs: BTreeSet<String>,
     pub(super) cases: BTreeSet<String>,
+    /// Whether one of the cases has commits that were never pushed.
+    pub(super) has_commits: bool,
 }
 
 enum Item {
@@ -58,18 +62,20 @@ impl Matches {
                         .as_str()
                         .filter(|_| is_chained(&event));
                     let at = holds(&event, &test).then_some(row.get::<Millis>(2)?);
-                    Ok((key(row)?, at, source.map(str::to_owned)))
+                    let name = event["name"].as_str().map(str::to_owned);
+                    Ok((key(row)?, at, source.map(str::to_owned), name))
                 })
             });
             let page = page.await?;
             let Some((last, ..)) = page.last() else { break };
             after = last.clone();
-            for (key, matched_at, source) in page {
+            for (key, matched_at, source, name) in page {
+                found.types.extend(name);
                 if let Some(run_id) = source {
                     found.chained.entry(run_id).or_default().push(key.clone());
                 }
                 if let Some(at) = matched_at {
-                    found.events.push(key);
+                    found.events.insert(key);
                     found.note_time(at);
                 }
             }
@@ -107,8 +113,9 @@ impl Matches {
     }
 
     pub(super) fn chunks(&self, size: usize) -> Vec<Reach> {
-        let events = self.events.chunks(size).map(|keys| Reach {
-            events: keys.iter().cloned().collect(),
+        let events = Vec::from_iter(&self.events);
+        let events = events.chunks(size).map(|keys| Reach {
+            events: keys.iter().copied().cloned().collect(),
             ..Reach::default()
         });
         let cases = self.cases.chunks(size).map(|ids| Reach {
@@ -135,6 +142,10 @@ impl Matches {
                 Item::Run(id) if all.runs.insert(id.clone()) => {
                     let sql = "SELECT case_id FROM host_runs WHERE id = ?1 AND case_id IS NOT NULL";
                     next.extend(tx.query(sql, params![id], |row| row.get(0).map(Item::Case))?);
+                    // A batch loses all of these at once, so that it is known whether any event stays.
+                    let mut others = unerased_events(tx, &id)?;
+                    others.retain(|key| self.events.contains(key));
+                    next.extend(others.into_iter().map(Item::Event));
                     let chained = self.chained.get(&id).into_iter().flatten();
                     next.extend(chained.cloned().map(Item::Event));
                 }
@@ -143,6 +154,8 @@ impl Matches {
                     next.extend(tx.query(sql, params![id], run)?);
                     let sql = "SELECT trigger_name, position FROM host_events WHERE case_id = ?1";
                     next.extend(tx.query(sql, params![id], |row| key(row).map(Item::Event))?);
+                    let sql = "SELECT 1 FROM host_changes WHERE case_id = ?1 LIMIT 1";
+                    all.has_commits |= tx.query_opt(sql, params![id], |_| Ok(()))?.is_some();
                 }
                 _ => {}
             }
@@ -156,6 +169,7 @@ impl Reach {
         self.events.extend(other.events);
         self.runs.extend(other.runs);
         self.cases.extend(other.cases);
+        self.has_commits |= other.has_commits;
     }
 
     pub(super) fn chunks_of_runs(&self, size: usize) -> Vec<Self> {

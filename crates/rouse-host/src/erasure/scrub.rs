@@ -1,9 +1,13 @@
 //! Stops the work on erased events, and empties every column that may hold their content.
 
+use rouse_notices::{Notice, notify};
 use rouse_store::{Result, Tx, params};
 use serde_json::{Value, json};
 
-use super::reach::{EventKey, Reach, unerased_events};
+use super::{
+    notices,
+    reach::{EventKey, Reach, unerased_events},
+};
 use crate::{
     cases::{self, calls},
     clock::{Millis, timestamp},
@@ -14,8 +18,6 @@ use crate::{
 
 const ERASED: &str = "it was erased";
 const HELD: &str = "some of its events were erased, and a retry runs the others";
-const UNDECIDED: &str = "An event got no run, because the trigger's terms failed on it. See \
-    `rouse run events --fate undecided`.";
 
 /// Each takes a run's id.
 const OF_RUN: &[&str] = &[
@@ -38,10 +40,17 @@ pub(super) fn all(tx: &Tx<'_>, reach: &Reach) -> Result<()> {
     let now = registry::now(tx)?;
     (reach.cases.iter()).try_for_each(|id| case(tx, now, id))?;
     (reach.events.iter()).try_for_each(|key| event(tx, now, key))?;
-    if !reach.runs.is_empty() || !reach.cases.is_empty() {
-        messages(tx, reach)?;
+    let sql = "SELECT 1 FROM host_deliveries WHERE run_id = ?1 LIMIT 1";
+    let mut runs = Vec::new();
+    for id in &reach.runs {
+        runs.push((id, tx.query_opt(sql, params![id], |_| Ok(()))?.is_some()));
     }
-    (reach.runs.iter()).try_for_each(|id| run(tx, now, id))?;
+    for id in reach.deliveries(tx)? {
+        let (id, destination) = (Some(id), None);
+        DeliveryChoice { id, destination }.discard(tx)?;
+    }
+    notices::scrub(tx, reach)?;
+    (runs.into_iter()).try_for_each(|(id, lost_result)| run(tx, now, id, lost_result))?;
     tx.announce_change()
 }
 
@@ -81,12 +90,7 @@ fn event(tx: &Tx<'_>, now: Millis, (trigger, position): &EventKey) -> Result<()>
     )?;
     match fate.as_deref() {
         Some("waiting") => count_finished(tx, trigger, 1)?,
-        // The alert has the expression's error, which may quote the event.
-        Some("undecided") => {
-            let sql =
-                "UPDATE host_alerts SET text = ?2 WHERE trigger_name = ?1 AND topic = 'undecided'";
-            tx.execute(sql, params![trigger, json!(UNDECIDED).to_string()])?;
-        }
+        Some("undecided") => {}
         _ => return Ok(()),
     }
     let sql = "UPDATE host_events SET fate = 'cancelled', settled_at = ?3
@@ -94,31 +98,42 @@ fn event(tx: &Tx<'_>, now: Millis, (trigger, position): &EventKey) -> Result<()>
     tx.execute(sql, params![trigger, position, now]).map(drop)
 }
 
-/// A run that has other events too keeps those. If it is unfinished it waits for the owner, since
-/// it may have acted on them already.
-fn run(tx: &Tx<'_>, now: Millis, id: &str) -> Result<()> {
-    let sql =
-        "SELECT trigger_name, state IN ('waiting', 'running', 'held') FROM host_runs WHERE id = ?1";
-    let found = tx.query_opt(sql, params![id], |row| {
-        Ok((row.get::<String>(0)?, row.get::<bool>(1)?))
+/// A run that has other events too keeps those. If it is unfinished, or its result had yet to
+/// arrive somewhere, it waits for the owner, since it may have acted on them already.
+fn run(tx: &Tx<'_>, now: Millis, id: &str, lost_result: bool) -> Result<()> {
+    let sql = "SELECT trigger_name, events, state IN ('waiting', 'running', 'held'),
+                      state = 'succeeded' AND case_id IS NULL
+               FROM host_runs WHERE id = ?1";
+    let found: Option<(String, i64, bool, bool)> = tx.query_opt(sql, params![id], |row| {
+        Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?))
     })?;
-    let Some((trigger, is_unfinished)) = found else {
+    let Some((trigger, events, is_unfinished, could_run_again)) = found else {
         return Ok(());
     };
-    let is_shared = !unerased_events(tx, id)?.is_empty();
+    let staying = unerased_events(tx, id)?.into_iter();
+    let latest = staying.map(|(_, position)| position).max();
+    let is_shared = latest.is_some();
     let sql = "UPDATE host_events SET fate = 'cancelled'
                WHERE run_id = ?1 AND fate = 'run' AND event_id_digest = ''";
     let left = if is_shared {
-        tx.execute(sql, params![id])?
+        tx.execute(sql, params![id])? as i64
     } else {
         0
     };
-    let sql = "UPDATE host_runs SET events = events - ?2 WHERE id = ?1";
-    tx.execute(sql, params![id, left])?;
-    if is_unfinished && is_shared {
-        count_finished(tx, &trigger, left as i64)?;
-        let sql = "UPDATE host_runs SET state = 'held', reason = ?2 WHERE id = ?1";
+    let sql = "UPDATE host_runs SET events = events - ?2, position = COALESCE(?3, position)
+               WHERE id = ?1";
+    tx.execute(sql, params![id, left, latest])?;
+    let is_reopened = lost_result
+        && could_run_again
+        && registry::status(tx, &trigger)?.is_some_and(|it| !it.removed);
+    if is_shared && (is_unfinished || is_reopened) {
+        count_finished(tx, &trigger, if is_reopened { left - events } else { left })?;
+        let sql =
+            "UPDATE host_runs SET state = 'held', reason = ?2, finished_at = NULL WHERE id = ?1";
         tx.execute(sql, params![id, json!(HELD).to_string()])?;
+        if left > 0 {
+            notify_held(tx, &trigger)?;
+        }
     } else {
         if is_unfinished {
             calls::withdraw_of_run(tx, now, id, ERASED)?;
@@ -130,16 +145,13 @@ fn run(tx: &Tx<'_>, now: Millis, id: &str) -> Result<()> {
     (OF_RUN.iter()).try_for_each(|sql| tx.execute(sql, params![id]).map(drop))
 }
 
-fn messages(tx: &Tx<'_>, reach: &Reach) -> Result<()> {
-    for id in reach.deliveries(tx)? {
-        let (id, destination) = (Some(id), None);
-        DeliveryChoice { id, destination }.discard(tx)?;
-    }
-    let sql = "SELECT position, notice FROM host_notices";
-    let notices: Vec<(i64, String)> = tx.query(sql, &[], |row| Ok((row.get(0)?, row.get(1)?)))?;
-    for (position, _) in notices.iter().filter(|(_, it)| reach.is_named_in(it)) {
-        let sql = "DELETE FROM host_notices WHERE position = ?1";
-        tx.execute(sql, params![position])?;
-    }
-    Ok(())
+/// It does not name the run, since the erasure's next pass drops the notices that do.
+fn notify_held(tx: &Tx<'_>, trigger: &str) -> Result<()> {
+    let text = format!(
+        "A run of {trigger:?} waits for you: {HELD}. See `rouse run list --state held`, and then \
+         use `rouse run retry` or `rouse run cancel`."
+    );
+    let entry = registry::get(tx, trigger).ok().flatten();
+    let audience = entry.map(|it| it.terms.audience()).unwrap_or_default();
+    notify(tx, &Notice::new("run_held", text).about(trigger, audience))
 }

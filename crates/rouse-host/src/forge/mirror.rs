@@ -67,10 +67,11 @@ impl Mirrors {
         Ok(mirror)
     }
 
-    /// Removes the mirrors that have not been used for `age`.
-    pub(crate) async fn prune(&self, age: Duration) {
+    /// Removes the mirrors that have not been used for `age`. Returns whether none is left.
+    pub(crate) async fn prune(&self, age: Duration) -> bool {
         let root = self.0.clone();
         let prune = move || {
+            let mut is_empty = true;
             for entry in fs::read_dir(root).into_iter().flatten().flatten() {
                 let folder = entry.path();
                 if folder.is_dir()
@@ -82,9 +83,11 @@ impl Mirrors {
                 {
                     tracing::warn!("cannot remove {}: {error}", folder.display());
                 }
+                is_empty &= !folder.is_dir();
             }
+            is_empty
         };
-        let _ = spawn_blocking(prune).await;
+        spawn_blocking(prune).await.unwrap_or_default()
     }
 }
 
