@@ -93,6 +93,16 @@ impl Client {
         Ok(())
     }
 
+    /// Asks the console's API, with a POST if there is a body.
+    pub(crate) async fn api(&mut self, path: &str, body: Option<Value>) -> anyhow::Result<Value> {
+        let request = Request::builder().uri(format!("/api/{path}"));
+        let reply = match body {
+            Some(body) => self.send(request.method("POST"), body.to_string()).await?,
+            None => self.send(request, String::new()).await?,
+        };
+        Ok(serde_json::from_slice(&reply.collect().await?.to_bytes())?)
+    }
+
     /// Sends an MCP request about the event type, and returns the reply's body as a stream.
     pub(crate) async fn open(
         &mut self,

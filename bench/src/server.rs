@@ -83,6 +83,20 @@ impl Site {
         self.folder.path()
     }
 
+    /// Adds lines to the configuration.
+    pub(crate) fn configure(&self, more: &str) -> anyhow::Result<()> {
+        let path = self.path().join("rouse.toml");
+        Ok(fs::write(&path, fs::read_to_string(&path)? + more)?)
+    }
+
+    /// Runs a command, and gives what it printed.
+    pub(crate) async fn run(&self, args: &[&str]) -> anyhow::Result<String> {
+        let mut command = Command::new(&self.rouse);
+        let done = command.args(args).current_dir(self.path()).output().await?;
+        anyhow::ensure!(done.status.success(), "{args:?} failed: {done:?}");
+        Ok(String::from_utf8(done.stdout)?)
+    }
+
     pub(crate) async fn up(&self) -> anyhow::Result<Server> {
         Server::rouse(&self.rouse, self.path()).await
     }

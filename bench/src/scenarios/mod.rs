@@ -1,12 +1,14 @@
 //! What is measured.
 
 mod backlog;
+mod history;
 mod latency;
 mod reading;
 mod replicas;
 mod resting;
 mod scale;
 mod streams;
+mod triggers;
 mod webhooks;
 
 use crate::Options;
@@ -34,6 +36,10 @@ pub(crate) enum Scenario {
     Latency,
     /// Event to the start of a command agent
     Agent,
+    /// Events through a trigger without an agent, to a webhook
+    Trigger,
+    /// The console and that trigger, after a million runs and among 10,000 triggers. It needs 5 GB of disk
+    History,
     /// With a million subscriptions that do not match
     Unmatched,
     /// 50,000 idle streams
@@ -60,6 +66,8 @@ impl Scenario {
             Self::Backlog => backlog::rates(options).await,
             Self::Latency => latency::webhook(options).await,
             Self::Agent => latency::agent(options).await,
+            Self::Trigger => triggers::beside_relay(options).await,
+            Self::History => history::long_history(options).await,
             Self::Unmatched => scale::unmatched(options).await,
             Self::Streams => streams::idle(options).await,
             Self::Idle => resting::idle(options).await,

@@ -40,6 +40,7 @@ mod requests;
 mod retention;
 mod retry;
 pub mod run_tools;
+mod run_totals;
 pub mod runs;
 mod supervisor;
 pub mod trigger_edits;

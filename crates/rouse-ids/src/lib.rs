@@ -2,6 +2,8 @@
 //!
 //! The hashes are stored, so their derivation never changes.
 
+use std::time::SystemTime;
+
 use aws_lc_rs::digest::{SHA256, digest};
 
 /// Fills `bytes` with values that cannot be guessed.
@@ -19,6 +21,14 @@ pub fn random_bytes<const BYTES: usize>() -> [u8; BYTES] {
 /// An id or a secret that cannot be guessed, with two digits for each byte.
 pub fn random_hex<const BYTES: usize>() -> String {
     hex::encode(random_bytes::<BYTES>())
+}
+
+/// An id of 24 digits that begins with the time, and is no secret. New ones are neighbours in an
+/// index, so a commit that adds many writes few of its pages.
+pub fn ordered_hex() -> String {
+    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let ticks = ((elapsed.as_millis() / 64) as u64).to_be_bytes();
+    hex::encode(&ticks[3..]) + &random_hex::<7>()
 }
 
 /// What is stored in a token's place. A fast hash is enough for a long random secret, and the time

@@ -49,6 +49,9 @@ async fn each_front_has_the_cost_of_a_trigger_and_a_case_by_the_local_day() {
         assert_eq!(rouse.publish(TOKEN, event).await.status, 202);
         results(&rouse, index + 1).await;
     }
+    let costs = printed(&rouse, &["trigger", "show", "orders"]).await["costs"].take();
+    let totals = [&costs, &costs["cases"][0], &costs["cases"][1]].map(|it| &it["total"]);
+    assert_eq!(totals, [5.0, 4.0, 1.0]);
     let midnight = ZonedDateTime::now()
         .in_tz(zone())
         .unwrap()
@@ -60,7 +63,11 @@ async fn each_front_has_the_cost_of_a_trigger_and_a_case_by_the_local_day() {
         let sql = format!(
             "UPDATE host_attempts SET finished_at = {time} WHERE run_id IN (
                  SELECT id FROM host_runs WHERE trigger_name = 'orders'
-                 ORDER BY position LIMIT {positions})"
+                 ORDER BY position LIMIT {positions});
+             DELETE FROM host_run_totals;
+             INSERT INTO host_run_totals
+             SELECT attempt.finished_at / 150000 * 150000, 'orders', case_id, 0, 0, SUM(cost), 0
+             FROM host_attempts attempt JOIN host_runs ON id = run_id WHERE cost > 0 GROUP BY 1, 3"
         );
         rouse.run_sql(sql).await;
     };

@@ -227,13 +227,14 @@ async fn an_event_is_found_by_what_became_of_it_as_its_trail_tells() {
     let delivery = delivery.await;
     rouse.run(["delivery", "drop", &delivery]).await.success();
 
-    for (outcome, expected) in [
+    let outcomes = [
         ("failed", "gone dropped doubtful broken"),
         ("waiting", "late resting patient"),
         ("done", "done"),
         ("skipped", "picky"),
         ("none", "broken unheard"),
-    ] {
+    ];
+    for (outcome, expected) in outcomes {
         wait_until(expected, async || {
             shown_ids(&owner, &[("outcome", outcome)]).await == expected
         })
@@ -252,6 +253,19 @@ async fn an_event_is_found_by_what_became_of_it_as_its_trail_tells() {
             "{id}"
         );
     }
+
+    // Behind more than one step's worth of other events, they are found through a shortlist.
+    let others = vec![json!({ "name": "stock.low", "data": {} }); 250];
+    assert_eq!(rouse.publish(TOKEN, others.into()).await.status, 202);
+    for (outcome, expected) in &outcomes[..4] {
+        assert_eq!(listed(&rouse, &["--outcome", outcome]).await, *expected);
+    }
+    let page = shown(&owner, &[("outcome", "failed"), ("limit", "3")]).await;
+    let next = page.json()["next"].to_string();
+    let rest = [("outcome", "failed"), ("before", next.as_str())];
+    assert_eq!(shown_ids(&owner, &rest).await, "broken");
+    let with_text = [("outcome", "failed"), ("q", "doubt")];
+    assert_eq!(shown_ids(&owner, &with_text).await, "doubtful");
     assert_eq!(listed(&rouse, &["--trigger", "resting"]).await, "resting");
     let of_one = ["--trigger", "broken", "--outcome", "failed"];
     assert_eq!(listed(&rouse, &of_one).await, "broken");
@@ -284,6 +298,8 @@ async fn a_long_log_is_searched_in_parts_that_skip_and_repeat_nothing() {
         "{part}"
     );
     assert_eq!(listed(&rouse, &["firs"]).await, "first");
+    let failed = shown(&owner, &[("outcome", "failed")]).await.json();
+    assert_eq!(failed["searched"], EVENTS, "{failed}");
 
     let page = rouse.run(["why", "needle", "--limit", "3"]).await;
     assert!(

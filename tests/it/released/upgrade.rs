@@ -103,6 +103,15 @@ async fn an_upgraded_store_has_the_tables_of_a_new_one() {
 }
 
 #[tokio::test]
+async fn the_totals_of_an_upgraded_store_have_its_runs_and_their_costs() {
+    for database in databases() {
+        let site = upgraded(database, "UPDATE host_attempts SET cost = 7;").await;
+        let sql = "SELECT SUM(succeeded) || ' ' || SUM(cost) FROM host_run_totals";
+        assert_eq!(rows(&site, sql).await, ["2 14"]);
+    }
+}
+
+#[tokio::test]
 async fn a_store_that_lacks_one_component_or_all_of_them_is_upgraded() {
     for database in databases() {
         let cascade = database.map_or("", |_| "CASCADE");

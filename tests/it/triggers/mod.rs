@@ -3,6 +3,7 @@
 mod commands;
 mod digests;
 mod edits;
+mod forwarding;
 mod gate;
 mod hooks;
 mod in_effect;

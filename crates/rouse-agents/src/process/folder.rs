@@ -25,7 +25,7 @@ const RUN_BYTES: usize = 12;
 
 /// Makes an id for a run. It also names the run's folder.
 pub fn new_run_id() -> String {
-    format!("{RUN_PREFIX}{}", rouse_ids::random_hex::<RUN_BYTES>())
+    format!("{RUN_PREFIX}{}", rouse_ids::ordered_hex())
 }
 
 fn is_run_id(text: &str) -> bool {

@@ -9,11 +9,9 @@ use rmcp::model::{
 };
 use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
 use rmcp::transport::Transport;
-use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{Peer, RoleClient};
 use rouse_protocol::{DRAFT_CAPABILITY, EXTENSION_ID};
 use serde_json::Value;
-use tokio::io::DuplexStream;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -21,7 +19,7 @@ use super::endpoint::Endpoint;
 use super::pipe::{self, StreamRouter};
 use super::sse::SseTransport;
 use super::tap::Taps;
-use super::{Child, Frames, http};
+use super::{Child, Frames, http, in_process};
 use crate::{Error, ErrorKind};
 
 /// How long rmcp waits for `server/discover` before it takes the server for an old one.
@@ -31,7 +29,7 @@ const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) enum Server {
     Http(Arc<Endpoint>),
     Child(Child),
-    InProcess(Box<dyn Fn() -> DuplexStream + Send + Sync>),
+    InProcess(Box<dyn Fn() -> in_process::End<RoleClient> + Send + Sync>),
 }
 
 type Service = RunningService<RoleClient, ClientConfig>;
@@ -123,9 +121,7 @@ impl OpenConnection {
                 (serve(pipe, lifecycle).await?, None)
             }
             Server::InProcess(start) => {
-                let (read, write) = tokio::io::split(start());
-                let duplex = AsyncRwTransport::new(read, write);
-                let pipe = StreamRouter::new(duplex, Arc::clone(&discovered), taps);
+                let pipe = StreamRouter::new(start(), Arc::clone(&discovered), taps);
                 (serve(pipe, lifecycle).await?, None)
             }
         };

@@ -7,6 +7,7 @@ mod endpoint;
 #[cfg(feature = "internal")]
 mod forward;
 mod http;
+mod in_process;
 mod link;
 mod mirror;
 mod pipe;
@@ -140,7 +141,7 @@ impl Connection {
     /// An rmcp server in this process.
     pub fn in_process(server: impl ServerHandler + Clone) -> Self {
         Self::new(Server::InProcess(Box::new(move || {
-            let (ours, theirs) = tokio::io::duplex(64 << 10);
+            let (ours, theirs) = in_process::pair();
             let server = server.clone();
             // The client's side reports any failure, as a closed connection.
             tokio::spawn(async move { server.serve(theirs).await.ok()?.waiting().await.ok() });

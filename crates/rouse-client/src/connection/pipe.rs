@@ -1,4 +1,4 @@
-//! A server at the far end of a byte pipe: a child's stdio, a duplex in this process, or the
+//! A server at the far end of a pipe: a child's stdio, a channel in this process, or the
 //! stream of HTTP+SSE.
 //!
 //! rmcp hands each notification to a task of its own, which loses their order. So a [`StreamRouter`]
@@ -33,6 +33,8 @@ const BACKLOG: usize = 1024;
 struct Route {
     queue: mpsc::Sender<CustomNotification>,
     overrun: Arc<AtomicBool>,
+    /// Taking the request out cancels it.
+    request: Weak<Mutex<Option<Pending>>>,
 }
 
 /// A transport that sends each stream's notifications, in order, to that stream's queue.
@@ -69,6 +71,8 @@ impl<T> StreamRouter<T> {
             }
             Err(_) => {
                 route.overrun.store(true, Ordering::Release);
+                // Cancel now, or the server sends its whole backlog in vain while the queue drains.
+                drop(route.request.upgrade().and_then(|it| it.lock().take()));
                 self.routes.remove(id);
             }
         }
@@ -94,7 +98,10 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for StreamRouter<T> {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send + 'static {
-        self.routes.retain(|_, route| !route.queue.is_closed());
+        // Only before the map grows, so that opening many streams is not quadratic.
+        if self.routes.len() == self.routes.capacity() {
+            self.routes.retain(|_, route| !route.queue.is_closed());
+        }
         if let JsonRpcMessage::Request(request) = &message
             && let Some(Handover(route)) = request.request.extensions().get()
             && let Some(route) = route.lock().take()
@@ -204,14 +211,17 @@ pub(super) async fn send(
 ) -> Result<Frames, Error> {
     let (queue, notifications) = mpsc::channel(BACKLOG);
     let overrun = Arc::new(AtomicBool::new(false));
+    let pending = Arc::new(Mutex::new(None));
     let route = Route {
+        request: Arc::downgrade(&pending),
         queue,
         overrun: Arc::clone(&overrun),
     };
     request
         .extensions_mut()
         .insert(Handover(Arc::new(Mutex::new(Some(route)))));
-    let pending = Pending::send(peer, request).await?;
+    let sent = Pending::send(peer, request).await?;
+    *pending.lock() = Some(sent);
 
     let notifications = stream::unfold(notifications, |mut queue| async {
         queue
@@ -220,10 +230,10 @@ pub(super) async fn send(
             .map(|notification| (Ok(Frame::from(notification)), queue))
     });
     let last = stream::once(async move {
-        if overrun.load(Ordering::Acquire) {
-            Ok(Frame::Overrun)
-        } else {
-            pending.outcome().await.map(Frame::Result)
+        let pending = pending.lock().take();
+        match pending.filter(|_| !overrun.load(Ordering::Acquire)) {
+            Some(pending) => pending.outcome().await.map(Frame::Result),
+            None => Ok(Frame::Overrun),
         }
     });
     Ok(notifications.chain(last).boxed())

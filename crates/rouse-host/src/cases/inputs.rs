@@ -8,6 +8,7 @@ use super::{CaseError, require_open, turn};
 use crate::{
     clock::{Millis, timestamp},
     inbox::{self, count_finished, events_of_run, stored_form},
+    run_totals,
     triggers::registry,
 };
 
@@ -171,6 +172,7 @@ pub fn of_run(tx: &Tx<'_>, run_id: &str) -> Result<Result<String, CaseError>> {
         false,
         &latest.unwrap_or_default(),
     )?;
+    run_totals::move_costs(tx, run_id, earlier.as_deref(), &id)?;
     let sql = "UPDATE host_runs SET case_id = ?1 WHERE id = ?2 OR case_id = ?3";
     tx.execute(sql, params![id, run_id, earlier])?;
     Ok(Ok(id))

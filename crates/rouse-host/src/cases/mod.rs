@@ -122,8 +122,11 @@ pub fn get(tx: &Tx<'_>, id: &str) -> Result<Option<Case>> {
 
 /// Lists cases, the most recently active first.
 pub fn list(tx: &Tx<'_>, filter: &CaseFilter) -> Result<Vec<Case>> {
+    // This lets the query use the index of the open cases.
+    let is_open = filter.state.is_some_and(|it| it != CaseState::Closed);
+    let open = if is_open { "closed_at IS NULL AND" } else { "" };
     let sql = select(&format!(
-        "WHERE trigger_name = COALESCE(?1, trigger_name) AND (?2 IS NULL OR {STATE} = ?2)
+        "WHERE {open} trigger_name = COALESCE(?1, trigger_name) AND (?2 IS NULL OR {STATE} = ?2)
          ORDER BY active_at DESC, id LIMIT ?3"
     ));
     let state = filter.state.map(CaseState::as_str);

@@ -41,5 +41,6 @@ CREATE TABLE host_call_requests (
     outcome       TEXT             -- JSON: what came of making it
 );
 CREATE INDEX host_call_requests_untold ON host_call_requests (trigger_name) WHERE stage <> 'told';
+CREATE INDEX host_call_requests_latest ON host_call_requests (asked_at);
 CREATE INDEX host_call_requests_by_case ON host_call_requests (case_id);
 CREATE INDEX host_call_requests_by_run ON host_call_requests (run_id);

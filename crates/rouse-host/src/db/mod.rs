@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use jiff::Timestamp;
 use rouse_store::{Component, Lease, Result, Row, Store, Tx, params};
+use tokio::sync::watch;
 
 use crate::clock::{Clock, Millis, timestamp};
 
@@ -39,6 +40,8 @@ pub(crate) async fn scratch_store(file: PathBuf) -> Result<Store> {
 #[derive(Clone)]
 pub(crate) struct HostStore {
     pub(crate) store: Store,
+    /// Changes when this process has queued results without announcing a change.
+    pub(crate) queued: watch::Sender<()>,
     clock: Arc<Clock>,
 }
 
@@ -51,7 +54,11 @@ impl HostStore {
             .read(|tx| tx.query_one("SELECT latest FROM host_clock", &[], |row| row.get(0)))
             .await?;
         let clock = Arc::new(Clock::new(latest, wall));
-        let db = Self { store, clock };
+        let db = Self {
+            store,
+            queued: watch::Sender::default(),
+            clock,
+        };
         let sql = "UPDATE host_clock SET aged_to = COALESCE(aged_to, ?1)";
         db.write(|tx, now| tx.execute(sql, params![now])).await?;
         Ok(db)
@@ -61,7 +68,7 @@ impl HostStore {
     pub(crate) fn under(&self, lease: &Lease) -> Self {
         Self {
             store: lease.store().clone(),
-            clock: Arc::clone(&self.clock),
+            ..self.clone()
         }
     }
 

@@ -14,6 +14,8 @@ CREATE TABLE host_agreements (
     terms        TEXT NOT NULL, -- JSON
     created_at   BIGINT NOT NULL
 );
+CREATE INDEX host_agreements_chained ON host_agreements (trigger_name, id)
+    WHERE terms LIKE '%"rouse.run.finished"%';
 
 -- A trigger's state, which outlasts any one agreement.
 CREATE TABLE host_triggers (
@@ -90,13 +92,27 @@ CREATE TABLE host_runs (
     from_record  BIGINT NOT NULL DEFAULT 0 -- 1 if the case's conversation was gone
 );
 CREATE INDEX host_runs_by_case ON host_runs (case_id, started_at) WHERE case_id IS NOT NULL;
-CREATE INDEX host_runs_by_state ON host_runs (trigger_name, state);
+CREATE INDEX host_runs_by_state ON host_runs (trigger_name, state, started_at, position);
 CREATE INDEX host_runs_by_start ON host_runs (trigger_name, started_at);
 CREATE INDEX host_runs_by_finish ON host_runs (finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX host_runs_by_trigger_finish ON host_runs (trigger_name, finished_at, position)
     WHERE finished_at IS NOT NULL;
 -- The console asks for the latest runs of all triggers every few seconds.
 CREATE INDEX host_runs_latest ON host_runs (started_at, position);
+CREATE INDEX host_runs_latest_by_state ON host_runs (state, started_at, position);
+
+-- The runs that finished, and what the attempts that ended cost, in each period of 150 seconds.
+CREATE TABLE host_run_totals (
+    begins_at    BIGINT NOT NULL,
+    trigger_name TEXT NOT NULL,
+    case_id      TEXT NOT NULL,   -- empty, except in the rows that hold a case's costs
+    succeeded    BIGINT NOT NULL,
+    failed       BIGINT NOT NULL,
+    cost         BIGINT NOT NULL, -- millionths of a US dollar
+    longest_wait BIGINT NOT NULL, -- from the arrival of a run's latest event to the run's start
+    PRIMARY KEY (begins_at, trigger_name, case_id)
+);
+CREATE INDEX host_run_totals_paid ON host_run_totals (trigger_name, begins_at) WHERE cost > 0;
 
 CREATE TABLE host_attempts (
     run_id       TEXT NOT NULL REFERENCES host_runs (id) ON DELETE CASCADE,
@@ -210,3 +226,5 @@ CREATE TABLE host_delivery_outcomes (
     error       TEXT,            -- a JSON string: why its last attempt failed
     PRIMARY KEY (run_id, id)
 );
+CREATE INDEX host_delivery_outcomes_lost ON host_delivery_outcomes (state, run_id)
+    WHERE state IN ('dropped', 'expired');

@@ -76,8 +76,9 @@ pub(super) struct Reply {
     /// Null if the body is no JSON.
     pub(super) json: Value,
     headers: HeaderMap,
-    /// The start of the body, without secrets.
+    /// The start of the body. Hiding the secrets in it is costly, so only a failure does that.
     said: String,
+    secrets: Redactor,
 }
 
 impl<'a> Endpoint<'a> {
@@ -144,7 +145,8 @@ impl<'a> Endpoint<'a> {
             status: response.status(),
             json: serde_json::from_slice(&body).unwrap_or_default(),
             headers: std::mem::take(response.headers_mut()),
-            said: excerpt(&self.secrets.text(&String::from_utf8_lossy(start))),
+            said: String::from_utf8_lossy(start).into(),
+            secrets: self.secrets.clone(),
         })
     }
 
@@ -210,7 +212,7 @@ impl Reply {
         };
         let wait = asked.or_else(|| self.retry_after());
         let wait = wait.or((kind == SendErrorKind::Throttled).then_some(USUAL_WAIT));
-        let cause = match &*self.said {
+        let cause = match &*excerpt(&self.secrets.text(&self.said)) {
             "" => format!("it answered {}", self.status),
             said => format!("it answered {}: {said}", self.status),
         };
@@ -247,6 +249,7 @@ pub(super) mod tests {
             status: StatusCode::from_u16(status).unwrap(),
             headers: headers.iter().map(header).collect(),
             said: json.to_string(),
+            secrets: Redactor::default(),
             json,
         }
     }

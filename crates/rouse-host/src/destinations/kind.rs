@@ -91,6 +91,12 @@ pub(crate) trait Kind: Send + Sync {
     fn batch_size(&self) -> usize {
         1
     }
+
+    /// Whether its receiver can tell a repeat by the delivery's id, so that Rouse may send several
+    /// before it records them. Each must arrive whole in one request, and need no pause after it.
+    fn detects_repeats(&self) -> bool {
+        false
+    }
 }
 
 /// How a service identifies its chats, and which ids are valid.

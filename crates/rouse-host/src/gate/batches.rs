@@ -31,7 +31,7 @@ pub(crate) struct Group {
     pub(crate) case_id: Option<String>,
     /// The event that a later one would replace.
     latest: Option<u64>,
-    bytes: u64,
+    pub(super) bytes: u64,
     first_at: Millis,
     /// The latest time at which it is due.
     closes_at: Millis,

@@ -102,8 +102,8 @@ pub(super) fn is_prose(text: &str) -> bool {
     let letters = || text.chars().filter(|c| c.is_alphanumeric());
     // Some scripts put no spaces between words.
     let has_words =
-        text.split_whitespace().count() >= PROSE_WORDS || letters().any(|c| !c.is_ascii());
-    has_words && letters().count() >= PROSE_LETTERS
+        text.split_whitespace().nth(PROSE_WORDS - 1).is_some() || letters().any(|c| !c.is_ascii());
+    has_words && letters().nth(PROSE_LETTERS - 1).is_some()
 }
 
 pub(super) fn strings_in(value: &Value) -> Vec<&str> {

@@ -5,7 +5,10 @@
 //! tools. An event that contains one is an echo, and its run is one level deeper. That is too weak
 //! evidence to drop an event, so a long chain of echoes only pauses the trigger.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, VecDeque},
+};
 
 use serde_json::Value;
 
@@ -136,16 +139,20 @@ impl LoopDetector {
     }
 
     fn recent(&mut self, run_id: &str) -> Option<&mut RecentRun> {
-        self.0.iter_mut().find(|recent| recent.run_id == run_id)
+        self.0.iter_mut().rfind(|recent| recent.run_id == run_id)
     }
 }
 
 impl Fingerprint {
     fn of(text: &str) -> Option<Self> {
-        let plain = plain(text);
-        match is_prose(&unquoted(text)) {
-            true => Some(Self::Start(plain.chars().take(FINGERPRINT_CHARS).collect())),
-            false => (!plain.is_empty()).then_some(Self::Whole(plain)),
+        let text = unquoted(text);
+        match is_prose(&text) {
+            true => Some(Self::Start(
+                letters(&text).take(FINGERPRINT_CHARS).collect(),
+            )),
+            false => Some(String::from_iter(letters(&text)))
+                .filter(|it| !it.is_empty())
+                .map(Self::Whole),
         }
     }
 }
@@ -160,7 +167,10 @@ impl Texts {
 }
 
 /// Removes quoted lines, such as those in a person's reply. Slack escapes the `>`.
-fn unquoted(text: &str) -> String {
+fn unquoted(text: &str) -> Cow<'_, str> {
+    if !text.contains('>') && !text.contains("&gt;") {
+        return text.into();
+    }
     let is_quote = |line: &str| line.starts_with('>') || line.starts_with("&gt;");
     let lines = text.split_inclusive('\n');
     lines.filter(|line| !is_quote(line.trim_start())).collect()
@@ -168,7 +178,13 @@ fn unquoted(text: &str) -> String {
 
 /// Keeps only letters and digits, since services change markup and spacing.
 fn plain(text: &str) -> String {
-    unquoted(text).replace(|c: char| !c.is_alphanumeric(), "")
+    let mut plain = unquoted(text).into_owned();
+    plain.retain(char::is_alphanumeric);
+    plain
+}
+
+fn letters(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|c| c.is_alphanumeric())
 }
 
 #[cfg(test)]

@@ -17,6 +17,8 @@
 //!    record. The runner adds no event in between, as that could change the batch.
 //! 4. [`Gate::ended`] when an attempt ends, before the store learns of it. That way, the next call of
 //!    `next` already knows whether the agent is unavailable.
+//!
+//! For runs that need no attempt, [`Gate::take_due`] and then [`Gate::recorded`] replace steps 3 and 4.
 
 mod authors;
 mod batch_settings;
@@ -47,7 +49,7 @@ pub(crate) use self::{
     batches::{Group, Passed},
     expression::Payload,
     filter::EventFilter,
-    loop_detector::LoopDetector,
+    loop_detector::{LoopDetector, RunInput},
     rate_limits::{COST_PERIOD, Starts},
 };
 use crate::clock::{Millis, millis};
@@ -55,6 +57,10 @@ use crate::clock::{Millis, millis};
 /// The pauses between attempts while an agent is unavailable.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
+
+/// The most runs that [`Gate::take_due`] gives at once, and the bytes of events at which it stops.
+const TAKEN_RUNS: usize = 256;
+const TAKEN_BYTES: u64 = 1 << 20;
 
 /// One trigger's batches and limits. The module's documentation gives the calling order.
 pub(crate) struct Gate {
@@ -83,6 +89,8 @@ pub(crate) struct Load {
     pub(crate) spent: Vec<(Millis, Cost)>,
     /// The owner has closed each batch that begins at or before this position.
     pub(crate) closed_to: u64,
+    /// How many of its events have no result yet.
+    pub(crate) unfinished: u64,
 }
 
 /// A run that waits for another attempt.
@@ -202,6 +210,33 @@ impl Gate {
             self.batches.remove(group);
             self.starts.record(now);
         }
+    }
+
+    /// Starts the new runs that are due, in order, up to the first that is not wanted. They are to
+    /// end as they start, so none of them counts as under way.
+    pub(crate) fn take_due(
+        &mut self,
+        now: Millis,
+        load: &Load,
+        is_wanted: impl Fn(&Work) -> bool,
+    ) -> Vec<Work> {
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while taken.len() < TAKEN_RUNS
+            && bytes < TAKEN_BYTES
+            && let GateDecision::Start(work) = self.next(now, load)
+            && let Work::New(group) = &work
+            && is_wanted(&work)
+        {
+            bytes += group.bytes;
+            self.started(&work, now);
+            taken.push(work);
+        }
+        taken
+    }
+
+    /// The `count` runs that were taken last are on record, so they count as having started by now.
+    pub(crate) fn recorded(&mut self, count: usize, now: Millis) {
+        self.starts.postpone(count, now);
     }
 
     pub(crate) fn ended(&mut self, end: AttemptEnd, now: Millis) {

@@ -41,6 +41,11 @@ impl Starts {
         }
         self.latest.push_back(start);
     }
+
+    /// Moves the latest `count` starts to a later time.
+    pub(super) fn postpone(&mut self, count: usize, to: Millis) {
+        (self.latest.iter_mut().rev().take(count)).for_each(|start| *start = to);
+    }
 }
 
 /// The time until which the costs in `spent` (oldest first) use up `limit`, if they do.

@@ -13,8 +13,9 @@ use jiff::Timestamp;
 use metrics::counter;
 use rouse_client::Update;
 use rouse_ids::short_hash;
-use rouse_protocol::{Cursor, Occurrence};
+use rouse_protocol::{Cursor, JsonObject, Occurrence};
 use rouse_store::{Result, Tx, params};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) use self::{
@@ -40,13 +41,33 @@ pub(crate) struct IncomingBatch {
 }
 
 /// An event as the gate, agents and destinations see it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredForm<'a> {
+    event_id: &'a str,
+    name: &'a str,
+    timestamp: &'a str,
+    data: &'a JsonObject,
+}
+
+impl<'a> StoredForm<'a> {
+    fn of(event: &'a Occurrence) -> Self {
+        Self {
+            event_id: &event.event_id,
+            name: &event.name,
+            timestamp: &event.timestamp,
+            data: &event.data,
+        }
+    }
+}
+
 pub(crate) fn stored_form(event: &Occurrence) -> Value {
-    json!({
-        "eventId": event.event_id,
-        "name": event.name,
-        "timestamp": event.timestamp,
-        "data": event.data,
-    })
+    json!(StoredForm::of(event))
+}
+
+/// The JSON of [`stored_form`], made without a copy of the data.
+fn stored_text(event: &Occurrence) -> String {
+    serde_json::to_string(&StoredForm::of(event)).expect("it has only JSON values")
 }
 
 impl IncomingBatch {
@@ -64,7 +85,7 @@ impl IncomingBatch {
     }
 
     pub(crate) fn push(&mut self, event: &Occurrence) {
-        let stored = stored_form(event).to_string();
+        let stored = stored_text(event);
         self.events.push((event.event_id.clone(), stored));
     }
 
@@ -122,7 +143,7 @@ pub(crate) fn add_manual(
     event: &Occurrence,
 ) -> Result<u64> {
     let (mut inbox, once) = (Inbox::of(tx, trigger)?, rouse_ids::random_hex::<12>());
-    let stored = stored_form(event).to_string();
+    let stored = stored_text(event);
     inbox.insert(now, [&once, &event.name], &event.event_id, &stored, None)?;
     inbox.save()?;
     let sql = "UPDATE host_events SET is_manual = 1 WHERE trigger_name = ?1 AND position = ?2";

@@ -29,8 +29,8 @@ pub(crate) fn record_answer(
     answer: &str,
     events: &[Value],
 ) -> Result<()> {
-    let parts =
-        json_in(answer).filter(|_| events.last().is_some_and(fingerprints::has_conversation));
+    let in_conversation = events.last().is_some_and(fingerprints::has_conversation);
+    let parts = in_conversation.then(|| json_in(answer)).flatten();
     record(tx, now, run_id, &json!([answer, parts]), events)
 }
 

@@ -1,6 +1,6 @@
 //! Reading the events that wait, and setting aside those that get no run.
 
-use std::{ops::ControlFlow, sync::Arc};
+use std::{ops::ControlFlow, slice, sync::Arc};
 
 use rouse_store::{Result, Row, Tx, params};
 use serde_json::{Value, json};
@@ -195,27 +195,39 @@ impl HostStore {
     }
 
     pub(crate) async fn events_for(&self, trigger: &str, work: &Work) -> Result<Vec<InboxEvent>> {
-        let (trigger, work) = (trigger.to_owned(), work.clone());
-        let read = self.store.read(move |tx| match work {
-            Work::Repeat(run_id) => events_of_run(tx, &run_id),
-            Work::New(group) => {
-                let sql = format!("{EVENTS} WHERE trigger_name = ?1 AND position = ?2");
-                let read = |at| tx.query_opt(&sql, params![trigger, at], stored).transpose();
-                group.events.into_iter().filter_map(read).collect()
-            }
+        let mut all = self.events_for_each(trigger, slice::from_ref(work)).await?;
+        Ok(all.pop().unwrap_or_default())
+    }
+
+    pub(crate) async fn events_for_each(
+        &self,
+        trigger: &str,
+        work: &[Work],
+    ) -> Result<Vec<Vec<InboxEvent>>> {
+        let (trigger, work) = (trigger.to_owned(), work.to_vec());
+        let sql = format!("{EVENTS} WHERE trigger_name = ?1 AND position = ?2");
+        let read = self.store.read(move |tx| {
+            let read = |at| tx.query_opt(&sql, params![trigger, at], stored).transpose();
+            let events = |work| match work {
+                Work::Repeat(run_id) => events_of_run(tx, &run_id),
+                Work::New(group) => group.events.into_iter().filter_map(read).collect(),
+            };
+            work.into_iter().map(events).collect()
         });
         read.await
     }
 }
 
-/// Creates the run `id` for `group` and takes its events from the inbox, unless one is gone.
+/// Creates the run `id` for `group` and takes its events from the inbox. Returns false if one is
+/// gone. The run waits for its first attempt, or has succeeded if it has a `result`.
 pub(crate) fn make_run(
     tx: &Tx<'_>,
     now: Millis,
     agreement: &Agreement,
     id: &str,
     group: &Group,
-) -> Result<()> {
+    result: Option<&str>,
+) -> Result<bool> {
     let (name, events) = (&agreement.name, group.events.len());
     if events + group.superseded.len() > 1 {
         // Closing a case, or an erasure, cancels some of the group's events and leaves the others.
@@ -223,20 +235,32 @@ pub(crate) fn make_run(
                    WHERE trigger_name = ?1 AND position = ?2 AND fate = 'waiting'";
         for position in group.events.iter().chain(&group.superseded) {
             if (tx.query_opt(sql, params![name, position], |_| Ok(()))?).is_none() {
-                return Ok(());
+                return Ok(false);
             }
         }
     }
     let last = group.events.last().copied();
+    let (state, finished_at) = result.map_or(("waiting", None), |_| ("succeeded", Some(now)));
     let made = tx.execute(
-        "INSERT INTO host_runs
-             (id, trigger_name, position, events, batch_key, state, agreement_id, started_at)
-         SELECT ?3, trigger_name, position, ?4, ?5, 'waiting', ?6, ?7 FROM host_events
+        "INSERT INTO host_runs (id, trigger_name, position, events, batch_key, agreement_id,
+                                started_at, state, finished_at, result)
+         SELECT ?3, trigger_name, position, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM host_events
          WHERE trigger_name = ?1 AND position = ?2 AND fate = 'waiting'",
-        params![name, last, id, events, group.key, agreement.id, now],
+        params![
+            name,
+            last,
+            id,
+            events,
+            group.key,
+            agreement.id,
+            now,
+            state,
+            finished_at,
+            result
+        ],
     )?;
     if made == 0 {
-        return Ok(());
+        return Ok(false);
     }
     let passed = match events {
         1 => "it passed the gate".into(),
@@ -257,7 +281,10 @@ pub(crate) fn make_run(
             )?;
         }
     }
-    count_finished(tx, name, group.superseded.len() as i64)
+    if !group.superseded.is_empty() {
+        count_finished(tx, name, group.superseded.len() as i64)?;
+    }
+    Ok(true)
 }
 
 /// Cancels a run, which must not have finished.

@@ -42,7 +42,7 @@ impl HostStore {
                 enqueue(tx, &OutboxMessage { audience, content }, notice.at)?;
                 notices.push(notice);
             }
-            Ok(notices)
+            tx.announce_change().map(|()| notices)
         });
         write.await
     }

@@ -74,15 +74,17 @@ pub(super) fn settle(
     condition: &str,
     values: &[Value<'_>],
 ) -> Result<usize> {
-    let (state, now) = (state.as_str(), now_millis());
+    // The time is a parameter, since each new text of a statement is prepared and then kept.
+    let with_time = [values, &[Value::Integer(now_millis())]].concat();
+    let (state, now) = (state.as_str(), with_time.len());
     let record = format!(
         "INSERT INTO host_delivery_outcomes
              (run_id, id, destination, created_at, state, settled_at, sent, error)
-         SELECT run_id, id, destination, created_at, '{state}', {now}, sent, error
+         SELECT run_id, id, destination, created_at, '{state}', ?{now}, sent, error
          FROM host_deliveries
          WHERE ({condition}) AND EXISTS (SELECT 1 FROM host_runs WHERE host_runs.id = run_id)"
     );
-    tx.execute(&record, values)?;
+    tx.execute(&record, &with_time)?;
     let remove = format!("DELETE FROM host_deliveries WHERE {condition}");
     tx.execute(&remove, values)
 }

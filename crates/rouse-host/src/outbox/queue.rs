@@ -17,18 +17,30 @@ use crate::{
 /// A batch grows until its messages add up to this many bytes.
 const BATCH_BYTES: usize = 1 << 20;
 
-/// Queues a message for each destination of its audience, and for the chat that asked for it.
+/// Queues a message for each destination of its audience, and for the chat that asked for it. The
+/// caller wakes the workers.
 pub(crate) fn enqueue(tx: &Tx<'_>, message: &OutboxMessage, at: Timestamp) -> Result<()> {
     let mut destinations = message.audience.destinations.clone();
     destinations.extend(threads::asked_in(tx, &message.content)?);
     destinations.iter().try_for_each(|destination| {
-        let id = format!("msg_{}", rouse_ids::random_hex::<12>());
-        enqueue_as(tx, &id, destination, message, at)
+        let id = format!("msg_{}", rouse_ids::ordered_hex());
+        insert(tx, &id, destination, message, at)
     })
 }
 
-/// Queues a message for one destination, as the delivery `id`.
+/// Queues a message for one destination, as the delivery `id`, and wakes the workers.
 pub(crate) fn enqueue_as(
+    tx: &Tx<'_>,
+    id: &str,
+    destination: &str,
+    message: &OutboxMessage,
+    at: Timestamp,
+) -> Result<()> {
+    insert(tx, id, destination, message, at)?;
+    tx.announce_change()
+}
+
+fn insert(
     tx: &Tx<'_>,
     id: &str,
     destination: &str,
@@ -44,8 +56,8 @@ pub(crate) fn enqueue_as(
             (SELECT MAX(position) FROM host_deliveries WHERE destination = ?2), 0
          ), ?3, ?4, ?5, ?6)",
         params![id, destination, trigger, run_id, at, stored],
-    )?;
-    tx.announce_change()
+    )
+    .map(drop)
 }
 
 impl HostStore {

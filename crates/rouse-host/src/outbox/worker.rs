@@ -1,6 +1,6 @@
 //! Sends the messages in one destination's queue, oldest first.
 
-use std::{sync::Arc, time::Duration};
+use std::{slice, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use metrics::counter;
@@ -8,7 +8,7 @@ use rouse_notices::Notice;
 use rouse_store::Lease;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -27,12 +27,18 @@ use crate::{
     retry::retry_forever,
 };
 
+/// If a destination detects repeats, one commit records the deliveries of this long, and at most
+/// this many. A crash repeats no more than those.
+const UNRECORDED_TIME: Duration = Duration::from_millis(100);
+const UNRECORDED_COUNT: usize = 256;
+
 /// The task that sends the queue of one destination.
 pub(super) struct DeliveryWorker {
     name: String,
     db: HostStore,
     routes: watch::Receiver<Arc<Routes>>,
     changes: watch::Receiver<u64>,
+    queued: watch::Receiver<()>,
     drain: CancellationToken,
     closed: CancellationToken,
     retries: Retries,
@@ -40,6 +46,8 @@ pub(super) struct DeliveryWorker {
     paced_until: Instant,
     /// The end of the wait after a failure.
     paused_until: Instant,
+    /// How many deliveries to read for [`Self::deliver_each`]. A slow destination gets to few.
+    read_ahead: usize,
 }
 
 impl DeliveryWorker {
@@ -49,11 +57,13 @@ impl DeliveryWorker {
             db: workers.db.clone(),
             routes: workers.routes.subscribe(),
             changes: workers.db.store.changes(),
+            queued: workers.db.queued.subscribe(),
             drain: workers.drain.clone(),
             closed: workers.closed.clone(),
             retries: Retries::default(),
             paced_until: Instant::now(),
             paused_until: Instant::now(),
+            read_ahead: 1,
         }
     }
 
@@ -86,7 +96,10 @@ impl DeliveryWorker {
                 let batch = self.next(destination).await;
                 due = (!batch.is_empty()).then(|| self.paced_until.max(self.paused_until));
                 if due.is_some_and(|due| due <= Instant::now()) {
-                    self.deliver(destination, context, &batch).await;
+                    match destination.settings().detects_repeats() {
+                        true => self.deliver_each(destination, context, &batch).await,
+                        false => self.deliver(destination, context, &batch).await,
+                    }
                     continue;
                 }
             }
@@ -96,6 +109,7 @@ impl DeliveryWorker {
             tokio::select! {
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
                 Ok(()) = self.changes.changed() => {}
+                Ok(()) = self.queued.changed() => {}
                 Ok(()) = self.routes.changed() => {
                     self.paced_until = Instant::now();
                     self.start_over();
@@ -107,7 +121,10 @@ impl DeliveryWorker {
     }
 
     async fn next(&mut self, destination: &Destination) -> Vec<Delivery> {
-        let most = destination.settings().batch_size();
+        let most = match destination.settings().detects_repeats() {
+            true => self.read_ahead,
+            false => destination.settings().batch_size(),
+        };
         let front = || self.db.undelivered(&self.name, most);
         let front = retry_forever("read results", front).await;
         // After a failure, the owner's `retry` or `drop` leaves an untried delivery in front.
@@ -184,6 +201,53 @@ impl DeliveryWorker {
         self.retries.delivered();
     }
 
+    /// Sends one delivery after another, each once the last has arrived, and records them together.
+    async fn deliver_each(
+        &mut self,
+        destination: &Destination,
+        context: &DestinationContext,
+        front: &[Delivery],
+    ) {
+        let (db, kind, envelope) = (&self.db, destination.kind(), Default::default());
+        let deadline = Instant::now() + UNRECORDED_TIME;
+        let (mut arrived, mut recorded, mut failure) = (0_usize, 0, None);
+        for delivery in front {
+            let mut send = destination.settings().send(SendRequest {
+                delivery,
+                batch: slice::from_ref(delivery),
+                envelope: &envelope,
+                context,
+                record_call: record_call(delivery, db).boxed(),
+            });
+            let sent = match timeout_at(deadline, &mut send).await {
+                Ok(sent) => sent,
+                // A request that hangs must not leave those before it unrecorded.
+                Err(_) => {
+                    recorded = arrived;
+                    tokio::join!(send, record_arrived(db, kind, &front[..arrived])).0
+                }
+            };
+            failure = sent.err();
+            if failure.is_some() {
+                break;
+            }
+            arrived += 1;
+            self.retries.delivered();
+            if Instant::now() >= deadline || self.closed.is_cancelled() {
+                break;
+            }
+        }
+        self.read_ahead = match Instant::now() < deadline && failure.is_none() {
+            true => UNRECORDED_COUNT,
+            false => (2 * arrived).clamp(1, UNRECORDED_COUNT),
+        };
+        record_arrived(db, kind, &front[recorded..arrived]).await;
+        if let Some(failure) = failure {
+            let most = context.limits.result_attempts;
+            (self.record_failure(kind, &front[arrived], failure, most)).await;
+        }
+    }
+
     async fn record_failure(
         &mut self,
         kind: &'static str,
@@ -238,6 +302,14 @@ impl DeliveryWorker {
                 }
             }
         }
+    }
+}
+
+async fn record_arrived(db: &HostStore, kind: &'static str, arrived: &[Delivery]) {
+    if !arrived.is_empty() {
+        let record = || db.settle(arrived, DeliveryState::Delivered);
+        retry_forever("record deliveries", record).await;
+        counter!("rouse_results_delivered_total", "kind" => kind).increment(arrived.len() as u64);
     }
 }
 

@@ -89,6 +89,14 @@ impl HostStore {
                  LIMIT ?2)"
         );
         self.prune(&runs, retention, RUN_CHUNK).await?;
+        let totals = format!(
+            "DELETE FROM host_run_totals WHERE (begins_at, trigger_name, case_id) IN (
+                 SELECT begins_at, trigger_name, case_id FROM host_run_totals
+                 WHERE begins_at < (SELECT aged_to FROM host_clock) - ?1
+                   AND begins_at < (SELECT aged_to FROM host_clock) - {COST_PERIOD}
+                 LIMIT ?2)"
+        );
+        self.prune(&totals, retention, CHUNK).await?;
         let cases = "DELETE FROM host_cases WHERE id IN (
                          SELECT id FROM host_cases
                          WHERE closed_at < (SELECT aged_to FROM host_clock) - ?1

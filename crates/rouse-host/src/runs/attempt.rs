@@ -4,15 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use metrics::counter;
 use rouse_agents::{Agent, Conversation, Cost, Job, NoAnswer, RunFailure, Unavailable};
-use serde_json::Value;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     AttemptPlan, AttemptResult, NextStep, Run, RunContext, Runner, case_attempt,
-    event_files::Copies, prompt,
+    event_files::Copies, forward, prompt,
 };
-use crate::{gate::AttemptEnd, retry::retry_forever, run_tools::Asking, triggers::Trigger};
+use crate::{gate::AttemptEnd, retry::retry_forever, run_tools::Asking};
 
 /// A service manager may signal the agent and Rouse together. Rouse waits this long for its signal.
 const STOP_RACE: Duration = Duration::from_secs(2);
@@ -48,10 +47,7 @@ impl Runner {
                 let failure = RunFailure::Attempts(context.limits.run_attempts);
                 AttemptResult::caused_by(AttemptEnd::Exhausted, &failure)
             }
-            None => {
-                let data = forwarded(&run.agreement.terms, &run.plan.events);
-                AttemptResult::new(AttemptEnd::Answered, "forwarded", format!("{data:#}"))
-            }
+            None => forward::answer(&run.agreement.terms, &run.plan.events),
             Some(agent) => supervise(context, agent, &run, was_refused).await,
         };
 
@@ -84,14 +80,6 @@ impl Runner {
         }
         channels.attempt_ended.notify_one();
         channels.run_finished.notify_one();
-    }
-}
-
-/// The events' data, which is the answer of a trigger without an agent.
-pub(super) fn forwarded(terms: &Trigger, events: &[Value]) -> Value {
-    match events {
-        [event] if !terms.gathers() => event["data"].clone(),
-        _ => events.iter().map(|event| event["data"].clone()).collect(),
     }
 }
 
@@ -247,7 +235,7 @@ async fn run_agent(
 }
 
 /// Logs and counts an attempt's end. Notices for the owner are logged separately.
-fn log(run: &Run, ending: &AttemptResult, next_step: Option<NextStep>) {
+pub(super) fn log(run: &Run, ending: &AttemptResult, next_step: Option<NextStep>) {
     let event_id = run.last_event()["eventId"].as_str().unwrap_or_default();
     let (trigger, run, error) = (&run.agreement.name, run.id(), &ending.text);
     match (ending.end, next_step) {

@@ -22,6 +22,7 @@ use crate::{
     messages::{Content, OutboxMessage, ResultStatus, RunResult},
     outbox::enqueue,
     run_tools::call_log,
+    run_totals,
     triggers::{Agreement, AlertKind, Trigger, alerts},
 };
 
@@ -148,7 +149,7 @@ impl HostStore {
             if let Work::New(group) = &plan.work
                 && !plan.turn.as_ref().map_or(Ok(false), is_outdated)?
             {
-                make_run(tx, now, &agreement, id, group)?;
+                make_run(tx, now, &agreement, id, group, None)?;
             }
             if !super::sessions::withdraw(tx, now, id)? {
                 return Ok(None);
@@ -295,6 +296,9 @@ fn close(
         ],
         |row| row.get(0),
     )?;
+    if let Some(Cost(cost @ 1..)) = started_at.and(ending.cost) {
+        run_totals::count_cost(tx, now, id, cost)?;
+    }
     let Some(started_at) = started_at.filter(|_| !cancelled) else {
         return Ok(None);
     };
@@ -365,24 +369,41 @@ fn finish(
     effects: Effects,
     limits: &Limits,
 ) -> Result<()> {
-    let terms = &run.agreement.terms;
-    let (state, status, output, error) = match (ending.end, effects) {
-        (AttemptEnd::Answered, _) => (
-            "succeeded",
-            ResultStatus::Succeeded,
-            Some(ending.text),
-            None,
-        ),
-        (_, Effects::None) => ("failed", ResultStatus::Failed, None, Some(ending.text)),
+    let (state, answer) = match (ending.end, effects) {
+        (AttemptEnd::Answered, _) => ("succeeded", Ok(ending.text)),
+        (_, Effects::None) => ("failed", Err(ending.text)),
         _ => {
             let error = format!("{} (not retried, as {})", ending.text, risk(effects));
-            ("failed", ResultStatus::Failed, None, Some(error))
+            ("failed", Err(error))
         }
     };
+    let report = report_of(run, now, answer);
+    let result = serde_json::to_string(&report).map_err(Error::corrupt)?;
+    let is_silent = report.is_silent(&run.agreement.terms.instructions);
+    let silence = is_silent.then_some("the agent chose to say nothing");
+    let reason = (report.error.as_deref().or(silence)).map(|text| json!(text).to_string());
+    let events: i64 = tx.query_one(
+        "UPDATE host_runs SET state = ?2, finished_at = ?3, result = ?4, reason = ?5
+         WHERE id = ?1 RETURNING events",
+        params![run.id(), state, now, result, reason],
+        |row| row.get(0),
+    )?;
+    count_finished(tx, &run.agreement.name, events)?;
+    run_totals::count_run(tx, run.id())?;
+    pass_on(tx, now, run, report, limits)?;
+    tx.announce_change()
+}
+
+/// The result of a run that ends now, with its answer or else the cause of its failure.
+pub(super) fn report_of(run: &Run, now: Millis, answer: Result<String, String>) -> RunResult {
+    let (status, output, error) = match answer {
+        Ok(output) => (ResultStatus::Succeeded, Some(output), None),
+        Err(error) => (ResultStatus::Failed, None, Some(error)),
+    };
     let text = |event: &Value, field: &str| event[field].as_str().unwrap_or_default().into();
-    let is_batch = terms.gathers() || run.plan.events.len() > 1;
+    let is_batch = run.agreement.terms.gathers() || run.plan.events.len() > 1;
     let batch = run.plan.events.iter().filter(|_| is_batch);
-    let report = RunResult {
+    RunResult {
         trigger: run.agreement.name.clone(),
         event: text(run.last_event(), "name"),
         event_id: text(run.last_event(), "eventId"),
@@ -394,25 +415,26 @@ fn finish(
         finished_at: timestamp(now),
         output,
         error,
-    };
-    let result = serde_json::to_string(&report).map_err(Error::corrupt)?;
-    let is_silent = report.is_silent(&terms.instructions);
-    let silence = is_silent.then_some("the agent chose to say nothing");
-    let reason = (report.error.as_deref().or(silence)).map(|text| json!(text).to_string());
-    let events: i64 = tx.query_one(
-        "UPDATE host_runs SET state = ?2, finished_at = ?3, result = ?4, reason = ?5
-         WHERE id = ?1 RETURNING events",
-        params![run.id(), state, now, result, reason],
-        |row| row.get(0),
-    )?;
-    count_finished(tx, &run.agreement.name, events)?;
+    }
+}
+
+/// Gives a stored result to the triggers that follow its own, and to its destinations' queues. The
+/// caller wakes the workers of those.
+pub(super) fn pass_on(
+    tx: &Tx<'_>,
+    now: Millis,
+    run: &Run,
+    report: RunResult,
+    limits: &Limits,
+) -> Result<()> {
+    let terms = &run.agreement.terms;
     let mut events = run.events_and_subject();
     if let Some(answer) = &report.output {
         own_results::record_answer(tx, now, run.id(), answer, &events)?;
         // After a failure the case stays open, since the owner may retry the run.
         (run.plan.turn.iter()).try_for_each(|turn| turn.close_if_done(tx, now))?;
     }
-    if is_silent {
+    if report.is_silent(&terms.instructions) {
         return Ok(());
     }
     chain::pass_on(tx, now, limits, || chain::event_of(terms, &report, &events))?;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rouse_store::Result;
+use rouse_store::{Result, params};
 use tokio::time::sleep;
 
 use super::{Runner, runner::LONGEST_SLEEP};
@@ -16,12 +16,15 @@ use crate::{
 const SERVER_RECHECK: Millis = 10_000;
 
 impl Runner {
-    /// Follows the store for ever. A call that is being made goes on if this is dropped.
+    /// Follows the store while the trigger may have calls. A call that is being made goes on if this is dropped.
     pub(super) async fn serve_calls(&self) {
         let db = &self.context.db;
         let mut changes = db.store.changes();
         loop {
             changes.mark_unchanged();
+            if !retry_forever("look for calls", || self.may_have_calls()).await {
+                return;
+            }
             let until = retry_forever("act on a verdict", || self.act_on_verdicts()).await;
             let pause = until.map_or(0, |until| (until - db.now()).clamp(0, LONGEST_SLEEP));
             tokio::select! {
@@ -30,6 +33,20 @@ impl Runner {
                 else => return,
             }
         }
+    }
+
+    /// Without `ask`, only a run under earlier terms can have left a call, or may yet make one.
+    async fn may_have_calls(&self) -> Result<bool> {
+        if !self.agreement.terms.ask.is_empty() {
+            return Ok(true);
+        }
+        let trigger = self.agreement.name.clone();
+        let sql = "SELECT 1 FROM host_attempts WHERE trigger_name = ?1 AND finished_at IS NULL";
+        let read = self.context.db.store.read(move |tx| {
+            let attempt = tx.query_opt(sql, params![trigger], |_| Ok(()))?;
+            Ok(attempt.is_some() || !calls::untold(tx, &trigger)?.is_empty())
+        });
+        read.await
     }
 
     /// Returns when to look again, even if the store does not change.

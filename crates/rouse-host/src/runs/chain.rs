@@ -1,7 +1,7 @@
 //! Chains: a run's end goes to the inbox of each trigger that follows its own, with the result.
 
 use rouse_notices::notify;
-use rouse_store::{Result, Tx, params};
+use rouse_store::{Result, Tx};
 use serde_json::{Value, json};
 
 use crate::{
@@ -56,11 +56,11 @@ pub(super) fn pass_on(
     limits: &Limits,
     event: impl Fn() -> Value,
 ) -> Result<()> {
-    // The pattern spares parsing the terms of every trigger at the end of every run.
-    let sql = "SELECT name FROM host_triggers JOIN host_agreements ON id = agreement_id
-               WHERE removed = 0 AND terms LIKE ?1";
-    let pattern = format!("%\"{RUN_FINISHED}\"%");
-    for name in tx.query(sql, params![pattern], |row| row.get::<String>(0))? {
+    // The pattern is that of an index, so that a run's end reads no other trigger's terms.
+    let sql = r#"SELECT name FROM host_agreements CROSS JOIN host_triggers
+                 WHERE terms LIKE '%"rouse.run.finished"%'
+                   AND name = trigger_name AND agreement_id = id AND removed = 0"#;
+    for name in tx.query(sql, &[], |row| row.get::<String>(0))? {
         let (entry, event) = (registry::get(tx, &name).ok().flatten(), event());
         let Some(entry) = entry.filter(|it| it.terms.takes_run(&event["data"])) else {
             continue;

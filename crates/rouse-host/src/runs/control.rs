@@ -8,6 +8,7 @@ use crate::{
     cases::calls,
     clock::Millis,
     inbox::{cancel_run, count_finished},
+    run_totals,
     triggers::registry,
 };
 
@@ -43,6 +44,7 @@ impl Runs {
             }
             if matches!(state, RunState::Failed | RunState::Cancelled) {
                 count_finished(tx, &trigger, -events)?;
+                run_totals::forget_failure(tx, &id)?;
             }
             tx.execute(
                 "UPDATE host_runs

@@ -99,20 +99,22 @@ pub fn by_day(tx: &Tx<'_>, of: &CostsOf, now: &ZonedDateTime, days: u16) -> Resu
         .to_zoned_datetime(zone.clone())
         .map_err(Error::corrupt)?;
 
-    // Naming the triggers lets the query use the index of the attempts that cost something.
+    // Naming the triggers lets the query use the index of the totals that have a cost.
     let (chosen, name) = match of {
         CostsOf::All => (
-            "?2 IS NULL AND attempt.trigger_name IN (SELECT name FROM host_triggers)",
+            "?2 IS NULL AND trigger_name IN (SELECT name FROM host_triggers)",
             None,
         ),
-        CostsOf::Trigger(name) => ("attempt.trigger_name = ?2", Some(name)),
-        CostsOf::Case(id) => ("case_id = ?2", Some(id)),
+        CostsOf::Trigger(name) => ("trigger_name = ?2", Some(name)),
+        CostsOf::Case(id) => (
+            "case_id = ?2 AND trigger_name = (SELECT trigger_name FROM host_cases WHERE id = ?2)",
+            Some(id),
+        ),
     };
     let sql = format!(
-        "SELECT attempt.finished_at / {QUARTER_HOUR}, attempt.trigger_name, case_id,
+        "SELECT begins_at / {QUARTER_HOUR}, trigger_name, NULLIF(case_id, ''),
                 CAST(SUM(cost) AS BIGINT)
-         FROM host_attempts attempt JOIN host_runs ON id = run_id
-         WHERE {chosen} AND cost > 0 AND attempt.finished_at >= ?1 GROUP BY 1, 2, 3"
+         FROM host_run_totals WHERE {chosen} AND cost > 0 AND begins_at >= ?1 GROUP BY 1, 2, 3"
     );
     let mut total = Amount::default();
     let mut triggers = BTreeMap::<String, TriggerCost>::new();

@@ -12,7 +12,7 @@ use crate::{
     db::HostStore,
     gate::{COST_PERIOD, Load, Repeat},
     run_tools::call_log,
-    triggers::{Agreement, State, registry},
+    triggers::{Agreement, registry},
 };
 
 /// The most waiting runs that are read: enough to find one whose batch key is free.
@@ -23,11 +23,8 @@ impl HostStore {
     pub(crate) async fn load(&self, agreement: &Arc<Agreement>) -> Result<Option<Load>> {
         let (agreement, since) = (Arc::clone(agreement), self.now() - COST_PERIOD);
         let read = self.store.read(move |tx| {
-            let Agreement { id, name, .. } = &*agreement;
-            let status = registry::status(tx, name)?;
-            if status
-                .is_none_or(|it| it.removed || it.state == State::Paused || it.agreement_id != *id)
-            {
+            let name = &agreement.name;
+            if !registry::may_start(tx, &agreement)? {
                 return Ok(None);
             }
             // Count attempts, since a cancelled run is in progress until its agent has ended.
@@ -69,9 +66,12 @@ impl HostStore {
                 params![name, since],
                 |row| Ok((row.get(0)?, Cost(row.get(1)?))),
             )?;
-            let sql = "SELECT closed_to FROM host_triggers WHERE name = ?1";
+            let sql = "SELECT closed_to, accepted - finished FROM host_triggers WHERE name = ?1";
+            let (closed_to, unfinished) =
+                tx.query_one(sql, params![name], |row| Ok((row.get(0)?, row.get(1)?)))?;
             Ok(Some(Load {
-                closed_to: tx.query_one(sql, params![name], |row| row.get(0))?,
+                closed_to,
+                unfinished,
                 running,
                 repeats,
                 busy_cases: busy_cases.into_iter().collect(),

@@ -1,5 +1,7 @@
 //! Reading what became of events and runs, from any process.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use rouse_ids::short_hash;
 use rouse_protocol::Occurrence;
@@ -161,14 +163,12 @@ impl Runs {
 
     /// Lists runs, newest first.
     pub async fn list(&self, filter: RunFilter) -> Result<Vec<RunSummary>> {
-        // Two queries, so that the first can use an index.
-        let by_trigger = match filter.trigger {
-            Some(_) => "run.trigger_name = ?1",
-            None => "?1 IS NULL",
-        };
+        // A query for each choice, so that each can use its index.
+        let by_trigger =
+            (filter.trigger.as_ref()).map_or("?1 IS NULL", |_| "run.trigger_name = ?1");
+        let by_state = filter.state.map_or("?2 IS NULL", |_| "state = ?2");
         let sql = format!(
-            "{SUMMARIES}
-             WHERE {by_trigger} AND state = COALESCE(?2, state)
+            "{SUMMARIES} WHERE {by_trigger} AND {by_state}
              ORDER BY started_at DESC, position DESC LIMIT ?3"
         );
         let state = filter.state.map(RunState::as_str);
@@ -201,37 +201,38 @@ impl Runs {
 
     /// What became of the events that triggers took in, newest first.
     pub async fn events(&self, filter: EventQuery) -> Result<Vec<EventRecord>> {
-        // Two queries, so that the first can use an index.
-        let by_id = match filter.event_id {
-            Some(_) => "event_id_digest = ?1",
-            None => "?1 IS NULL",
+        // No index orders the events of all triggers, so this merges the latest of each.
+        let by_fate = filter.fate.map_or("?3 IS NULL", |_| "fate = ?3");
+        let chosen = match filter.event_id {
+            Some(_) => {
+                "event_id_digest = ?1 AND event.trigger_name = COALESCE(?2, event.trigger_name)
+                        AND fate = COALESCE(?3, fate) ORDER BY accepted_at DESC,"
+                    .into()
+            }
+            None => format!("?1 IS NULL AND event.trigger_name = ?2 AND {by_fate} ORDER BY"),
         };
         let sql = format!(
             "SELECT event.trigger_name, event_id, accepted_at, fate, event.reason, run_id, state,
                     repeats
              FROM host_events event LEFT JOIN host_runs ON id = run_id
-             WHERE {by_id} AND event.trigger_name = COALESCE(?2, event.trigger_name)
-               AND fate = COALESCE(?3, fate)
-             ORDER BY accepted_at DESC, event.position DESC LIMIT ?4"
+             WHERE {chosen} event.position DESC LIMIT ?4"
         );
         let id = filter.event_id.as_deref().map(short_hash);
         let fate = filter.fate.map(EventState::as_str);
         let read = self.db.store.read(move |tx| {
-            let values = params![id, filter.trigger, fate, filter.limit];
-            tx.query(&sql, values, |row| {
-                let trigger: String = row.get(0)?;
-                let reason: Option<String> = row.json(4)?;
-                Ok(EventRecord {
-                    reason: reason.map_or_else(|| why_waiting(tx, &trigger), Ok)?,
-                    trigger,
-                    event_id: row.json(1)?,
-                    accepted_at: timestamp(row.get(2)?),
-                    fate: row.get(3)?,
-                    run_id: row.get(5)?,
-                    run_state: row.get(6)?,
-                    repeats: row.get(7)?,
-                })
-            })
+            let names = "SELECT name FROM host_triggers WHERE accepted > 0 ORDER BY name";
+            let triggers = match (&id, filter.trigger) {
+                (None, None) => tx.query(names, &[], |row| row.get(0))?,
+                (_, trigger) => vec![trigger],
+            };
+            let mut all = Vec::<EventRecord>::new();
+            for trigger in triggers {
+                let values = params![id, trigger, fate, filter.limit];
+                all.extend(tx.query(&sql, values, |row| event_record(tx, row))?);
+                all.sort_by_key(|it| Reverse(it.accepted_at));
+                all.truncate(filter.limit);
+            }
+            Ok(all)
         });
         read.await
     }
@@ -263,6 +264,21 @@ impl Runs {
         let read = move |tx: &Tx<'_>| alerts::active(tx, trigger.as_deref());
         self.db.store.read(read).await
     }
+}
+
+fn event_record(tx: &Tx<'_>, row: &Row<'_>) -> Result<EventRecord> {
+    let trigger: String = row.get(0)?;
+    let reason: Option<String> = row.json(4)?;
+    Ok(EventRecord {
+        reason: reason.map_or_else(|| why_waiting(tx, &trigger), Ok)?,
+        trigger,
+        event_id: row.json(1)?,
+        accepted_at: timestamp(row.get(2)?),
+        fate: row.get(3)?,
+        run_id: row.get(5)?,
+        run_state: row.get(6)?,
+        repeats: row.get(7)?,
+    })
 }
 
 pub(super) fn why_waiting(tx: &Tx<'_>, trigger: &str) -> Result<String> {

@@ -14,6 +14,7 @@ mod control;
 pub mod costs;
 mod event_files;
 mod event_table;
+mod forward;
 mod gate_queries;
 mod history;
 mod next_step;

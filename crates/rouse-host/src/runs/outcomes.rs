@@ -1,7 +1,7 @@
 //! What became of many events, in one word for each trigger that took one in.
 
 use rouse_ids::short_hash;
-use rouse_store::{Result, Tx, Value};
+use rouse_store::{Result, Tx, Value, params};
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
@@ -77,4 +77,60 @@ pub fn of_events(tx: &Tx<'_>, ids: &[&str]) -> Result<Vec<Recorded>> {
         })?);
     }
     Ok(all)
+}
+
+/// The ids of all events that may have `outcome` with a trigger, or any outcome if there is none.
+/// Gives `None` if there are more than `most`, or if no index leads to them.
+pub fn candidates(
+    tx: &Tx<'_>,
+    outcome: Option<Outcome>,
+    trigger: Option<&str>,
+    most: usize,
+) -> Result<Option<Vec<String>>> {
+    // Naming the triggers lets each query use an index that begins with the trigger.
+    let named = "trigger_name IN (SELECT name FROM host_triggers WHERE name = COALESCE(?1, name))";
+    let events = |fates| format!("host_events WHERE {named} AND fate IN ({fates})");
+    let runs = |states| {
+        format!(
+            "host_runs run CROSS JOIN host_events
+             WHERE run.{named} AND state IN ({states}) AND run_id = run.id"
+        )
+    };
+    let deliveries = |table, condition| {
+        format!(
+            "{table} sent CROSS JOIN host_events taken WHERE {condition}
+               AND taken.run_id = sent.run_id
+               AND taken.trigger_name = COALESCE(?1, taken.trigger_name)"
+        )
+    };
+    let sources = match outcome {
+        None => vec![format!("host_events WHERE {named}")],
+        Some(Outcome::Failed) => vec![
+            events("'undecided'"),
+            runs("'failed'"),
+            deliveries("host_deliveries", "refused_at IS NOT NULL"),
+            deliveries("host_delivery_outcomes", "state IN ('dropped', 'expired')"),
+        ],
+        Some(Outcome::Waiting) => vec![
+            events("'waiting'"),
+            runs("'waiting', 'running', 'held'"),
+            deliveries("host_deliveries", "refused_at IS NULL"),
+        ],
+        Some(Outcome::Done) => vec![runs("'succeeded'")],
+        Some(Outcome::Skipped) => vec![
+            events("'superseded', 'filtered', 'cancelled'"),
+            runs("'cancelled'"),
+        ],
+        Some(Outcome::None) => return Ok(None),
+    };
+    let mut ids = Vec::new();
+    for source in sources {
+        let sql = format!("SELECT event_id FROM {source} LIMIT ?2");
+        let room = most + 1 - ids.len();
+        ids.extend(tx.query(&sql, params![trigger, room], |row| row.json::<String>(0))?);
+        if ids.len() > most {
+            return Ok(None);
+        }
+    }
+    Ok(Some(ids))
 }

@@ -11,7 +11,9 @@ use tokio_util::sync::CancellationToken;
 use super::{AttemptPlan, RunContext, attempt::count_held, prompt};
 use crate::{
     clock::Millis,
-    gate::{FilterOutcome, Gate, GateDecision, Load, LoopDetector, Passed, WaitReason, Work},
+    gate::{
+        FilterOutcome, Gate, GateDecision, Load, LoopDetector, Passed, RunInput, WaitReason, Work,
+    },
     inbox::{InboxEvent, TriggerChannels},
     retry::retry_forever,
     triggers::{Agreement, AlertKind},
@@ -33,6 +35,14 @@ pub(crate) struct Runner {
     pub(super) loops: Mutex<LoopDetector>,
     /// The unfinished runs that the model has refused, in what may or may not be an outage.
     pub(super) refused: Mutex<HashSet<String>>,
+}
+
+/// What the loop does next.
+enum Step {
+    /// The slot is there if the attempt needs one.
+    Attempt(Box<AttemptPlan>, Option<OwnedSemaphorePermit>),
+    /// Runs without an agent are due.
+    Forward(Load),
 }
 
 /// What the loop remembers from one round to the next.
@@ -93,7 +103,14 @@ impl Runner {
         (retire.run_until_cancelled(retry_forever("open a gate", reschedule))).await;
 
         let mut state = LoopState::default();
-        while let Some((plan, slot)) = retire.run_until_cancelled(self.next(&mut state)).await {
+        while let Some(step) = retire.run_until_cancelled(self.next(&mut state)).await {
+            let (plan, slot) = match step {
+                Step::Attempt(plan, slot) => (*plan, slot),
+                Step::Forward(load) => match self.forward(&load).await {
+                    true => continue,
+                    false => return,
+                },
+            };
             // The work was cancelled, as when its case is closed. Some of its events may still wait.
             let Some(run) = self.start(plan).await else {
                 return;
@@ -134,7 +151,7 @@ impl Runner {
     }
 
     /// Waits until something may start, and there is a slot for it if it needs one.
-    async fn next(&self, state: &mut LoopState) -> (AttemptPlan, Option<OwnedSemaphorePermit>) {
+    async fn next(&self, state: &mut LoopState) -> Step {
         let (context, agreement, channels) = (&self.context, &self.agreement, &self.channels);
         let (db, terms) = (&context.db, &agreement.terms);
         let mut changes = db.store.changes();
@@ -161,8 +178,10 @@ impl Runner {
                     if let Err(error) = db.store.ensure_room() {
                         self.hold(state, AlertKind::Disk, error).await;
                         Some(now + DISK_RECHECK)
+                    } else if self.forwards(&work) {
+                        return Step::Forward(load);
                     } else if let Some(plan) = self.unless_looping(work, &load).await {
-                        return (plan, slot);
+                        return Step::Attempt(Box::new(plan), slot);
                     } else {
                         continue;
                     }
@@ -198,7 +217,8 @@ impl Runner {
             tokio::select! {
                 () = channels.event_stored.notified() => {}
                 () = channels.attempt_ended.notified() => {}
-                Ok(()) = changes.changed() => {}
+                // Otherwise the supervisor wakes it, so that idle triggers cost a change nothing.
+                Ok(()) = changes.changed(), if load.unfinished > 0 || until.is_some() => {}
                 () = sleep(Duration::from_millis(pause.unsigned_abs())), if until.is_some() => {}
             }
         }
@@ -268,20 +288,30 @@ impl Runner {
             self.note_writes(run_id).await;
         }
         let events = retry_forever("read events", || db.events_for(&agreement.name, &work)).await;
+        let Some(input) = self.unless_echo(&events) else {
+            self.pause_for_loop().await;
+            return None;
+        };
+        let plan = self.plan(work, events).await;
+        (self.loops.lock()).started(&plan.run_id, input, db.now());
+        Some(plan)
+    }
+
+    /// What the loop detector finds in a run's events. `None` if they are one echo too many.
+    pub(super) fn unless_echo(&self, events: &[InboxEvent]) -> Option<RunInput> {
         // A reply, a verdict or an event that the owner chose may well quote a run, and is no echo.
         let subscribed = events
             .iter()
             .filter(|it| it.case.is_none() && !it.is_manual);
         let input = (self.loops.lock()).inspect(subscribed.map(|it| (it.accepted_at, &it.event)));
-        if input.depth >= agreement.terms.max_echoes.get() {
-            retry_forever("pause a trigger", || db.pause_for_loop(agreement)).await;
-            count_held("loop");
-            *self.loops.lock() = LoopDetector::default();
-            return None;
-        }
-        let plan = self.plan(work, events).await;
-        (self.loops.lock()).started(&plan.run_id, input, db.now());
-        Some(plan)
+        (input.depth < self.agreement.terms.max_echoes.get()).then_some(input)
+    }
+
+    pub(super) async fn pause_for_loop(&self) {
+        let pause = || self.context.db.pause_for_loop(&self.agreement);
+        (self.context.retry_forever("pause a trigger", pause)).await;
+        count_held("loop");
+        *self.loops.lock() = LoopDetector::default();
     }
 
     pub(super) async fn note_writes(&self, run_id: &str) {

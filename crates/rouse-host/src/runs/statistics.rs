@@ -28,9 +28,7 @@ pub struct OpenRuns {
 }
 
 pub fn open_runs(tx: &Tx<'_>) -> Result<OpenRuns> {
-    // Naming the triggers lets the query use the index on trigger and state.
-    let sql = "SELECT COUNT(*) FROM host_runs
-               WHERE trigger_name IN (SELECT name FROM host_triggers) AND state = ?1";
+    let sql = "SELECT COUNT(*) FROM host_runs WHERE state = ?1";
     let count = |state: &str| tx.query_one(sql, params![state], |row| row.get(0));
     Ok(OpenRuns {
         running: count("running")?,
@@ -39,7 +37,8 @@ pub fn open_runs(tx: &Tx<'_>) -> Result<OpenRuns> {
     })
 }
 
-/// The totals of `count` consecutive periods of length `step`, beginning at `start`.
+/// The totals of `count` consecutive periods of length `step`, beginning at `start`. A time
+/// counts as the multiple of 150 seconds before it.
 pub fn periods(tx: &Tx<'_>, start: Timestamp, step: Duration, count: u32) -> Result<Vec<Period>> {
     let mut periods = vec![Period::default(); count as usize];
     let tally = |row: &Row<'_>| {
@@ -48,20 +47,16 @@ pub fn periods(tx: &Tx<'_>, start: Timestamp, step: Duration, count: u32) -> Res
             *period = Period {
                 succeeded: row.get(1)?,
                 failed: row.get(2)?,
-                cost: row.get::<Option<u64>>(3)?.unwrap_or(0) as f64 / 1e6,
+                cost: row.get::<u64>(3)? as f64 / 1e6,
                 lag: Duration::from_millis(lag),
             };
         }
         Ok(ControlFlow::Continue(()))
     };
     tx.for_each(
-        "SELECT (finished_at - ?1) / ?2,
-                COUNT(*) FILTER (WHERE state = 'succeeded'),
-                COUNT(*) FILTER (WHERE state = 'failed'),
-                CAST(SUM((SELECT SUM(cost) FROM host_attempts WHERE run_id = id)) AS BIGINT),
-                MAX(started_at - accepted_at)
-         FROM host_runs JOIN host_events USING (trigger_name, position)
-         WHERE finished_at >= ?1 GROUP BY 1",
+        "SELECT (begins_at - ?1) / ?2, CAST(SUM(succeeded) AS BIGINT), CAST(SUM(failed) AS BIGINT),
+                CAST(SUM(cost) AS BIGINT), MAX(longest_wait)
+         FROM host_run_totals WHERE begins_at >= ?1 GROUP BY 1",
         params![start.as_millisecond(), millis(step).max(1)],
         tally,
     )?;

@@ -8,7 +8,7 @@ use rouse_store::{Error, Result, now_millis};
 use serde::Serialize;
 use tokio::sync::watch;
 
-use super::{OpenEventFiles, RunContext, RunDetail, Runner, Runs, attempt::forwarded, prompt};
+use super::{OpenEventFiles, RunContext, RunDetail, Runner, Runs, forward, prompt};
 use crate::{
     checkout::Checkouts,
     db::{HostStore, scratch_store},
@@ -47,7 +47,7 @@ impl TriggerTrial<'_> {
         let prompt = prompt::build(self.terms, &events);
         Preview {
             verdict: self.terms.event_filter(agent).apply(&events[0]),
-            output: (prompt.is_none()).then(|| format!("{:#}", forwarded(self.terms, &events))),
+            output: (prompt.is_none()).then(|| forward::output(self.terms, &events)),
             prompt,
         }
     }

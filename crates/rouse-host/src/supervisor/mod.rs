@@ -164,6 +164,12 @@ impl Supervisor {
             desired_states.insert(name, DesiredState::Idle { number });
         }
         for entry in entries {
+            // A runner that has nothing unfinished does not follow the store itself.
+            if let Some(channels) = services.channel_map.get(&entry.name)
+                && entry.waiting > 0
+            {
+                channels.event_stored.notify_one();
+            }
             // A command may have stored a trigger from a file that this host has not loaded yet.
             if entry.origin != Origin::Configuration || config.triggers.contains_key(&entry.name) {
                 let desired = DesiredState::of(&entry, &config, services.public_url.is_some());

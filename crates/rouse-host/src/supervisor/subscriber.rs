@@ -21,7 +21,7 @@ use crate::{
     db::HostStore,
     inbox::InboxWriter,
     retry::retry_forever,
-    triggers::{LONG_ABSENCE, RemoteSubscription, ResumePoint, Trigger, TriggerRevision},
+    triggers::{LONG_ABSENCE, Mode, RemoteSubscription, ResumePoint, Trigger, TriggerRevision},
 };
 
 /// How often the clocks are compared, as no timer fires when the machine wakes.
@@ -202,6 +202,9 @@ impl<'a> Subscriber<'a> {
         let terms = &self.revision.agreement.terms;
         // A trigger on `local` was checked when it was set.
         let mut is_checked = terms.is_local() || !terms.depends_on_schemas();
+        // A trigger on `local` sleeps with its server, and has a route only in webhook mode.
+        let is_plain = terms.is_local() && terms.mode != Mode::Webhook;
+        let check_after = if is_plain { Duration::MAX } else { CLOCK_CHECK };
         loop {
             let asked = Instant::now();
             let wanted = writer.room().await;
@@ -209,7 +212,7 @@ impl<'a> Subscriber<'a> {
                 return Exit::Absent;
             }
             let batch = loop {
-                let next = timeout(CLOCK_CHECK, subscription.next_batch(wanted)).await;
+                let next = timeout(check_after, subscription.next_batch(wanted)).await;
                 // Check before storing anything. The first batch after a sleep may carry a cursor
                 // that skips events which the server gave up on.
                 if self.can_catch_up() && self.read_clocks().slept_since(began) {

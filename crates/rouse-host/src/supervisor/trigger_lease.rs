@@ -23,7 +23,10 @@ impl TriggerLeases {
 
     fn insert(&self, trigger: &str, context: &Arc<RunContext>) {
         let mut all = self.0.lock();
-        all.retain(|_, context| context.strong_count() > 0);
+        // Only now and then, so that a start with many triggers is not quadratic.
+        if all.len().is_power_of_two() {
+            all.retain(|_, context| context.strong_count() > 0);
+        }
         all.insert(trigger.into(), Arc::downgrade(context));
     }
 }

@@ -310,6 +310,13 @@ pub(crate) fn status(tx: &Tx<'_>, name: &str) -> Result<Option<TriggerStatus>> {
     })
 }
 
+/// Whether the trigger may start runs under `agreement`.
+pub(crate) fn may_start(tx: &Tx<'_>, agreement: &Agreement) -> Result<bool> {
+    Ok(status(tx, &agreement.name)?.is_some_and(|it| {
+        !it.removed && it.state != State::Paused && it.agreement_id == agreement.id
+    }))
+}
+
 /// The current time: the later of the wall clock and the latest time that the host has stored.
 pub(crate) fn now(tx: &Tx<'_>) -> Result<Millis> {
     let latest: Millis = tx.query_one("SELECT latest FROM host_clock", &[], |row| row.get(0))?;

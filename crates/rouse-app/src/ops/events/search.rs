@@ -1,7 +1,8 @@
 //! Lists and finds the events in the log.
 //!
 //! One call reads a bounded part of the log, in short transactions that hold up no write. It says
-//! where it stopped, and the caller decides whether to go on.
+//! where it stopped, and the caller decides whether to go on. A search for an outcome that few events
+//! have reads only those events.
 
 use std::{
     collections::BTreeSet,
@@ -16,7 +17,7 @@ use rouse_host::{
     triggers::{cursors, registry::TriggerError},
 };
 use rouse_protocol::{Cursor, JsonObject};
-use rouse_server::internal::admin::{self, Backlogs, Criteria, StoredEvent, Unsearched};
+use rouse_server::internal::admin::{self, Backlogs, Criteria, Shortlist, StoredEvent, Unsearched};
 use rouse_store::Tx;
 use serde::Serialize;
 
@@ -104,9 +105,7 @@ impl App {
         let limit = query.limit.min(LONGEST_PAGE);
         let is_id = query.before.is_none() && self.is_event_id(query.text.trim()).await?;
         let (search, all) = self.begin(query).await?;
-        let search = Arc::new(search);
-        let step = move |tx: &Tx<'_>, rest: &mut _, wanted| search.step(tx, rest, wanted);
-        let (events, rest) = self.scan(all, limit, step).await?;
+        let (events, rest) = self.find(Arc::new(search), all, limit).await?;
         Ok(FoundEvents {
             events,
             searched: all.count() - rest.count(),
@@ -115,6 +114,32 @@ impl App {
             reached: self.store.read(move |tx| rest.newest_at(tx)).await?,
             is_id,
         })
+    }
+
+    async fn find(
+        &self,
+        search: Arc<Search>,
+        all: Unsearched,
+        limit: usize,
+    ) -> Result<(Vec<EventRow>, Unsearched)> {
+        let steps = |shortlist: Option<Shortlist>| {
+            let it = Arc::new((Arc::clone(&search), shortlist));
+            move |tx: &Tx<'_>, rest: &mut _, wanted| it.0.step(tx, it.1.as_ref(), rest, wanted)
+        };
+        if !search.is_by_outcome() {
+            return self.scan(all, MOST_EVENTS, limit, steps(None)).await;
+        }
+        // A common outcome fills its page in one step, and needs no shortlist.
+        let (mut events, rest) = self.scan(all, 1, limit, steps(None)).await?;
+        if events.len() == limit || rest.count() == 0 {
+            return Ok((events, rest));
+        }
+        let own = Arc::clone(&search);
+        let shortlist = self.store.read(move |tx| own.shortlist(tx)).await?;
+        let most = shortlist.as_ref().map_or(MOST_EVENTS, |_| u64::MAX);
+        let (more, rest) = (self.scan(rest, most, limit - events.len(), steps(shortlist))).await?;
+        events.extend(more);
+        Ok((events, rest))
     }
 
     /// The ids of the newest events that their sender knows as `id`, among those that one call reads.
@@ -131,7 +156,7 @@ impl App {
             ))
         };
         let all = self.store.read(|tx| Unsearched::new(tx, None, None, None));
-        let (mut ids, _) = self.scan(all.await?, limit, step).await?;
+        let (mut ids, _) = self.scan(all.await?, MOST_EVENTS, limit, step).await?;
         let mut seen = BTreeSet::new();
         ids.retain(|id| seen.insert(id.clone()));
         ids.truncate(limit);
@@ -197,11 +222,12 @@ impl App {
         Ok(read.await?)
     }
 
-    /// Takes steps until they have found `limit` things, or the call has to end. A step gets the
-    /// number that is still wanted.
+    /// Takes steps until they have found `limit` things or passed `most` events, or the time is up.
+    /// A step gets the number that is still wanted.
     async fn scan<T, F>(
         &self,
         all: Unsearched,
+        most: u64,
         limit: usize,
         step: F,
     ) -> Result<(Vec<T>, Unsearched)>
@@ -214,7 +240,7 @@ impl App {
     {
         let (began, mut found, mut rest) = (Instant::now(), Vec::new(), all);
         while found.len() < limit
-            && rest.count() > all.count().saturating_sub(MOST_EVENTS)
+            && rest.count() > all.count().saturating_sub(most)
             && began.elapsed() < MOST_TIME
         {
             let (step, wanted, mut moved) = (step.clone(), limit - found.len(), rest);
@@ -228,19 +254,46 @@ impl App {
 }
 
 impl Search {
+    fn is_by_outcome(&self) -> bool {
+        self.query.outcome.is_some() || self.query.trigger.is_some()
+    }
+
+    /// Every event to which [`Self::outcomes`] may give the wanted outcome, unless they are many.
+    fn shortlist(&self, tx: &Tx<'_>) -> rouse_store::Result<Option<Shortlist>> {
+        let (outcome, trigger) = (self.query.outcome, self.query.trigger.as_deref());
+        let Some(ids) = outcomes::candidates(tx, outcome, trigger, Shortlist::MOST)? else {
+            return Ok(None);
+        };
+        let mut shortlist = Shortlist::default();
+        if matches!(outcome, None | Some(Outcome::Waiting)) {
+            let readers = (self.readers.iter())
+                .filter(|it| trigger.is_none_or(|name| name == it.trigger))
+                .map(|it| (it.event.as_str(), &it.cursor));
+            shortlist.add_unread(tx, readers, trigger.is_none().then_some(&self.webhooks))?;
+        }
+        if outcome == Some(Outcome::Failed) && trigger.is_none() {
+            shortlist.add_given_up(tx)?;
+        }
+        shortlist.add_ids(tx, &ids)?;
+        Ok(shortlist.is_complete().then_some(shortlist))
+    }
+
     fn step(
         &self,
         tx: &Tx<'_>,
+        shortlist: Option<&Shortlist>,
         rest: &mut Unsearched,
         wanted: usize,
     ) -> rouse_store::Result<Vec<EventRow>> {
-        let query = &self.query;
-        let by_outcome = query.outcome.is_some() || query.trigger.is_some();
+        let (query, by_outcome) = (&self.query, self.is_by_outcome());
         let rows = match by_outcome || !query.text.is_empty() || !query.filters.is_empty() {
             true => ROWS_IN_A_STEP,
             false => wanted,
         };
-        let events = self.criteria.step(tx, rest, rows)?;
+        let events = match shortlist {
+            Some(shortlist) => shortlist.step(tx, &self.criteria, rest, rows)?,
+            None => self.criteria.step(tx, rest, rows)?,
+        };
         if events.is_empty() {
             return Ok(Vec::new());
         }

@@ -77,6 +77,10 @@ impl Kind for Webhook {
     fn url(&self) -> Option<Url> {
         Some(self.url.expose())
     }
+
+    fn detects_repeats(&self) -> bool {
+        true
+    }
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ use crate::{
     db::HostStore,
     gate::Work,
     inbox::{count_finished, events_of_run, make_run},
+    run_totals,
     triggers::{Agreement, SessionWait, Trigger, registry},
 };
 
@@ -58,7 +59,7 @@ impl HostStore {
         self.write(move |tx, now| {
             let id = &plan.run_id;
             if let Work::New(group) = &plan.work {
-                make_run(tx, now, &agreement, id, group)?;
+                make_run(tx, now, &agreement, id, group, None)?;
             }
             let reason = json!("it waits for an open session").to_string();
             let sql = "UPDATE host_runs SET not_before = ?2, reason = ?3 WHERE id = ?1 AND not_before IS NULL";
@@ -180,6 +181,7 @@ pub fn acknowledge(tx: &Tx<'_>, run_id: &str, session: &str) -> Result<()> {
     )?;
     if let Some((trigger, events)) = ended {
         count_finished(tx, &trigger, events)?;
+        run_totals::count_run(tx, run_id)?;
     }
     tx.announce_change()
 }

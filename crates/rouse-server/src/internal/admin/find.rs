@@ -17,7 +17,7 @@ use crate::log::Progress;
 use crate::log::database::events::{self, EVENTS};
 use crate::log::database::subscriptions::{COLUMNS, saved};
 use crate::matching::Selector;
-use crate::record::Record;
+use crate::record::{Position, Record};
 
 /// The most events whose text the database compares in one step.
 const STEP: u64 = 2000;
@@ -241,6 +241,11 @@ impl Backlogs {
             Ok(selector.ok().zip(it.progress))
         })?;
         Ok(Self(all.into_iter().flatten().collect()))
+    }
+
+    /// The event type of each, and the position up to which it is owed nothing.
+    pub(super) fn places(&self) -> impl Iterator<Item = (&str, Position)> {
+        (self.0.iter()).map(|(selector, it)| (selector.event_type.name(), it.watermark()))
     }
 
     pub fn contains(&self, event: &StoredEvent) -> bool {

@@ -9,6 +9,7 @@ mod health;
 mod matches;
 mod replay;
 mod search;
+mod shortlist;
 mod totals;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub use replay::{Replay, ReplayRefusal, Replayed, replay, replay_given_up};
 use rouse_protocol::{Cursor, Occurrence};
 use rouse_store::{Component, Result, Store, Tx, params};
 pub use search::{Unread, filter_rules, unread, visit_latest};
+pub use shortlist::Shortlist;
 pub use totals::{
     LogTotals, Period, latest_of, log_size, log_totals, log_warning, newest, periods,
 };
