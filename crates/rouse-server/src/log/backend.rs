@@ -41,8 +41,8 @@ pub(crate) trait Backend: Send + Sync {
         seen: Option<Position>,
     ) -> Result<Vec<Appended>>;
 
-    /// The data of the event with this de-duplication key.
-    async fn data_of(&self, key: [u8; 16]) -> Result<Option<String>>;
+    /// The data of the event with this id and de-duplication key.
+    async fn data_of(&self, event_id: String, key: [u8; 16]) -> Result<Option<String>>;
 
     /// The bytes of all events.
     async fn size(&self) -> Result<u64>;

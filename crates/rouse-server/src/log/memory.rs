@@ -144,7 +144,7 @@ impl Backend for MemoryBackend {
         Ok(entries.into_iter().map(append).collect())
     }
 
-    async fn data_of(&self, key: [u8; 16]) -> Result<Option<String>> {
+    async fn data_of(&self, _: String, key: [u8; 16]) -> Result<Option<String>> {
         Ok(self.log.lock().1.get(&key).map(|it| it.event.data.clone()))
     }
 

@@ -143,7 +143,8 @@ impl Appender {
         let mut repeats = Vec::new();
         for mut entry in entries {
             loop {
-                let stored = self.backend.data_of(entry.dedupe_key.ok_or_else(full)?);
+                let key = entry.dedupe_key.ok_or_else(full)?;
+                let stored = self.backend.data_of(entry.event_id.clone(), key);
                 if entry.repeats_or_rename(&stored.await?.ok_or_else(full)?) {
                     break repeats.push(Appended::Repeat(entry.event_id));
                 }

@@ -23,7 +23,8 @@ use crate::{EventType, StorageError};
 pub(crate) struct Entry {
     pub(crate) name: Arc<str>,
     pub(crate) event_id: String,
-    /// Present if the publisher chose the id. It is not read back.
+    /// Present if the publisher chose the id. Entries with the same key must have the same id, by
+    /// which a store looks the key up. It is not read back.
     pub(crate) dedupe_key: Option<[u8; 16]>,
     /// Whether other data under the same key is another event.
     pub(crate) id_may_be_reused: bool,

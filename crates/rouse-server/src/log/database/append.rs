@@ -22,7 +22,7 @@ pub(super) fn row_by_row(tx: &Tx<'_>, entries: Vec<Entry>, now: WallTime) -> Res
                 (head, size) = (position, size + event.size());
                 break Appended::New(Arc::new(Record { position, event }));
             }
-            let stored = event.dedupe_key.map(|key| events::data_of(tx, key));
+            let stored = (event.dedupe_key).map(|key| events::data_of(tx, &event.event_id, key));
             if (stored.transpose()?.flatten()).is_none_or(|it| event.repeats_or_rename(&it)) {
                 break Appended::Repeat(event.event_id);
             }
@@ -39,7 +39,7 @@ fn insert(tx: &Tx<'_>, position: Position, event: &Entry) -> Result<bool> {
         "INSERT INTO events
              (seq, nonce, stored_at, size, dedupe_key, name, event_id, timestamp, data, sender)
          VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
-         ON CONFLICT (dedupe_key) WHERE dedupe_key IS NOT NULL DO NOTHING",
+         ON CONFLICT (event_id, dedupe_key) DO NOTHING",
         params![
             position.seq,
             position.nonce,
@@ -67,7 +67,8 @@ static APPEND: LazyLock<String> = LazyLock::new(|| {
                          ?6::text[], ?7::text[], ?8::text[], ?9::bigint[])
                   AS batch (place, nonce, size, dedupe_key, name, event_id, timestamp, data, sender)
              WHERE batch.dedupe_key IS NULL
-                OR (SELECT 1 FROM events WHERE dedupe_key = batch.dedupe_key) IS NULL
+                OR (SELECT 1 FROM events
+                    WHERE event_id = batch.event_id AND dedupe_key = batch.dedupe_key) IS NULL
          ), total AS (
              SELECT COUNT(*) AS events, SUM(size) AS bytes,
                     (array_agg(nonce ORDER BY number DESC))[1] AS nonce
@@ -115,10 +116,13 @@ pub(super) fn in_one_statement(
         };
         if stored.len() < places.len() {
             events::ensure_kept(shared, tx, seen)?;
-            let keys = places.iter().map(|&it| entries[it].dedupe_key.to_value());
-            let sql = "SELECT dedupe_key, data FROM events WHERE dedupe_key = ANY(?1::bytea[])";
+            let keyed =
+                (places.iter().map(|&it| &entries[it])).filter(|it| it.dedupe_key.is_some());
+            let ids = keyed.map(|it| it.event_id.to_value());
+            let sql = "SELECT dedupe_key, data FROM events
+                       WHERE event_id = ANY(?1::text[]) AND dedupe_key IS NOT NULL";
             let read = |row: &Row<'_>| Ok((row.get(0)?, row.get(1)?));
-            known.extend(tx.query(sql, params![Vec::from_iter(keys)], read)?);
+            known.extend(tx.query(sql, params![Vec::from_iter(ids)], read)?);
             continue;
         }
         let mut positions = vec![None; entries.len()];

@@ -93,9 +93,9 @@ pub(crate) fn find(tx: &Tx<'_>, event_id: &str) -> Result<Vec<Arc<Record>>> {
     )
 }
 
-pub(super) fn data_of(tx: &Tx<'_>, dedupe_key: [u8; 16]) -> Result<Option<String>> {
-    let sql = "SELECT data FROM events WHERE dedupe_key = ?1";
-    tx.query_opt(sql, params![dedupe_key], |row| row.get(0))
+pub(super) fn data_of(tx: &Tx<'_>, event_id: &str, key: [u8; 16]) -> Result<Option<String>> {
+    let sql = "SELECT data FROM events WHERE event_id = ?1 AND dedupe_key = ?2";
+    tx.query_opt(sql, params![event_id, key], |row| row.get(0))
 }
 
 pub(crate) fn record(row: &Row<'_>) -> Result<Record> {

@@ -1,4 +1,7 @@
 ALTER TABLE events ADD COLUMN sender BIGINT NOT NULL DEFAULT 0;
+DROP INDEX events_by_dedupe_key;
+DROP INDEX events_by_id;
+CREATE UNIQUE INDEX events_by_id ON events (event_id, dedupe_key);
 CREATE TABLE log_senders (sender BIGINT PRIMARY KEY, size BIGINT NOT NULL);
 ALTER TABLE log_floor ADD COLUMN tallied BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE log_floor ADD COLUMN erasures BIGINT NOT NULL DEFAULT 0;

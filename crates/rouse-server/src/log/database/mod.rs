@@ -125,8 +125,9 @@ impl Backend for DatabaseBackend {
         Ok(appended.await?)
     }
 
-    async fn data_of(&self, key: [u8; 16]) -> Result<Option<String>> {
-        self.read(move |tx| events::data_of(tx, key)).await
+    async fn data_of(&self, event_id: String, key: [u8; 16]) -> Result<Option<String>> {
+        self.read(move |tx| events::data_of(tx, &event_id, key))
+            .await
     }
 
     async fn size(&self) -> Result<u64> {

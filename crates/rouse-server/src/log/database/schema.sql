@@ -14,8 +14,9 @@ CREATE TABLE events (
     sender     BIGINT NOT NULL DEFAULT 0 -- a hash of its tenant, token or source; 0 if unknown
 );
 CREATE INDEX events_by_name ON events (name, seq);
-CREATE INDEX events_by_id ON events (event_id);
-CREATE UNIQUE INDEX events_by_dedupe_key ON events (dedupe_key) WHERE dedupe_key IS NOT NULL;
+-- Events with the same key have the same id, so this index also finds duplicates. One on the key
+-- alone, which is a hash, would make every event rewrite another page.
+CREATE UNIQUE INDEX events_by_id ON events (event_id, dedupe_key);
 
 -- One row. Only appends write it, so that no longer transaction can hold them up.
 CREATE TABLE event_log (
