@@ -35,11 +35,22 @@ pub(crate) fn data(serial: usize) -> String {
     format!("{{{SERIAL}{serial},{}", *REST)
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Ids {
+    /// With a serial number, as a database gives
+    Ordered,
+    /// Random, as a UUID is
+    Random,
+    /// None, so that the server makes them
+    None,
+}
+
 /// The JSON of one event to publish.
-pub(crate) fn body(serial: usize, with_id: bool) -> String {
-    let id = match with_id {
-        true => format!(r#""eventId":"order-{serial}","#),
-        false => String::new(),
+pub(crate) fn body(serial: usize, ids: Ids) -> String {
+    let id = match ids {
+        Ids::Ordered => format!(r#""eventId":"order-{serial}","#),
+        Ids::Random => format!(r#""eventId":"{:032x}","#, fastrand::u128(..)),
+        Ids::None => String::new(),
     };
     format!(r#"{{"name":"{NAME}",{id}"data":{}}}"#, data(serial))
 }
@@ -61,11 +72,11 @@ mod tests {
 
     #[test]
     fn data_is_a_kibibyte_and_gives_its_serial_back() {
-        let text = body(123_456, true);
+        let text = body(123_456, Ids::Ordered);
         let event: serde_json::Value = serde_json::from_str(&text).unwrap();
         assert_eq!(event["data"].to_string().len(), BYTES);
         assert_eq!(
-            Vec::from_iter(serials((text + &body(7, false)).as_bytes())),
+            Vec::from_iter(serials((text + &body(7, Ids::None)).as_bytes())),
             [123_456, 7]
         );
     }

@@ -111,8 +111,9 @@ pub(crate) async fn subscribe(
     kind: Endpoints,
     count: usize,
 ) -> anyhow::Result<()> {
-    let origin = receiver.origin();
+    let origins = Arc::clone(&receiver.origins);
     let work = move |mut client: Client, number: usize| {
+        let origin = &origins[number % origins.len()];
         let url = match kind {
             Endpoints::Answering => format!("{origin}/hook/{number}"),
             Endpoints::Hanging => format!("{origin}/hang/{number}"),

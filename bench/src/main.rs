@@ -36,7 +36,7 @@ struct Cli {
     options: Options,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 struct Options {
     /// What to measure [default: everything]
     scenarios: Vec<Scenario>,
@@ -46,9 +46,9 @@ struct Options {
     /// Divide every size by this, to try the benchmark itself
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     shrink: u32,
-    /// Give each event an id of the publisher's own, which Rouse must check for a repeat
-    #[arg(long)]
-    ids: bool,
+    /// The ids that publishers give their events, which Rouse must check for a repeat
+    #[arg(long, default_value = "ordered")]
+    ids: event::Ids,
     /// The binary to measure [default: the one beside this program]
     #[arg(long)]
     rouse: Option<PathBuf>,
@@ -63,7 +63,7 @@ enum Part {
     #[command(hide = true)]
     Chaos(chaos::Options),
     #[command(hide = true)]
-    Relay,
+    Relay(relay::Options),
     /// An agent that answers with the time of its start.
     #[command(hide = true)]
     Stamp,
@@ -89,7 +89,7 @@ fn main() -> anyhow::Result<()> {
             Ok(())
         }
         Some(Part::Chaos(options)) => runtime()?.block_on(chaos::run(&options)),
-        Some(Part::Relay) => runtime()?.block_on(relay::serve()),
+        Some(Part::Relay(options)) => runtime()?.block_on(relay::serve(&options)),
         None => runtime()?.block_on(measure(&options)),
     }
 }

@@ -1,9 +1,13 @@
 //! The baseline: a relay that signs each event and forwards it to every subscriber. It stores
 //! nothing, checks no token, matches no filter and never retries.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    fs,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use arc_swap::ArcSwap;
@@ -11,14 +15,21 @@ use axum::{Json, Router, extract::State, routing::post, serve::ListenerExt};
 use bytes::Bytes;
 use http::StatusCode;
 use jiff::Timestamp;
-use reqwest::{Client, Url};
+use reqwest::{Certificate, Client, Url};
 use rouse_protocol::{SigningSecret, header, signing::Message};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use tokio::{net::TcpListener, sync::Semaphore};
 
-/// Values from 32 to 512 make no measurable difference.
-const IN_FLIGHT: usize = 128;
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// For receivers that answer at once, values from 32 to 512 make no measurable difference
+    #[arg(long, env = "RELAY_IN_FLIGHT", default_value_t = 128)]
+    in_flight: usize,
+    /// The certificates to trust
+    #[arg(long, env = "RELAY_ROOTS")]
+    roots: Option<PathBuf>,
+}
 
 struct Relay {
     client: Client,
@@ -36,12 +47,16 @@ struct Event<'a> {
     data: &'a RawValue,
 }
 
-pub(crate) async fn serve() -> anyhow::Result<()> {
+pub(crate) async fn serve(options: &Options) -> anyhow::Result<()> {
+    let roots = match &options.roots {
+        Some(file) => Certificate::from_pem_bundle(&fs::read(file)?)?,
+        None => Vec::new(),
+    };
     #[expect(
         clippy::disallowed_methods,
         reason = "the baseline shares no HTTP code with Rouse"
     )]
-    let client = Client::builder().no_proxy().tls_certs_only([]);
+    let client = Client::builder().no_proxy().tls_certs_only(roots);
     let relay = Relay {
         client: client
             .redirect(reqwest::redirect::Policy::none())
@@ -49,7 +64,7 @@ pub(crate) async fn serve() -> anyhow::Result<()> {
             .build()?,
         secret: SigningSecret::generate(),
         subscribers: ArcSwap::default(),
-        slots: Arc::new(Semaphore::new(IN_FLIGHT)),
+        slots: Arc::new(Semaphore::new(options.in_flight)),
         next_id: AtomicU64::new(0),
     };
     let routes = Router::new()

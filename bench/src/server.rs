@@ -40,6 +40,8 @@ pub(crate) struct Server {
 pub(crate) struct Site {
     rouse: PathBuf,
     folder: TempDir,
+    /// Environment variables for its servers.
+    pub(crate) env: Vec<(&'static str, String)>,
 }
 
 impl Site {
@@ -76,7 +78,8 @@ impl Site {
         );
         fs::write(folder.path().join("rouse.toml"), config)?;
         let rouse = binary(options.rouse.as_deref())?;
-        Ok(Self { rouse, folder })
+        let env = Vec::new();
+        Ok(Self { rouse, folder, env })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -98,7 +101,7 @@ impl Site {
     }
 
     pub(crate) async fn up(&self) -> anyhow::Result<Server> {
-        Server::rouse(&self.rouse, self.path()).await
+        self.start(Contender::Rouse, "").await
     }
 
     /// `receiver` is the origin that webhooks will go to.
@@ -109,7 +112,7 @@ impl Site {
     ) -> anyhow::Result<Server> {
         let mut command;
         match contender {
-            Contender::Rouse => return self.up().await,
+            Contender::Rouse => command = up(&self.rouse, self.path()),
             Contender::Relay => {
                 command = Command::new(env::current_exe()?);
                 command.arg("relay");
@@ -120,8 +123,15 @@ impl Site {
                 command.arg(peers.join("bench-server.js")).arg(receiver);
             }
         }
+        command.envs(self.env.iter().cloned());
         Server::spawn(contender, command, self.path()).await
     }
+}
+
+fn up(binary: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(binary);
+    command.arg("up").current_dir(folder);
+    command
 }
 
 /// The `rouse` that was named, or else the one beside this program.
@@ -132,9 +142,7 @@ pub(crate) fn binary(named: Option<&Path>) -> anyhow::Result<PathBuf> {
 
 impl Server {
     pub(crate) async fn rouse(binary: &Path, folder: &Path) -> anyhow::Result<Self> {
-        let mut command = Command::new(binary);
-        command.arg("up").current_dir(folder);
-        Self::spawn(Contender::Rouse, command, folder).await
+        Self::spawn(Contender::Rouse, up(binary, folder), folder).await
     }
 
     async fn spawn(

@@ -29,7 +29,7 @@ fn every_contender_delivers_everything_in_every_scenario() {
     if test_nats::program().is_none() {
         return skip("`cargo xtask test` installs nats-server");
     }
-    let Some((passed, figures)) = run("--rounds 1 --shrink 1000 --ids") else {
+    let Some((passed, figures)) = run("--rounds 1 --shrink 1000") else {
         return;
     };
     assert!(

@@ -24,6 +24,8 @@ pub(crate) enum Scenario {
     Ten,
     /// With 1,000
     Thousand,
+    /// Over TLS, to 100 hosts that answer in 50 ms
+    Tls,
     /// While a tenth of the endpoints hang
     Hanging,
     /// Push to 1,000 streams
@@ -57,9 +59,10 @@ pub(crate) enum Scenario {
 impl Scenario {
     pub(crate) async fn run(self, options: &Options) -> anyhow::Result<()> {
         match self {
-            Self::One => webhooks::fan_out(options, 1, 50_000, 0.6).await,
-            Self::Ten => webhooks::fan_out(options, 10, 10_000, 0.8).await,
-            Self::Thousand => webhooks::fan_out(options, 1_000, 120, 0.8).await,
+            Self::One => webhooks::fan_out(options, 1, 50_000, 0.75).await,
+            Self::Ten => webhooks::fan_out(options, 10, 10_000, 1.25).await,
+            Self::Thousand => webhooks::fan_out(options, 1_000, 120, 1.0).await,
+            Self::Tls => webhooks::over_tls(options).await,
             Self::Hanging => webhooks::hanging(options).await,
             Self::Push => reading::push(options).await,
             Self::Poll => reading::poll(options).await,

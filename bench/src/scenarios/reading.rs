@@ -157,6 +157,6 @@ pub(super) async fn poll(options: &Options) -> anyhow::Result<()> {
     }
     rouse.print("Rouse, on 100,000 from its store", "/s");
     sdk.print("SDK, on the 10,000 that it holds", "/s");
-    ratio("Rouse : SDK", &rouse, &sdk, Target::AtLeast(3.0));
+    ratio("Rouse : SDK", &rouse, &sdk, Target::AtLeast(4.0));
     server.stop().await
 }
