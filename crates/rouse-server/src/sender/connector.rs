@@ -33,8 +33,6 @@ pub(super) enum ConnectError {
     Tls(io::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error(transparent)]
-    Http(#[from] hyper::Error),
 }
 
 impl Connector {

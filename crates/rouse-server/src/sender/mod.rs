@@ -3,6 +3,7 @@
 pub(crate) mod challenge;
 mod connector;
 mod egress;
+mod http1;
 mod limits;
 mod network;
 mod pool;
@@ -14,9 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, HOST, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
-use http_body_util::Full;
+use http::StatusCode;
 use rouse_protocol::signing::Message;
 use rouse_protocol::wire::{Control, DeliveryError};
 use rouse_protocol::{SigningSecret, header};
@@ -25,6 +24,7 @@ use tokio::time::{Instant, timeout_at};
 use self::connector::{ConnectError, Connector};
 pub use self::egress::CallbackUrl;
 use self::egress::EgressGuard;
+use self::http1::Request;
 use self::limits::HostLimits;
 pub(crate) use self::limits::{AttemptPermit, HostQueue};
 #[cfg(test)]
@@ -176,11 +176,11 @@ impl Sender {
         else {
             return PostResult::NotSent;
         };
-        match self.pool.request(url, request, deadline).await {
-            Ok((head, body)) => PostResult::Answered {
-                status: head.status,
-                body,
-                retry_after: retry::after(&head.headers, self.clock.now()),
+        match self.pool.request(url, &request, deadline).await {
+            Ok(reply) => PostResult::Answered {
+                status: reply.status,
+                body: reply.body.into(),
+                retry_after: (reply.retry_after).and_then(|it| retry::after(&it, self.clock.now())),
             },
             Err(error) => classify(&error, url),
         }
@@ -191,33 +191,22 @@ impl Sender {
         url: &CallbackUrl,
         subscription_id: &str,
         message: WebhookMessage,
-    ) -> Option<Request<Full<Bytes>>> {
-        const AGENT: &str = concat!("rouse/", env!("CARGO_PKG_VERSION"));
+    ) -> Option<Request> {
         let timestamp = self.clock.now().unix_seconds();
         let signed = Message::new(&message.webhook_id, timestamp, &message.body);
         let signatures = message.secrets.iter().map(|key| key.sign(&signed));
         let signatures = signatures.reduce(|first, second| format!("{first} {second}"))?;
 
-        let (mut headers, name) = (HeaderMap::with_capacity(8), HeaderName::from_static);
-        headers.insert(HOST, url.host().try_into().ok()?);
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
-        headers.insert(
-            name(header::WEBHOOK_ID),
-            message.webhook_id.try_into().ok()?,
-        );
-        headers.insert(name(header::WEBHOOK_TIMESTAMP), timestamp.into());
-        headers.insert(name(header::WEBHOOK_SIGNATURE), signatures.try_into().ok()?);
-        headers.insert(
-            name(header::SUBSCRIPTION_ID),
-            subscription_id.try_into().ok()?,
-        );
-        let mut request = Request::new(Full::new(message.body));
-        *request.method_mut() = Method::POST;
-        *request.uri_mut() = url.uri().path_and_query()?.clone().into();
-        *request.headers_mut() = headers;
-        Some(request)
+        let timestamp = timestamp.to_string();
+        let headers = [
+            ["content-type", "application/json"],
+            ["accept-encoding", "identity"],
+            [header::WEBHOOK_ID, message.webhook_id.as_str()],
+            [header::WEBHOOK_TIMESTAMP, timestamp.as_str()],
+            [header::WEBHOOK_SIGNATURE, signatures.as_str()],
+            [header::SUBSCRIPTION_ID, subscription_id],
+        ];
+        Request::new(url, &headers, Some(&message.body[..]))
     }
 }
 

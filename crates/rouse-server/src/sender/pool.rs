@@ -1,31 +1,17 @@
 //! Connections to callbacks, kept for the next request.
-//!
-//! Whoever makes a request also drives its connection. With a task for each connection, every
-//! delivery would pass between threads twice.
 
 use std::collections::HashMap;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::FutureExt;
-use http::response::Parts;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::connector::{ConnectError, Connector};
 use super::egress::{self, CallbackUrl};
+use super::http1::{self, Reply, Request};
 use super::network::Io;
 
-const MAX_REPLY_BYTES: usize = 16 << 10;
 /// The sweep interval. An idle connection is closed after one to two intervals.
 const IDLE: Duration = Duration::from_secs(15);
 
@@ -46,12 +32,8 @@ struct Idle {
     is_swept: bool,
 }
 
-type Connection = http1::Connection<TokioIo<Box<dyn Io>>, Full<Bytes>>;
-
 struct PooledConnection {
-    sender: http1::SendRequest<Full<Bytes>>,
-    /// `None` once it has closed.
-    connection: Option<Box<Connection>>,
+    io: Box<dyn Io>,
     used_since_sweep: bool,
     _counted: Arc<()>,
 }
@@ -66,59 +48,29 @@ impl Pool {
         }
     }
 
-    /// Gives the reply's head, and its body if that is short and arrives in time.
+    /// Gives a reply whose status came in time, whatever became of its body.
     pub(super) async fn request(
         &self,
         url: &CallbackUrl,
-        request: Request<Full<Bytes>>,
+        request: &Request,
         deadline: Instant,
-    ) -> Result<(Parts, Bytes), ConnectError> {
-        let answered = timeout_at(deadline, self.send(url, request)).await;
-        let (mut pooled, reply) = answered.map_err(|_| ConnectError::Timeout)??;
-        let (head, body) = reply.into_parts();
-        // Reading the body frees the connection for the next request. The status alone decides.
-        let body = PooledConnection::drive(
-            &mut pooled.connection,
-            Limited::new(body, MAX_REPLY_BYTES).collect(),
-        );
-        let Ok(Ok(body)) = timeout_at(deadline, body).await else {
-            return Ok((head, Bytes::new()));
-        };
-        self.keep(url, pooled);
-        Ok((head, body.to_bytes()))
-    }
-
-    async fn send(
-        &self,
-        url: &CallbackUrl,
-        mut request: Request<Full<Bytes>>,
-    ) -> Result<(PooledConnection, Response<Incoming>), ConnectError> {
-        loop {
-            let kept = self.take(url);
-            let is_new = kept.is_none();
-            let mut pooled = match kept {
+    ) -> Result<Reply, ConnectError> {
+        let mut reply = None;
+        let exchange = async {
+            let mut pooled = match self.take(url) {
                 Some(pooled) => pooled,
                 None => Box::pin(self.connect(url)).await?,
             };
-            let PooledConnection {
-                sender, connection, ..
-            } = &mut pooled;
-            if PooledConnection::drive(connection, sender.ready())
-                .await
-                .is_err()
-                && !is_new
-            {
-                continue;
+            if http1::exchange(&mut pooled.io, request, &mut reply).await? {
+                self.keep(url, pooled);
             }
-            match PooledConnection::drive(connection, sender.try_send_request(request)).await {
-                Ok(reply) => return Ok((pooled, reply)),
-                // The peer had closed the pooled connection, and nothing was sent, so retry.
-                Err(mut error) => match error.take_message().filter(|_| !is_new) {
-                    Some(unsent) => request = unsent,
-                    None => return Err(error.into_error().into()),
-                },
-            }
-        }
+            Ok::<_, ConnectError>(())
+        };
+        let failure = timeout_at(deadline, exchange)
+            .await
+            .ok()
+            .and_then(Result::err);
+        reply.ok_or(failure.unwrap_or(ConnectError::Timeout))
     }
 
     async fn connect(&self, url: &CallbackUrl) -> Result<PooledConnection, ConnectError> {
@@ -126,24 +78,23 @@ impl Pool {
         if Arc::strong_count(&counted) - 1 > self.max_connections {
             self.idle.lock().close_one();
         }
-        let io = self.connector.connect(url.uri()).await?;
-        let (sender, connection) = http1::handshake(TokioIo::new(io)).await?;
         Ok(PooledConnection {
-            sender,
-            connection: Some(Box::new(connection)),
+            io: self.connector.connect(url.uri()).await?,
             used_since_sweep: true,
             _counted: counted,
         })
     }
 
     fn take(&self, url: &CallbackUrl) -> Option<PooledConnection> {
-        self.idle.lock().hosts_for(url).get_mut(url.host())?.pop()
+        loop {
+            let mut pooled = self.idle.lock().hosts_for(url).get_mut(url.host())?.pop()?;
+            if http1::is_idle(&mut pooled.io) {
+                return Some(pooled);
+            }
+        }
     }
 
     fn keep(&self, url: &CallbackUrl, mut pooled: PooledConnection) {
-        if pooled.connection.is_none() {
-            return;
-        }
         pooled.used_since_sweep = true;
         let idle = &mut *self.idle.lock();
         match idle.hosts_for(url).get_mut(url.host()) {
@@ -186,23 +137,5 @@ async fn sweep(idle: Weak<Mutex<Idle>>) {
         if !idle.is_swept {
             return;
         }
-    }
-}
-
-impl PooledConnection {
-    /// Awaits `work`, which needs the connection to read and write. If that closes, `work` fails.
-    async fn drive<T>(
-        connection: &mut Option<impl Future + Unpin>,
-        work: impl Future<Output = T>,
-    ) -> T {
-        let mut work = pin!(work);
-        poll_fn(|task| {
-            if let Poll::Ready(done) = work.as_mut().poll(task) {
-                return Poll::Ready(done);
-            }
-            connection.take_if(|open| open.poll_unpin(task).is_ready());
-            work.as_mut().poll(task)
-        })
-        .await
     }
 }

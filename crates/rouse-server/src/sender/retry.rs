@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use http::HeaderMap;
-use http::header::RETRY_AFTER;
-
 use crate::clock::WallTime;
 
 const MIN_RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -33,8 +30,8 @@ impl Schedule<'_> {
 }
 
 /// A reply's `Retry-After`, in seconds or as a date, within sane bounds.
-pub(super) fn after(headers: &HeaderMap, now: WallTime) -> Option<Duration> {
-    let wait = rouse_net::retry_after(headers.get(RETRY_AFTER)?.to_str().ok()?, now.timestamp())?;
+pub(super) fn after(value: &str, now: WallTime) -> Option<Duration> {
+    let wait = rouse_net::retry_after(value, now.timestamp())?;
     Some(wait.clamp(MIN_RETRY_AFTER, MAX_RETRY_AFTER))
 }
 
@@ -55,9 +52,8 @@ mod tests {
             ("-1", None),
             ("soon", None),
         ] {
-            let headers = HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]);
             assert_eq!(
-                after(&headers, now),
+                after(value, now),
                 millis.map(Duration::from_millis),
                 "{value}"
             );

@@ -10,6 +10,7 @@ use rouse_protocol::{Error, SigningSecret};
 use tokio::time::{Instant, timeout};
 
 use super::challenge::{ChallengeTarget, Challenges};
+use super::http1::Request;
 use super::{
     CallbackUrl, Network, Outcome, PostResult, Sender, SystemNetwork, WebhookMessage, egress,
 };
@@ -96,24 +97,13 @@ impl StandaloneSender {
         let url = url
             .filter(|it| self.sender.guard.check(it).is_ok())
             .ok_or(rule)?;
-        let path = url.uri().path_and_query().map_or("/", |it| it.as_str());
-        let request = http::Request::get(path)
-            .header(http::header::HOST, url.host())
-            .header(http::header::ACCEPT, "application/json")
-            .header(
-                http::header::USER_AGENT,
-                concat!("rouse/", env!("CARGO_PKG_VERSION")),
-            )
-            .body(Default::default());
+        let request = Request::new(&url, &[["accept", "application/json"]], None).ok_or(rule)?;
         let deadline = Instant::now() + self.sender.timeout;
-        let reply = self
-            .sender
-            .pool
-            .request(&url, request.map_err(|_| rule)?, deadline);
+        let reply = self.sender.pool.request(&url, &request, deadline);
         match reply.await.map_err(|_| rule)? {
-            (head, _) if head.status != 200 => Err(format!("its server answered {}", head.status)),
-            (_, body) if body.is_empty() => Err("it is empty, or over 16 KiB".into()),
-            (_, body) => Ok(body),
+            reply if reply.status != 200 => Err(format!("its server answered {}", reply.status)),
+            reply if reply.body.is_empty() => Err("it is empty, or over 16 KiB".into()),
+            reply => Ok(reply.body.into()),
         }
     }
 

@@ -1,5 +1,5 @@
-//! The server from outside: requests go through rmcp's HTTP service, and deliveries through hyper
-//! to a network in memory. The clock is tokio's paused one, so days pass in milliseconds.
+//! The server from outside: requests go through rmcp's HTTP service, and deliveries to hyper's
+//! server on a network in memory. The clock is tokio's paused one, so days pass in milliseconds.
 
 mod network;
 mod world;
