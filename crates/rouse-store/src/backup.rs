@@ -27,12 +27,16 @@ pub(crate) fn back_up(
     tx.execute_batch("COMMIT")?;
     drop(connection);
     // What `prepare` replaced would still be in the unused parts of the first copy's pages.
-    publish(snapshot(copy.path(), to)?, to).map_err(|cause| failed(&cause))
+    let copy = snapshot(copy.path(), to)?;
+    let synced = copy.as_file().sync_all();
+    (synced.and_then(|()| publish(copy, to))).map_err(|cause| failed(&cause))
 }
 
 pub(crate) fn restore(backup: &Path, path: &Path, aside: &Path) -> Result<bool> {
     let copy = snapshot(backup, path)?;
     let replace = || {
+        // This takes long, and a crash while there is no store would lead to a new, empty one.
+        copy.as_file().sync_all()?;
         let mut moved = false;
         // Move the log files too, or SQLite would apply them to the restored store.
         for suffix in ["", "-wal", "-shm"] {
@@ -71,8 +75,8 @@ fn snapshot(from: &Path, to: &Path) -> Result<NamedTempFile> {
     Ok(copy)
 }
 
+/// Names a copy that has been synced.
 fn publish(copy: NamedTempFile, to: &Path) -> io::Result<()> {
-    copy.as_file().sync_all()?;
     copy.persist_noclobber(to)?;
     File::open(folder_of(to))?.sync_all()
 }

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     outcome::{NoAnswer, RunFailure, Unavailable},
-    process::{Output, Start, Stdout, Workspace},
+    process::{Output, Start, Stdout, Workspace, sync_folder},
     sandbox::Role,
 };
 
@@ -36,7 +36,12 @@ pub(crate) async fn prepare(workspace: &Workspace<'_>) -> Result<(), NoAnswer> {
         output_tail,
     })?;
     if let Some(marker) = marker {
-        workspace.in_folder(move |_| fs::write(marker, "")).await?;
+        let folder = workspace.lasting_folder().to_owned();
+        let mark = workspace.in_folder(move |_| {
+            sync_folder(&folder);
+            fs::write(marker, "")
+        });
+        mark.await?;
     }
     Ok(())
 }

@@ -24,7 +24,9 @@ pub use self::folder::{RunFolders, new_run_id, remove_folder};
 use self::{folder::RunFolder, tree::Leader};
 pub(crate) use self::{
     settings::{Ability, ProgramSettings, find_program},
-    workspace::{Output, Start, Stdout, TOKEN_VARIABLE, URL_VARIABLE, Workspace, variable},
+    workspace::{
+        Output, Start, Stdout, TOKEN_VARIABLE, URL_VARIABLE, Workspace, sync_folder, variable,
+    },
 };
 use crate::sandbox::{Launch, Supervisor};
 

@@ -155,9 +155,13 @@ impl<'a> Workspace<'a> {
         if let Some(sandbox) = &self.sandbox {
             *self.attempt.refused_hosts.lock() = sandbox.refused();
         }
+        let case = self.attempt.job.case.as_ref().map(|it| it.folder.clone());
         let _ = spawn_blocking(move || {
             drop(self.sandbox);
             self.folder.remove();
+            if let Some(folder) = case {
+                sync_folder(&folder);
+            }
         })
         .await;
     }
@@ -322,6 +326,22 @@ impl<'a> Workspace<'a> {
     pub(crate) fn quote(&self, said: &str) -> String {
         let given = Redactor::from_iter(self.settings.env.values().map(EnvValue::expose));
         output_tail(&given.text(said))
+    }
+}
+
+/// Puts a case's files on disk. Programs seldom sync what they write, and after a power cut the next
+/// run would find empty files in place of its checkout and its conversation.
+pub(crate) fn sync_folder(folder: &Path) {
+    // A folder may have a great many files, and no call syncs only those.
+    #[cfg(target_os = "linux")]
+    let sync = |file: File| Ok(rustix::fs::syncfs(file)?);
+    #[cfg(not(target_os = "linux"))]
+    let sync = |file: File| {
+        rustix::fs::sync();
+        file.sync_all()
+    };
+    if let Err(error) = File::open(folder).and_then(sync) {
+        tracing::warn!("cannot sync {}: {error}", folder.display());
     }
 }
 

@@ -193,10 +193,16 @@ fn make_private_folder(path: &Path) -> io::Result<()> {
     builder.recursive(true).mode(PRIVATE).create(path)?;
     // An empty folder was made for us. One with files in it may be shared on purpose.
     let is_empty = fs::read_dir(path)?.next().is_none();
-    if is_empty {
+    let ignore = path.join(".gitignore");
+    // A power cut may have kept the file's name without its contents.
+    let is_cut_short =
+        fs::metadata(&ignore).is_ok_and(|it| it.len() == 0) && fs::read_dir(path)?.count() == 1;
+    if is_empty || is_cut_short {
         let mut new = OpenOptions::new();
         new.write(true).create(true).truncate(true).mode(0o600);
-        new.open(path.join(".gitignore"))?.write_all(b"*\n")?;
+        let mut file = new.open(ignore)?;
+        file.write_all(b"*\n")?;
+        file.sync_all()?;
     }
     let is_private = fs::metadata(path)?.permissions().mode() & 0o077 == 0
         || (is_empty && fs::set_permissions(path, Permissions::from_mode(PRIVATE)).is_ok());

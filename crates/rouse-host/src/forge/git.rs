@@ -28,8 +28,10 @@ const BOUNDED_GIT: &str = r#"ulimit -d 2097152 2>/dev/null; exec git "$@""#;
 const HELPER: &str =
     r#"!f() { printf 'username=x-access-token\npassword=%s\n' "$ROUSE_GIT_TOKEN"; }; f"#;
 
-const SETTINGS: [&str; 8] = [
+const SETTINGS: [&str; 9] = [
     "core.hooksPath=/dev/null",
+    // By default a power cut can leave objects and refs empty, after which every fetch fails.
+    "core.fsync=committed,reference",
     // An empty value drops the system's helpers, which would store the token.
     "credential.helper=",
     "gc.autoDetach=false",

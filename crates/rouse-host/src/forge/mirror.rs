@@ -107,6 +107,11 @@ fn open(folder: &Path) -> io::Result<Option<File>> {
     // It may have been pruned before the lock was taken.
     make()?;
     remove_stale_locks(folder)?;
+    // Git does not sync this file, and `git init` does not mend one that a power cut has emptied.
+    let head = folder.join("HEAD");
+    if fs::metadata(&head).is_ok_and(|it| it.len() == 0) {
+        fs::remove_file(head)?;
+    }
     Ok(Some(lock))
 }
 

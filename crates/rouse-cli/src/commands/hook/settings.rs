@@ -110,7 +110,6 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
         file.as_file().set_permissions(old.permissions())?;
     }
     file.as_file().sync_all()?;
-    file.persist(&path)
-        .map(drop)
-        .map_err(|failure| failure.error)
+    file.persist(&path)?;
+    fs::File::open(folder)?.sync_all()
 }

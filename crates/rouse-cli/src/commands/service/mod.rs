@@ -181,7 +181,9 @@ fn write(path: &Path, content: &str) -> anyhow::Result<()> {
         fs::create_dir_all(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(content.as_bytes())?;
-        file.persist(path).map_err(|failure| failure.error)
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        fs::File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))?;
     errln!("Wrote {}.", path.display());
