@@ -54,9 +54,10 @@ fn chaos_loses_nothing_on_either_store() {
 
 #[test]
 fn the_checker_catches_a_planted_fault_on_either_store() {
-    let Some((passed, report)) = run("chaos --seeds 1 --plant --no-full-disk") else {
+    let Some((passed, report)) = run("chaos --seeds 1 --plant --no-disk-faults") else {
         return;
     };
-    let caught = ["Lost, ", "CursorPassed, "].map(|rule| report.matches(rule).count());
-    assert!(!passed && caught == [2, 2], "{report}");
+    let rules = ["Lost, ", "CursorPassed, ", "CalledTwice, ", "Unapproved, "];
+    let caught = rules.map(|rule| report.matches(rule).count());
+    assert!(!passed && caught == [2; 4], "{report}");
 }

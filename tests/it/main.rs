@@ -39,6 +39,7 @@ mod oauth;
 mod open_sessions;
 mod operations;
 mod polled;
+mod power;
 mod publish;
 mod publish_command;
 mod pull_requests;

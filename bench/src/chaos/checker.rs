@@ -2,11 +2,13 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fmt,
     time::Instant,
 };
 
-use super::history::{History, Logged, Reader, Subscriber};
+use super::{
+    findings::{Count, Findings, Rule},
+    history::{History, Logged, Reader, Subscriber},
+};
 
 /// The tenant whose events the trigger takes.
 pub(super) const TRIGGERED: usize = 0;
@@ -14,24 +16,6 @@ pub(super) const TRIGGERED: usize = 0;
 /// Rouse gives up on an event at its fourth failure or later, but one or two of those attempts may
 /// never have reached the receiver.
 const FAILURES_SEEN_BEFORE_GIVING_UP: usize = 2;
-
-#[derive(Default)]
-pub(super) struct Verdict {
-    accepted: usize,
-    delivered: usize,
-    duplicates: usize,
-    in_gaps: usize,
-    pub(super) violations: Vec<(Rule, String)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rule {
-    /// An accepted event is not in the log exactly once, or a subscriber missed it with no gap reported.
-    Lost,
-    CursorPassed,
-    OutOfOrder,
-    OtherTenants,
-}
 
 /// What one subscriber saw of one event.
 #[derive(Default)]
@@ -41,21 +25,21 @@ struct Fate {
 }
 
 /// `results` has the serial number of each result that the trigger delivered.
-pub(super) fn check(history: &History, log: &[Logged], results: &[usize]) -> Verdict {
-    let mut verdict = Verdict::default();
-    verdict.check_log(history, log);
+pub(super) fn check(history: &History, log: &[Logged], results: &[usize]) -> Findings {
+    let mut findings = Findings::default();
+    findings.check_log(history, log);
     let of_tenant = |tenant| {
         let is_theirs = |it: &&Logged| history.published[it.serial].tenant == tenant;
         Vec::from_iter(log.iter().filter(is_theirs).copied())
     };
     for (number, subscriber) in &history.subscribers {
-        verdict.check_subscriber(history, *number, subscriber, &of_tenant(subscriber.tenant));
+        findings.check_subscriber(history, *number, subscriber, &of_tenant(subscriber.tenant));
     }
     for reader in &history.readers {
-        verdict.check_reader(history, reader, &of_tenant(reader.tenant));
+        findings.check_reader(history, reader, &of_tenant(reader.tenant));
     }
-    verdict.check_results(history, results, &of_tenant(TRIGGERED));
-    verdict
+    findings.check_results(history, results, &of_tenant(TRIGGERED));
+    findings
 }
 
 fn counts(serials: impl IntoIterator<Item = usize>) -> HashMap<usize, usize> {
@@ -64,15 +48,11 @@ fn counts(serials: impl IntoIterator<Item = usize>) -> HashMap<usize, usize> {
     counts
 }
 
-impl Verdict {
-    fn report(&mut self, rule: Rule, text: String) {
-        self.violations.push((rule, text));
-    }
-
+impl Findings {
     fn check_log(&mut self, history: &History, log: &[Logged]) {
         let stored = counts(log.iter().map(|it| it.serial));
         for (serial, event) in history.published.iter().enumerate() {
-            self.accepted += usize::from(event.accepted.is_some());
+            self.count(Count::Accepted, usize::from(event.accepted.is_some()));
             match stored.get(&serial).unwrap_or(&0) {
                 1 => {}
                 0 if event.accepted.is_none() => {}
@@ -116,7 +96,7 @@ impl Verdict {
             match (attempt.taken, fate.taken) {
                 (false, _) => fate.failures.push(attempt.at),
                 (true, None) => fate.taken = Some(attempt.at),
-                (true, Some(_)) => self.duplicates += 1,
+                (true, Some(_)) => self.count(Count::Duplicates, 1),
             }
         }
         if it.was_ended {
@@ -140,8 +120,8 @@ impl Verdict {
             let fate = fates.remove(serial).unwrap_or_default();
             let given_up_at = fate.failures.get(FAILURES_SEEN_BEFORE_GIVING_UP - 1);
             match (fate.taken, given_up_at) {
-                (Some(_), _) => self.delivered += 1,
-                (None, Some(_)) if it.gaps.last() > given_up_at => self.in_gaps += 1,
+                (Some(_), _) => self.count(Count::Delivered, 1),
+                (None, Some(_)) if it.gaps.last() > given_up_at => self.count(Count::InGaps, 1),
                 (None, _) => self.report(Rule::Lost, format!("{who} never got event {serial}")),
             }
             let settled = fate.taken.iter().chain(given_up_at).min();
@@ -165,7 +145,7 @@ impl Verdict {
         if reader.was_truncated {
             self.report(Rule::Lost, format!("{who} was truncated"));
         }
-        self.delivered += reader.serials.len();
+        self.count(Count::Delivered, reader.serials.len());
         let mut pairs = reader.serials.iter().zip(log);
         if let Some((got, due)) = pairs.find(|(got, due)| **got != due.serial) {
             let text = format!("{who} got event {got} in the place of {}", due.serial);
@@ -186,39 +166,14 @@ impl Verdict {
         for serial in counts.keys() {
             self.check_tenant(history, "the trigger", TRIGGERED, *serial);
         }
-        self.delivered += counts.len();
-        self.duplicates += results.len() - counts.len();
+        self.count(Count::Delivered, counts.len());
+        self.count(Count::Duplicates, results.len() - counts.len());
         for missing in log.iter().filter(|it| !counts.contains_key(&it.serial)) {
             self.report(
                 Rule::Lost,
                 format!("the trigger has no result for event {}", missing.serial),
             );
         }
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            formatter,
-            "{} accepted, {} delivered, {} duplicates, {} reported as gaps",
-            self.accepted, self.delivered, self.duplicates, self.in_gaps
-        )?;
-        let mut by_rule = BTreeMap::<_, Vec<_>>::new();
-        for (rule, text) in &self.violations {
-            by_rule.entry(rule).or_default().push(text);
-        }
-        if by_rule.is_empty() {
-            return write!(formatter, ", nothing lost");
-        }
-        by_rule.iter().try_for_each(|(rule, texts)| {
-            write!(
-                formatter,
-                "\n  {rule:?}, {} times, as when {}",
-                texts.len(),
-                texts[0]
-            )
-        })
     }
 }
 
@@ -340,13 +295,15 @@ mod tests {
         for (index, (plant, expected)) in cases.into_iter().enumerate() {
             let mut case = Case::sound();
             plant(&mut case);
-            let verdict = check(&case.history, &case.log, &case.results);
-            let mut broken = Vec::from_iter(verdict.violations.iter().map(|it| it.0));
-            broken.sort();
-            broken.dedup();
-            assert_eq!(broken, expected, "case {index}: {verdict}");
+            let findings = check(&case.history, &case.log, &case.results);
+            assert_eq!(
+                findings.broken_rules(),
+                expected,
+                "case {index}: {findings}"
+            );
         }
         let sound = Case::sound();
-        assert_eq!(check(&sound.history, &sound.log, &[0, 1, 1]).duplicates, 2);
+        let counts = check(&sound.history, &sound.log, &[0, 1, 1]).counts;
+        assert_eq!(counts.to_string(), "3 accepted, 6 delivered, 2 duplicates");
     }
 }

@@ -1,6 +1,7 @@
 //! Publishers and subscribers. Each request goes to any replica, and is tried until it is answered.
 
 use std::{
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,13 +11,14 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
+    sync::Notify,
     task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    cluster::Addresses,
+    cases::{Customers, Helpdesk},
     history::{History, Logged, Published, Reader, TENANTS, passed_by, serial_of},
 };
 use crate::{
@@ -26,6 +28,8 @@ use crate::{
 };
 
 const PUBLISHERS: usize = 2 * TENANTS;
+/// How many events each publisher sends in quick succession at each fault.
+const BURST: usize = 6;
 const FIRST_SUBSCRIBERS: usize = 4 * TENANTS;
 /// A replica that is silent this long may be paused, so the client tries another.
 const SILENCE: Duration = Duration::from_millis(1500);
@@ -46,10 +50,11 @@ pub(super) struct Clients {
 }
 
 struct World {
-    addresses: Addresses,
+    addresses: Vec<SocketAddr>,
     history: Arc<Mutex<History>>,
     origin: String,
     rng: Mutex<fastrand::Rng>,
+    burst: Notify,
     /// Why an MCP request last failed.
     last_refusal: Mutex<String>,
 }
@@ -57,7 +62,7 @@ struct World {
 impl Clients {
     /// `origin` is the origin of the webhook endpoints.
     pub(super) async fn start(
-        addresses: Addresses,
+        addresses: Vec<SocketAddr>,
         history: Arc<Mutex<History>>,
         origin: String,
         rng: fastrand::Rng,
@@ -68,6 +73,7 @@ impl Clients {
             history,
             origin,
             rng,
+            burst: Notify::new(),
             last_refusal: Mutex::default(),
         });
         let prepare = async {
@@ -86,9 +92,6 @@ impl Clients {
             readers.spawn(Arc::clone(&world).poll(tenant, cursor.clone()));
             readers.spawn(Arc::clone(&world).stream(tenant, cursor.clone()));
         }
-        for publisher in 0..PUBLISHERS {
-            writers.spawn(Arc::clone(&world).publish(publisher % TENANTS, finishing.clone()));
-        }
         writers.spawn(Arc::clone(&world).come_and_refresh(finishing.clone()));
         Ok(Self {
             world,
@@ -97,6 +100,23 @@ impl Clients {
             finishing,
             _readers: readers,
         })
+    }
+
+    pub(super) fn start_publishing(&mut self, helpdesk: &Helpdesk, is_full_load: bool) {
+        let (world, finishing) = (|| Arc::clone(&self.world), || self.finishing.clone());
+        for tenant in (0..PUBLISHERS).map(|publisher| publisher % TENANTS) {
+            self.writers
+                .spawn(world().publish_orders(tenant, is_full_load, finishing()));
+        }
+        for tenant in 0..TENANTS {
+            let customers = helpdesk.customers(tenant);
+            self.writers
+                .spawn(world().publish_tickets(tenant, customers, finishing()));
+        }
+    }
+
+    pub(super) fn burst(&self) {
+        self.world.burst.notify_waiters();
     }
 
     /// Returns once every event that was ever sent has been accepted.
@@ -148,7 +168,7 @@ impl World {
     }
 
     async fn connect(&self, token: &str) -> anyhow::Result<Client> {
-        let address = self.rng.lock().choice(self.addresses.lock().clone());
+        let address = self.rng.lock().choice(&self.addresses).copied();
         Ok(Client::connect(address.context("no replica")?)
             .await?
             .with_token(token))
@@ -170,11 +190,39 @@ impl World {
                 Ok(Err(error)) => *self.last_refusal.lock() = format!("{error:#}"),
                 Err(_) => {}
             }
-            self.pause(20..80).await;
+            self.pause(50..300).await;
         }
     }
 
-    async fn publish(self: Arc<Self>, tenant: usize, finishing: CancellationToken) {
+    /// Retries until the event is accepted.
+    async fn publish(&self, tenant: usize, event: Value) {
+        let (token, event) = (&token(tenant), &event);
+        let attempt =
+            move || async move { self.connect(token).await?.publish(event.to_string()).await };
+        while !matches!(timeout(SILENCE, attempt()).await, Ok(Ok(()))) {
+            self.pause(50..300).await;
+        }
+    }
+
+    async fn publish_tickets(
+        self: Arc<Self>,
+        tenant: usize,
+        mut customers: Customers,
+        finishing: CancellationToken,
+    ) {
+        while !finishing.is_cancelled() {
+            self.publish(tenant, customers.next_event()).await;
+            finishing.run_until_cancelled(self.pause(0..8000)).await;
+        }
+    }
+
+    async fn publish_orders(
+        self: Arc<Self>,
+        tenant: usize,
+        is_full_load: bool,
+        finishing: CancellationToken,
+    ) {
+        let mut left_of_burst = 0;
         while !finishing.is_cancelled() {
             let serial = {
                 let (published, first_sent) = (&mut self.history.lock().published, Instant::now());
@@ -187,14 +235,18 @@ impl World {
             };
             let data = json!({ "serial": serial, "shop": format!("shop-{tenant}"), "note": "x".repeat(900) });
             let body = json!({ "name": NAME, "eventId": serial.to_string(), "data": data });
-            let (world, token, body) = (&*self, &token(tenant), &body);
-            let attempt =
-                move || async move { world.connect(token).await?.publish(body.to_string()).await };
-            while !matches!(timeout(SILENCE, attempt()).await, Ok(Ok(()))) {
-                self.pause(20..80).await;
-            }
+            self.publish(tenant, body).await;
             self.history.lock().published[serial].accepted = Some(Instant::now());
-            self.pause(0..40).await;
+            if is_full_load || left_of_burst > 0 {
+                left_of_burst -= usize::from(!is_full_load);
+                self.pause(0..40).await;
+                continue;
+            }
+            tokio::select! {
+                () = self.burst.notified() => left_of_burst = BURST - 1,
+                () = self.pause(0..2000) => {}
+                () = finishing.cancelled() => {}
+            }
         }
     }
 
@@ -237,7 +289,7 @@ impl World {
     async fn come_and_refresh(self: Arc<Self>, finishing: CancellationToken) {
         for number in FIRST_SUBSCRIBERS.. {
             if finishing
-                .run_until_cancelled(self.pause(200..1200))
+                .run_until_cancelled(self.pause(200..2400))
                 .await
                 .is_none()
             {
@@ -279,7 +331,7 @@ impl World {
                 .for_each(&record);
             cursor = page["cursor"].take();
             if page["hasMore"] != true {
-                self.pause(50..250).await;
+                self.pause(50..750).await;
             }
         }
     }
@@ -299,7 +351,7 @@ impl World {
     async fn follow(&self, token: &str, cursor: &mut Value, mut visit: impl FnMut(&Value) -> bool) {
         let read = async {
             let mut client = self.connect(token).await?;
-            let params = json!({ "cursor": cursor, "heartbeatMs": 300 });
+            let params = json!({ "cursor": cursor, "heartbeatMs": 500 });
             let mut stream = timeout(SILENCE, client.open("events/stream", params)).await??;
             let mut unread = Vec::new();
             loop {
@@ -320,6 +372,6 @@ impl World {
             }
         };
         let _: anyhow::Result<()> = read.await;
-        self.pause(20..80).await;
+        self.pause(50..300).await;
     }
 }

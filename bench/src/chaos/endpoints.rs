@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::history::{Attempt, History, passed_by, serial_of};
 
 /// Subscriber 0 refuses one event in this many, so that Rouse has to give up on some.
-const POISON: usize = 50;
+const POISON: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mood {

@@ -1,17 +1,25 @@
 //! The faults that a chaos run injects.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::Context;
 use fastrand::Rng;
 use rustix::process::Signal;
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::time::{sleep, timeout};
 
 use super::{
-    Options, StoreKind,
+    Options, Run, StoreKind,
+    cases::Step,
     cluster::{Cluster, LEASE},
-    endpoints::{Endpoints, Mood},
+    endpoints::Mood,
 };
+
+/// Rouse must accept this many events between two faults.
+const PROGRESS: usize = 6;
+const RECOVERY: Duration = Duration::from_secs(60);
+
+/// How long a fault waits for the step of a case that it is meant to hit.
+const AIM: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
@@ -21,7 +29,9 @@ pub(super) enum Fault {
     Pause,
     RestartDatabase,
     FillDisk,
-    /// Simulates a bug: a checkpoint that skips undelivered events.
+    /// Ends every process at once, and drops the writes that were not synced.
+    CutPower,
+    /// Simulates bugs: checkpoints that skip undelivered events, and calls that are all due again.
     Planted,
 }
 
@@ -32,7 +42,9 @@ pub(super) fn plan(options: &Options, store: StoreKind, rng: &mut Rng) -> Vec<Fa
     }
     let mut faults = vec![Fault::Kill, Fault::Kill, Fault::Stop, Fault::Pause];
     faults.extend((store == StoreKind::Postgres).then_some(Fault::RestartDatabase));
-    faults.extend((!options.no_full_disk).then_some(Fault::FillDisk));
+    if !options.no_disk_faults {
+        faults.extend([Fault::FillDisk, Fault::CutPower]);
+    }
     rng.shuffle(&mut faults);
     faults
 }
@@ -43,20 +55,35 @@ async fn wait(rng: &mut Rng, millis: std::ops::Range<u64>) {
 
 impl Fault {
     /// Injects the fault while some receivers fail or hang. The cluster is running again on return.
-    pub(super) async fn apply(
-        self,
-        cluster: &mut Cluster,
-        endpoints: &Endpoints,
-        rng: &mut Rng,
-    ) -> anyhow::Result<()> {
+    pub(super) async fn apply(self, run: &mut Run, rng: &mut Rng) -> anyhow::Result<()> {
         // A separate generator, so that the number of subscribers does not change later random choices.
         let mut moods = rng.fork();
-        endpoints.set_moods(|| match (self, moods.u8(..5)) {
+        run.endpoints.set_moods(|| match (self, moods.u8(..5)) {
             (Self::Planted, _) | (_, 0) => Mood::Failing,
             (_, 1) => Mood::Hanging,
             _ => Mood::Well,
         });
-        wait(rng, 500..1500).await;
+        let enough = run.history.lock().accepted() + PROGRESS;
+        let progress = async {
+            while run.history.lock().accepted() < enough
+                || matches!(self, Self::Planted) && !run.helpdesk.has_made_and_denied()
+            {
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        (timeout(RECOVERY, progress).await).context("Rouse makes no progress")?;
+        run.retry_held_runs().await?;
+        wait(rng, 0..500).await;
+
+        // Most of the time little is under way, so make the fault hit a case and a burst of events.
+        let step = Step::ALL[rng.usize(..Step::ALL.len())];
+        let _ = timeout(AIM, run.helpdesk.next(step)).await;
+        run.clients.burst();
+        wait(rng, 0..80).await;
+        self.inject(&mut run.cluster, rng).await
+    }
+
+    async fn inject(self, cluster: &mut Cluster, rng: &mut Rng) -> anyhow::Result<()> {
         let replica = rng.usize(..cluster.size());
         match self {
             Self::Kill | Self::Stop => {
@@ -77,41 +104,33 @@ impl Fault {
                 cluster.signal(replica, Signal::CONT)
             }
             Self::RestartDatabase => {
-                let database = Arc::clone(cluster.database.as_ref().context("no database")?);
-                spawn_blocking(move || database.crash()).await??;
+                cluster.crash_database()?;
                 wait(rng, 0..3000).await;
-                resume_database(cluster).await
+                cluster.resume_database()
             }
             Self::FillDisk => {
-                let disk = cluster.disk.as_ref().context("no small disk")?;
-                tokio::task::block_in_place(|| disk.fill())?;
+                cluster.disk()?.fill()?;
                 wait(rng, 1000..2500).await;
-                disk.free()?;
+                cluster.disk()?.free()?;
                 // PostgreSQL stops if it cannot write its log.
-                resume_database(cluster).await
+                cluster.resume_database()
             }
-            Self::Planted => plant(cluster).await,
+            Self::CutPower => {
+                cluster.kill_all().await?;
+                cluster.crash_database()?;
+                cluster.disk()?.cut_power()?;
+                cluster.resume_database()?;
+                cluster.restart_all().await
+            }
+            Self::Planted => {
+                cluster.kill_all().await?;
+                let damage = "UPDATE shards SET checkpoint = (SELECT head FROM event_log);
+                              UPDATE subscriptions SET progress = NULL;
+                              UPDATE host_call_requests SET state = 'approved', stage = 'open'";
+                let store = cluster.store().await?;
+                store.write(|tx| tx.execute_batch(damage)).await?;
+                cluster.restart_all().await
+            }
         }
     }
-}
-
-async fn resume_database(cluster: &Cluster) -> anyhow::Result<()> {
-    if let Some(database) = cluster.database.clone() {
-        spawn_blocking(move || database.resume()).await??;
-    }
-    Ok(())
-}
-
-async fn plant(cluster: &mut Cluster) -> anyhow::Result<()> {
-    for replica in 0..cluster.size() {
-        cluster.end(replica, Signal::KILL).await?;
-    }
-    let skip = "UPDATE shards SET checkpoint = (SELECT head FROM event_log);
-                UPDATE subscriptions SET progress = NULL";
-    let store = cluster.store().await?;
-    store.write(|tx| tx.execute_batch(skip)).await?;
-    for replica in 0..cluster.size() {
-        cluster.restart(replica).await?;
-    }
-    Ok(())
 }

@@ -15,6 +15,12 @@ pub(super) struct History {
     pub(super) readers: Vec<Reader>,
 }
 
+impl History {
+    pub(super) fn accepted(&self) -> usize {
+        self.published.iter().filter_map(|it| it.accepted).count()
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Published {
     pub(super) tenant: usize,

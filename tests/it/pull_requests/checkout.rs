@@ -132,3 +132,23 @@ async fn a_mistake_names_its_key_and_the_fix() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_mirror_still_works_after_a_power_cut() {
+    let (Some(forge), Some(disk)) = (Forge::github().await, crate::power::disk()) else {
+        return;
+    };
+    let site = site(&forge);
+    site.write("data/.gitignore", "*");
+    std::os::unix::fs::symlink(disk.path(), site.path("data/mirrors")).unwrap();
+    agent(&site, "git rev-parse HEAD");
+    let data = json!({ "repository": "acme/api", "number": forge.ticket().await }).to_string();
+    for content in ["5", "6"] {
+        let sha = forge.push("main", &[("sum.txt", content)]);
+        let trial = site.run(["trigger", "test", "--run", "tickets", &data]);
+        let trial = trial.await.success();
+        assert!(trial.contains(&sha), "{trial}");
+        disk.sync_names().unwrap();
+        disk.cut_power().unwrap();
+    }
+}

@@ -74,8 +74,13 @@ fn programs() -> Option<PathBuf> {
 impl Server {
     /// Makes one in a new folder inside `parent`. `settings` are lines for `postgresql.conf`.
     pub fn start(parent: &Path, settings: &str) -> io::Result<Self> {
-        let programs = programs().ok_or_else(|| io::Error::other(MISSING))?;
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        Self::start_reserved(port, parent, settings)
+    }
+
+    /// The same on a port that the caller has reserved, so that nobody takes it during a restart.
+    pub fn start_reserved(port: u16, parent: &Path, settings: &str) -> io::Result<Self> {
+        let programs = programs().ok_or_else(|| io::Error::other(MISSING))?;
         Self::empty(new_folder(parent)?, programs, port)?.initialize(settings)
     }
 
