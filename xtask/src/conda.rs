@@ -4,7 +4,7 @@ use std::{fs, io, path::Path, process::Command};
 
 use crate::run;
 
-const PACKAGES: &[&str] = &["gitea=1.25", "ntfy=2.21"];
+const PACKAGES: &[&str] = &["gitea=1.25", "ntfy=2.21", "otel-tui=0.7.1"];
 
 pub(crate) fn install(root: &Path) -> io::Result<()> {
     install_in(&root.join("target/conda"), PACKAGES)?;

@@ -96,6 +96,12 @@ const NEEDS: &[Need] = &[
         brew: &[],
     },
     Need {
+        name: "tmux",
+        is_there: || has("tmux"),
+        apt: &["tmux"],
+        brew: &["tmux"],
+    },
+    Need {
         name: "promtool",
         is_there: || has("promtool"),
         apt: &["prometheus"],

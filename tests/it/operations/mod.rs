@@ -1,6 +1,7 @@
 //! Status, trails, backups, services and telemetry.
 
 mod backup;
+mod collector;
 mod costs;
 mod damage;
 mod default_store;

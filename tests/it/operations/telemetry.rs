@@ -148,10 +148,11 @@ async fn otlp_is_pushed_with_its_headers_through_an_outage_and_once_more_at_the_
         return;
     };
     let pushed = &pushed["resourceMetrics"][0];
-    assert_eq!(
-        pushed["resource"]["attributes"][0]["value"]["stringValue"],
-        "mine"
-    );
+    let [instance, name] = [0, 1].map(|at| &pushed["resource"]["attributes"][at]);
+    assert_eq!(name["value"]["stringValue"], "mine");
+    assert_eq!(instance["key"], "service.instance.id");
+    let earlier = &collector.deliveries()[0].json()["resourceMetrics"][0];
+    assert_ne!(earlier["resource"]["attributes"][0], *instance);
     let metrics = pushed["scopeMetrics"][0]["metrics"].as_array().unwrap();
     let metric = |name: &str| metrics.iter().find(|it| it["name"] == name).unwrap();
     let stored = &metric("rouse_events_stored_total")["sum"];

@@ -27,6 +27,8 @@ pub(super) struct Exporter {
     gauges: Arc<Gauges>,
     registry: Registry<Key, AtomicStorage>,
     started: Timestamp,
+    /// Without it, a collector would take the sums of all replicas for one series.
+    instance: String,
 }
 
 impl Exporter {
@@ -38,6 +40,7 @@ impl Exporter {
             gauges,
             registry: Registry::atomic(),
             started: Timestamp::now(),
+            instance: rouse_ids::random_hex::<16>(),
         }))
     }
 
@@ -103,8 +106,11 @@ impl Exporter {
             .map(|(name, points)| json!({ "name": name, "description": help.get(&*name), "gauge": { "dataPoints": points } }));
 
         let version = env!("CARGO_PKG_VERSION");
-        let mut resource =
-            BTreeMap::from([("service.name", "rouse"), ("service.version", version)]);
+        let mut resource = BTreeMap::from([
+            ("service.name", "rouse"),
+            ("service.version", version),
+            ("service.instance.id", self.instance.as_str()),
+        ]);
         let configured = self.config.attributes.iter();
         resource.extend(configured.map(|(key, value)| (&**key, &**value)));
         json!({ "resourceMetrics": [{
