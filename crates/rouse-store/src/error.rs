@@ -25,6 +25,13 @@ pub enum Error {
         known: u64,
     },
 
+    #[error(
+        "an earlier release of Rouse is still running on {store}, so the store is not upgraded; \
+         stop that `rouse up`, on every replica. One that was killed counts until its \
+         `limits.lease` is over"
+    )]
+    OlderServer { store: String },
+
     #[error("cannot copy the store {} to {}: {cause}", from.display(), to.display())]
     Copy {
         from: PathBuf,

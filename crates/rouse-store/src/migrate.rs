@@ -6,13 +6,16 @@
 
 use std::fmt::Display;
 
-use crate::{Error, Result, Tx, params};
+use crate::{Error, Result, Store, Tx, params};
 
 /// The format that this version writes. A release that changes any table raises it.
 pub const FORMAT: u64 = 31;
 
 /// The earlier formats that were released. Only these have upgrades.
 const RELEASED: &[u64] = &[20];
+
+/// The upgrades of this crate's own tables.
+const OWN_UPGRADES: &[Upgrade] = &[Upgrade::new(31, "store", include_str!("format_31.sql"))];
 
 /// On PostgreSQL, the row of `migrations` that has the store's format. SQLite has it in its header.
 const FORMAT_ROW: &str = "format";
@@ -21,13 +24,6 @@ const CREATE_TABLE: &str = "CREATE TABLE IF NOT EXISTS migrations (
     component TEXT PRIMARY KEY,
     version   BIGINT NOT NULL
 )";
-
-/// The upgrades of this crate's own tables.
-const OWN_UPGRADES: &[Upgrade] = &[Upgrade::new(
-    31,
-    "store",
-    "CREATE TABLE replica_commits (node TEXT PRIMARY KEY, commits BIGINT NOT NULL)",
-)];
 
 /// The tables of one feature. All SQL is written with SQLite's types.
 #[derive(Clone, Copy)]
@@ -77,12 +73,17 @@ impl Upgrade {
 /// Runs the `upgrades` that the store needs, in order, and then creates the `components` that it lacks.
 pub(crate) fn apply(
     tx: &Tx<'_>,
-    is_postgres: bool,
-    store: &str,
+    store: &Store,
     components: &[Component],
     upgrades: &[Upgrade],
 ) -> Result<()> {
+    let is_postgres = store.is_shared();
     if check_format(tx, is_postgres, store)? < FORMAT {
+        // A server checks the format only when it starts, and would go on with the new tables.
+        if store.is_served_by_another(tx)? {
+            let store = store.to_string();
+            return Err(Error::OlderServer { store });
+        }
         set_format(tx, is_postgres)?;
     }
     let define = |sql, postgres| {

@@ -11,7 +11,8 @@ CREATE TABLE replicas (
     id            TEXT PRIMARY KEY, -- new each time that it joins
     node          TEXT NOT NULL,    -- stays with its folder
     configuration TEXT NOT NULL,
-    expires_at    BIGINT NOT NULL
+    expires_at    BIGINT NOT NULL,
+    format        BIGINT NOT NULL   -- a replica of format 20 gives none, and so cannot join
 );
 
 -- How many writes each replica has committed, by which it notices that a failover has lost some.

@@ -8,6 +8,7 @@
 //! - the event `unread`, for a trigger that is paused;
 //! - a token, an agent's token with a grant, and a connection with an encrypted secret.
 
+mod running;
 mod upgrade;
 
 use std::{fs, os::unix::fs::symlink};

@@ -79,12 +79,15 @@ pub struct Started {
 
 /// Serves until a signal asks it to stop.
 pub async fn run(config: Config, fronts: Fronts, greeting: Greeting) -> anyhow::Result<()> {
-    let stop = Stop::listen()?;
+    let mut stop = Stop::listen()?;
     raise_open_file_limit();
     if config.storage.is_stateless {
         return serve(config, None, fronts, greeting, stop).await;
     }
-    let store = claim_store(&config).await?;
+    let store = tokio::select! {
+        store = claim_store(&config) => store?,
+        () = stop.requested() => return Ok(()),
+    };
     let outcome = serve(config, Some(&store), fronts, greeting, stop).await;
     store.leave().await;
     outcome
@@ -231,7 +234,7 @@ async fn claim_store(config: &Config) -> anyhow::Result<Store> {
         ),
         claimed => claimed?,
     }
-    store::migrate(&store).await?;
+    replicas::upgrade_store(&store).await?;
     // With no record of its configuration, the default store is recognized by its triggers.
     if config.storage.is_default && ConfigRecord::read(&config.storage.data_dir).is_none() {
         let mut stored = store.read(registry::list).await?;

@@ -1,12 +1,29 @@
-//! Joining the other replicas, and logging how this one's configuration compares with theirs.
+//! Waiting for the replicas of an earlier release, joining the others, and
+//! logging how this one's configuration compares with theirs.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, time::Duration};
 
 use rouse_connect::KEY_VARIABLE;
-use rouse_store::{Rank, Store};
-use tokio::sync::Mutex;
+use rouse_store::{Error, Rank, Store};
+use tokio::{sync::Mutex, time::sleep};
 
-use crate::config::Config;
+use crate::{config::Config, store::migrate};
+
+/// Nobody serves from when the last old replica stops until the next try.
+const UPGRADE_RETRY: Duration = Duration::from_millis(200);
+
+/// Creates or upgrades the store, once no replica of an earlier release runs on it.
+pub(super) async fn upgrade_store(store: &Store) -> rouse_store::Result<()> {
+    let mut outcome = migrate(store).await;
+    if let Err(cause @ Error::OlderServer { .. }) = &outcome {
+        tracing::warn!("waiting to start: {cause}");
+    }
+    while let Err(Error::OlderServer { .. }) = outcome {
+        sleep(UPGRADE_RETRY).await;
+        outcome = migrate(store).await;
+    }
+    outcome
+}
 
 pub(super) async fn join(config: &Config, store: &Store) -> anyhow::Result<()> {
     store.join(&config.digest(), config.lease).await?;

@@ -174,11 +174,12 @@ impl Store {
     }
 
     /// Upgrades the tables that the store has, and creates those that it lacks. That is one
-    /// transaction, so processes that start together take turns.
+    /// transaction, so processes that start together take turns. It upgrades no store that another
+    /// process serves from.
     pub async fn migrate(&self, components: &[Component], upgrades: &[Upgrade]) -> Result<()> {
         let (components, upgrades) = (components.to_vec(), upgrades.to_vec());
-        let (is_shared, name) = (self.is_shared(), self.to_string());
-        let apply = move |tx: &Tx<'_>| migrate::apply(tx, is_shared, &name, &components, &upgrades);
+        let store = self.clone();
+        let apply = move |tx: &Tx<'_>| migrate::apply(tx, &store, &components, &upgrades);
         self.write(apply).await
     }
 

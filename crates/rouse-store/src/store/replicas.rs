@@ -120,15 +120,34 @@ impl Store {
         Ok(self.is_claimed() || self.servers_elsewhere().await? > 0)
     }
 
-    /// How many replicas run in other folders. A killed replica counts until its leases expire.
+    /// Whether a server runs on the store, other than one that has this handle.
+    pub(crate) fn is_served_by_another(&self, tx: &Tx<'_>) -> Result<bool> {
+        let is_here = self.inner.claim.lock().is_none() && self.is_claimed();
+        Ok(is_here || self.count_elsewhere(tx)? > 0)
+    }
+
+    /// The [`node`](Self::node) of each server that runs. A killed replica counts until its leases
+    /// expire.
+    pub fn running_nodes(&self, tx: &Tx<'_>) -> Result<Vec<String>> {
+        if !self.is_shared() {
+            return Ok(Vec::from_iter(self.is_claimed().then(String::new)));
+        }
+        let sql = format!("SELECT node FROM replicas WHERE expires_at > {NOW}");
+        tx.query(&sql, &[], |row| row.get(0))
+    }
+
+    /// How many replicas run in other folders.
     pub async fn servers_elsewhere(&self) -> Result<u64> {
         if !self.is_shared() {
             return Ok(0);
         }
-        let node = self.node();
-        let sql = format!("SELECT COUNT(*) FROM replicas WHERE node <> ?1 AND expires_at > {NOW}");
-        self.read(move |tx| tx.query_one(&sql, params![node], |row| row.get(0)))
-            .await
+        let store = self.clone();
+        self.read(move |tx| store.count_elsewhere(tx)).await
+    }
+
+    fn count_elsewhere(&self, tx: &Tx<'_>) -> Result<u64> {
+        let (own, running) = (self.node(), self.running_nodes(tx)?);
+        Ok(running.iter().filter(|node| **node != own).count() as u64)
     }
 
     /// `None` on SQLite.

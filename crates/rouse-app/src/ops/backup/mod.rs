@@ -69,10 +69,12 @@ pub async fn copy_to_database(storage: &Storage) -> anyhow::Result<String> {
     let file = storage.file();
     ensure!(file.exists(), "there is no store at {}", file.display());
     let source = Store::open(&file)?;
+    let target = storage.open_to_fill().await?;
+    // An upgrade would take the claim below for another server's.
+    store::migrate(&target).await?;
     // Keep `rouse up` out, since anything that it stored after the copy would be lost.
     store::claim(&source, storage)?;
 
-    let target = storage.open_to_fill().await?;
     store::migrate(&source).await?;
     ensure!(
         target.servers_elsewhere().await? == 0 && !store::is_used(&target).await?,

@@ -1,5 +1,3 @@
--- `host_notices` and `host_deliveries.parcel` keep their names. A replica of format 20 that is still
--- running writes them with a run's result, and would lose that result if the write failed.
 ALTER TABLE host_grants RENAME TO host_remote_subscriptions;
 ALTER TABLE host_deliveries ADD COLUMN calling BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE host_runs ADD COLUMN case_id TEXT;
