@@ -13,6 +13,7 @@
 //! | `catalog` | Describes the servers that can be installed, and fills in their values |
 //! | `registry` | Finds servers in the MCP Registry, and makes catalog entries of them |
 //! | `stored` | Keeps the installed servers, and which agents may use them |
+//! | `rotation` | Replaces the key that encrypts the secrets |
 //! | `install` | Asks the owner, tries a server, and saves it |
 //! | `import` | Reads the servers out of another client's configuration |
 //!
@@ -37,6 +38,7 @@ mod install;
 pub mod oauth;
 mod pool;
 pub mod registry;
+mod rotation;
 mod secrets;
 mod stored;
 
@@ -54,13 +56,16 @@ pub use pool::{
     is_read_only, text_of,
 };
 pub use rmcp::model::{CallToolResult, Tool};
+pub use rotation::{NewKey, Rotation, RotationError, Unfinished};
 pub use secrets::{
-    KEY_VARIABLE, Redactor, SecretError, Secrets, redact, redact_configured, remember_configuration,
+    EarlierKey, KEY_VARIABLE, Redactor, SecretError, Secrets, redact, redact_configured,
+    remember_configuration,
 };
 pub use stored::{ConnectionStatus, ConnectionSummary, Origin, access};
 
-/// The tables of connections and their sign-ins.
+/// The tables of connections, their sign-ins and the keys that encrypt both.
 pub const COMPONENTS: &[Component] = &[
     Component::new("connections", include_str!("stored/schema.sql")),
     Component::new("oauth", include_str!("oauth/schema.sql")),
+    Component::new("secret_keys", include_str!("secrets/schema.sql")),
 ];

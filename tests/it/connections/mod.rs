@@ -3,6 +3,7 @@
 mod agent;
 mod install;
 mod replaced;
+mod rotation;
 mod running;
 mod terminal;
 mod urls;

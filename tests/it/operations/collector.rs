@@ -114,7 +114,12 @@ async fn the_opentelemetry_collector_gets_sums_and_gauges_with_their_labels() {
     let listed = ["rouse_events_stored_total Sum 1", "rouse_runs Gauge 3"];
     collector.wait_for_screen(&listed).await;
     collector.select("rouse_intake_accepted_total").await;
-    let sum = ["int: 3 ", "source: app", "team: shop", "service.instance.id: "];
+    let sum = [
+        "int: 3 ",
+        "source: app",
+        "team: shop",
+        "service.instance.id: ",
+    ];
     collector.wait_for_screen(&sum).await;
     collector.select("rouse_log_events").await;
     let gauge = ["double: 3.000000", "The number of events in the log."];

@@ -277,3 +277,24 @@ async fn a_server_with_no_issuer_is_told_to_take_a_token() {
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn a_sign_in_is_refreshed_during_a_rotation_of_the_key_and_outlives_the_old_key() {
+    let Some(provider) = Provider::start(&[]).await else {
+        return;
+    };
+    let (mut rouse, agent) = configured(&provider, "").await;
+    sign_in(&rouse, "authorize shop").await.success();
+    let new = rouse.run(["key", "rotate", "--print"]).await.success();
+    provider.control("expire").await;
+    assert_eq!(whoami(&agent).await.unwrap(), "owner");
+
+    rouse.terminate().await.success();
+    rouse.write("data/secret.key", new);
+    rouse.run(["key", "rotate"]).await.success();
+    rouse.run_sql("DELETE FROM earlier_keys").await;
+    rouse.restart().await;
+    provider.control("expire").await;
+    assert_eq!(whoami(&agent).await.unwrap(), "owner");
+    assert_eq!(provider.answers("refresh_token").len(), 2);
+}

@@ -23,6 +23,7 @@ pub mod events;
 pub(crate) mod health;
 pub mod runs;
 pub mod sandbox;
+pub mod secret_key;
 pub mod sessions;
 pub mod sign_ins;
 pub mod sources;

@@ -102,9 +102,11 @@ impl Engine {
         self.host.serve_chats(Arc::new(ChatFront { app, gateway }));
     }
 
-    /// Logs changes of this replica's rank until the store is rolled back, and returns the cause.
+    /// Follows this replica's rank and the secret key until it cannot go on, and returns the cause.
     pub(super) async fn watch_store(&self) -> anyhow::Error {
+        let rotation = self.app.key_rotation();
         tokio::select! {
+            retired = rotation.follow() => retired.into(),
             never = replicas::report_rank(self.app.store(), &self.reloading) => match never {},
             cause = self.app.store().rolled_back() => cause.into(),
         }

@@ -44,7 +44,7 @@ use crate::{
         sessions::{ConsoleAddress, Sessions},
     },
     signals::Stop,
-    store::{self, ConfigRecord},
+    store::ConfigRecord,
 };
 
 // At shutdown: how long requests in progress get to finish, and replies to be sent.
@@ -122,11 +122,13 @@ async fn serve(
     let mut engine = None;
     if let Some(store) = store {
         let app = App::new(Arc::clone(&config), store.clone(), true).await?;
+        app.connections().secrets().refuse_retired()?;
         backup::finish_restore(store, app.connections().secrets()).await?;
         // Check first: joining makes a configuration the latest, which a broken one must not be.
         let checked = app.live().check(app.connections().pool().stored(), &config);
         checked.map_err(|problem| config.locate(&problem))?;
         replicas::join(&config, store).await?;
+        app.key_rotation().advance(true).await?;
         app.connections().follow();
         tokio::select! {
             running = Engine::start(app.clone()) => engine = Some(running?),

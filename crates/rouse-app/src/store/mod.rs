@@ -63,6 +63,16 @@ impl Storage {
         Ok(store)
     }
 
+    /// For a command that has no use for a new store.
+    pub(crate) fn ensure_exists(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.address.is_some() || self.file().exists(),
+            "there is no store in {}; name your configuration with --config",
+            self.data_dir.display()
+        );
+        Ok(())
+    }
+
     /// Opens the store for a caller that checks or claims it before anything is written.
     pub(crate) async fn open_unmigrated(&self) -> anyhow::Result<Store> {
         let store = self.open_to_fill().await?;

@@ -1,7 +1,11 @@
-//! `rouse key`: the keys that seal the subscriptions of `[appwrite]`.
+//! `rouse key`: the store's secret key, and the keys that seal the subscriptions of `[appwrite]`.
 
-use rouse_app::config::Config;
+use rouse_app::{
+    config::{Config, ConfigFile},
+    ops::{counted, secret_key},
+};
 use rouse_appwrite::keyring;
+use rouse_connect::KEY_VARIABLE;
 use serde_json::json;
 
 use crate::{
@@ -20,13 +24,19 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// Replace the key that encrypts stored secrets, while Rouse runs
+    Rotate {
+        /// Print the new key, and leave it to you to put it in the key file
+        #[arg(long)]
+        print: bool,
+    },
     /// Print a new entry for `appwrite.sealing_keys`. It is stored nowhere
     Generate {
         /// The key's id [default: today's date and a random suffix]
         #[arg(long)]
         id: Option<String>,
     },
-    /// List the configured keys, with fingerprints to compare between replicas
+    /// List `appwrite.sealing_keys`, with fingerprints to compare between replicas
     List {
         /// Print each item as a JSON object
         #[arg(long)]
@@ -34,12 +44,49 @@ enum Action {
     },
 }
 
-pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     match args.action {
+        Action::Rotate { print } => rotate(&args.config.read()?, print).await,
         // It reads no configuration, which cannot be loaded until it has its first key.
         Action::Generate { id } => generate(id.as_deref()),
         Action::List { json } => list(json, &args.config.read()?.load_using(&["appwrite"])?),
     }
+}
+
+async fn rotate(config: &ConfigFile, print: bool) -> anyhow::Result<()> {
+    let rotated = secret_key::rotate(config, print).await?;
+    for server in rotated.key.iter().flat_map(|key| &key.unreadable) {
+        errln!("warning: the secrets of {server:?} need a key that is lost, and stay as they are");
+    }
+    match (&rotated.key, &rotated.saved_in) {
+        (_, Some(file)) => errln!(
+            "The new key is in {}. Keep a copy of it in another place.",
+            file.display()
+        ),
+        (Some(key), None) => {
+            outln!("{}", key.expose())?;
+            errln!(
+                "That is the new key, and Rouse has not saved it. Put it in {KEY_VARIABLE}, and \
+                 restart the replicas one at a time; or put it in each one's key file.\n\
+                 Both keys work until every running replica has the new one. Rouse then retires \
+                 the old key, and `rouse status` stops listing the rotation."
+            );
+            return Ok(());
+        }
+        (None, None) => {}
+    }
+    if let Some(unfinished) = rotated.unfinished {
+        anyhow::bail!(
+            "the rotation waits for {} to get the new key, and then finishes by itself. Both keys \
+             work meanwhile",
+            counted(unfinished.behind, "replica")
+        );
+    }
+    errln!(
+        "The stored secrets are encrypted with the new key, and the old key is retired.\n\
+         Make a new backup. After that, you can delete your copies of the old key."
+    );
+    Ok(())
 }
 
 fn generate(id: Option<&str>) -> anyhow::Result<()> {

@@ -96,7 +96,7 @@ enum Command {
     Approve(approve::Args),
     /// Create, list and revoke tokens
     Token(token::Args),
-    /// Create and list the keys that encrypt Appwrite subscriptions
+    /// Rotate the secret key, or create and list the keys of Appwrite subscriptions
     Key(key::Args),
     /// List, show and end webhook subscriptions, and send their events again
     Subscription(subscription::Args),
@@ -149,7 +149,7 @@ impl Cli {
             Command::Hook(args) => hook::run(args).await,
             Command::Mcp(args) => mcp::run(args).await,
             Command::Approve(args) => approve::run(args).await,
-            Command::Key(args) => key::run(args),
+            Command::Key(args) => key::run(args).await,
             Command::Token(args) => token::run(args).await,
             Command::Subscription(args) => subscription::run(args).await,
             Command::Erase(args) => erase::run(args).await,

@@ -25,7 +25,7 @@ use rouse_store::Store;
 use tokio::time::timeout;
 use url::Url;
 
-pub(crate) use self::table::take;
+pub(crate) use self::table::{SEALED, take};
 pub use self::{
     config::OAuthConfig,
     error::SignInError,

@@ -4,7 +4,7 @@ CREATE TABLE oauth_grants (
     server        TEXT NOT NULL,
     -- A hash, as a URL may hold a key.
     address       TEXT NOT NULL,
-    -- New whenever `sealed` is. Both are empty until the first sign-in.
+    -- New whenever the tokens in `sealed` are. Both are empty until the first sign-in.
     version       TEXT NOT NULL DEFAULT '',
     sealed        BLOB,
     signed_in_at  BIGINT,

@@ -5,6 +5,15 @@ use std::collections::BTreeMap;
 use rouse_store::{Result, Tx, params};
 use url::Url;
 
+use crate::secrets::SealedColumn;
+
+pub(crate) static SEALED: SealedColumn = SealedColumn {
+    table: "oauth_grants",
+    name: "sealed",
+    kind: "oauth",
+    keys: &["server", "address"],
+};
+
 /// More would not fit in a link.
 const MAX_WANTED_SCOPES_BYTES: usize = 2048;
 const MAX_CHALLENGE_BYTES: usize = 4096;

@@ -94,12 +94,12 @@ impl IssuedTokens {
 impl OAuthTokens {
     pub(super) fn seal(&self, secrets: &Secrets, key: &SignInKey) -> Result<Vec<u8>> {
         let plain = serde_json::to_vec(self).map_err(failed)?;
-        let sealed = secrets.seal(&["oauth", &key.server, &key.address], &plain);
+        let sealed = secrets.seal(&[super::SEALED.kind, &key.server, &key.address], &plain);
         sealed.map_err(failed)
     }
 
     pub(super) fn open(secrets: &Secrets, key: &SignInKey, sealed: &[u8]) -> Result<Self, String> {
-        let plain = secrets.open(&["oauth", &key.server, &key.address], sealed);
+        let plain = secrets.open(&[super::SEALED.kind, &key.server, &key.address], sealed);
         let plain = plain.map_err(|error| error.to_string())?;
         serde_json::from_slice(&plain).map_err(|_| "it is in an unknown form".into())
     }

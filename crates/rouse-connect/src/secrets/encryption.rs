@@ -1,60 +1,91 @@
-//! Encrypting what the store must not hold in the clear.
-//!
-//! A sealed value is a version byte, the id of its key, a random nonce, and AES-256-GCM's output.
+//! Encrypting what the store must not hold in the clear, and finding the key for each value.
 
 use std::{
-    fmt,
-    fs::{self, File},
-    io::{self, Write},
+    collections::BTreeSet,
+    fmt, fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use aws_lc_rs::{
-    aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey},
-    hkdf::{HKDF_SHA256, Salt},
-};
+use parking_lot::RwLock;
 use rouse_config::{Secret, decode_text};
-use rouse_ids::random_hex;
-use tempfile::NamedTempFile;
+use rouse_store::Tx;
 
-use super::known;
+use super::{
+    earlier::EarlierKey,
+    key::{Key, SecretError},
+    private_file,
+};
 
 /// The environment variable that holds the key.
 pub const KEY_VARIABLE: &str = "ROUSE_SECRET_KEY";
 
-const VERSION: u8 = 1;
-const ID_LEN: usize = 8;
-/// No slow key derivation is used, so the key must be too long to guess.
-const SHORTEST_KEY: usize = 32;
-
-/// Encrypts ("seals") values for the store, and opens them again.
+/// Encrypts ("seals") values for the store, and opens them again. Clones share what was loaded.
 #[derive(Debug, Clone)]
 pub struct Secrets {
     key: Option<Secret>,
     key_file: PathBuf,
+    loaded: Arc<RwLock<Loaded>>,
 }
 
-/// Why a secret cannot be sealed or opened, with the fix. It shows neither a key nor a value.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct SecretError(String);
-
-struct Key {
-    id: [u8; ID_LEN],
-    cipher: RandomizedNonceKey,
+/// What [`Secrets::load`] last found.
+#[derive(Debug, Default)]
+struct Loaded {
+    /// It opens its values from when a rotation replaces the file until the next load.
+    file_key: Option<Arc<Key>>,
+    earlier: Vec<EarlierKey>,
 }
 
 impl Secrets {
     /// Encrypts with `key`, or else with the key in `key_file`, which is created when first needed.
     /// Both keys can decrypt, so a move from the file to the environment loses nothing.
     pub fn new(key: Option<Secret>, key_file: PathBuf) -> Self {
-        Self { key, key_file }
+        Self {
+            key,
+            key_file,
+            loaded: Arc::default(),
+        }
+    }
+
+    /// Learns of the store's rotations. In a read, call this before any query.
+    pub fn load(&self, tx: &Tx<'_>) -> rouse_store::Result<()> {
+        // The file comes first, since a rotation replaces it only after it has stored the old key.
+        let file_key = self.file_key().ok().flatten();
+        let earlier = EarlierKey::all(tx)?;
+        *self.loaded.write() = Loaded { file_key, earlier };
+        Ok(())
+    }
+
+    /// Tells a backup that is being restored of the rotations since, so that its values open.
+    pub fn add_earlier_keys(&self, tx: &Tx<'_>, keys: Vec<EarlierKey>) -> rouse_store::Result<()> {
+        self.loaded.write().earlier.clone_from(&keys);
+        for mut key in keys {
+            // Whoever restores with the backup's own key may have lost the later one.
+            key.is_retired &= self.has_key(&key.successor);
+            key.save(tx)?;
+        }
+        self.load(tx)
     }
 
     /// Checks the key early, so that the owner does not enter a secret that cannot be saved.
     pub fn check(&self) -> Result<(), SecretError> {
-        self.given_key().map(drop)
+        self.given_key()?;
+        self.refuse_retired()
+    }
+
+    /// Fails if a rotation has replaced this process's key.
+    pub fn refuse_retired(&self) -> Result<(), SecretError> {
+        let own = self.own_key().ok().flatten().map(|key| key.id());
+        let is_own = |it: &EarlierKey| it.is_retired && own.as_ref() == Some(&it.id);
+        if !self.loaded.read().earlier.iter().any(is_own) {
+            return Ok(());
+        }
+        Err(SecretError(format!(
+            "`rouse key rotate` has replaced the key in {}; put the new key there. If that is \
+             lost, use any new key, and enter the secrets again",
+            self.place()
+        )))
     }
 
     /// The key file, unless the key comes from the environment.
@@ -62,49 +93,90 @@ impl Secrets {
         self.key.is_none().then_some(&self.key_file)
     }
 
+    /// Where the key comes from, for a message.
+    pub fn place(&self) -> String {
+        (self.file()).map_or(KEY_VARIABLE.into(), |it| it.display().to_string())
+    }
+
     /// `context` identifies the secret. Opening needs the same context, so rows cannot be swapped.
     pub fn seal(&self, context: &[&str], plain: &[u8]) -> Result<Vec<u8>, SecretError> {
-        let key = match self.given_key()? {
-            Some(key) => key,
-            None => self.file_key_or_new()?,
-        };
-        let mut sealed = plain.to_vec();
-        let nonce = key
-            .cipher
-            .seal_in_place_append_tag(aad(context), &mut sealed);
-        let nonce = nonce.map_err(|_| SecretError("the secret cannot be encrypted".into()))?;
-        Ok([&[VERSION], &key.id[..], nonce.as_ref(), &sealed].concat())
+        self.refuse_retired()?;
+        let own = self.own_key_or_new()?;
+        // Until a rotation has finished, another replica may have only the old key.
+        let old = (self.loaded.read().earlier.iter())
+            .filter(|it| !it.is_retired)
+            .find_map(|it| it.open(&own));
+        old.unwrap_or(own).seal(context, plain)
     }
 
     pub fn open(&self, context: &[&str], sealed: &[u8]) -> Result<Vec<u8>, SecretError> {
-        let damaged = || SecretError("a stored secret is damaged; enter it again".into());
-        let rest = sealed.strip_prefix(&[VERSION]).ok_or_else(damaged)?;
-        let (id, rest) = rest.split_first_chunk::<ID_LEN>().ok_or_else(damaged)?;
-        let (nonce, body) = rest.split_first_chunk::<NONCE_LEN>().ok_or_else(damaged)?;
-
-        let key = match self.given_key()?.filter(|key| key.id == *id) {
-            Some(key) => Some(key),
-            None => self.file_key()?.filter(|key| key.id == *id),
-        };
-        let key = key.ok_or_else(|| {
-            SecretError(format!(
-                "a stored secret was encrypted under a key that is neither in {KEY_VARIABLE} nor \
-                 in {}; bring that key back, or enter the secret again",
-                self.key_file.display()
-            ))
+        let id = Key::id_in(sealed).ok_or_else(SecretError::damaged)?;
+        let key = self.find(&id)?.ok_or_else(|| {
+            self.refuse_retired().err().unwrap_or_else(|| {
+                SecretError(format!(
+                    "a stored secret was encrypted under a key that is neither in {KEY_VARIABLE} \
+                     nor in {}; bring that key back, or enter the secret again",
+                    self.key_file.display()
+                ))
+            })
         })?;
-        let mut body = body.to_vec();
-        let plain = (key.cipher).open_in_place(Nonce::from(nonce), aad(context), &mut body);
-        Ok(plain.map_err(|_| damaged())?.to_vec())
+        key.open(context, sealed).ok_or_else(SecretError::damaged)
     }
 
-    fn given_key(&self) -> Result<Option<Key>, SecretError> {
-        let derive = |key: &Secret| Key::derive(key.expose(), &KEY_VARIABLE);
-        self.key.as_ref().map(derive).transpose()
+    pub(crate) fn has_key(&self, id: &str) -> bool {
+        matches!(self.find(id), Ok(Some(_)))
+    }
+
+    pub(crate) fn own_key(&self) -> Result<Option<Arc<Key>>, SecretError> {
+        match self.given_key()? {
+            None => self.file_key(),
+            given => Ok(given),
+        }
+    }
+
+    pub(crate) fn replace_file(&self, key: &Key) -> Result<(), SecretError> {
+        private_file::replace(&self.key_file, &key.text).map_err(|error| {
+            SecretError(format!(
+                "cannot replace the key file {}: {error}. To put the new key there yourself, add \
+                 --print",
+                self.key_file.display()
+            ))
+        })
+    }
+
+    fn find(&self, id: &str) -> Result<Option<Arc<Key>>, SecretError> {
+        if let Some(key) = self.find_from(Vec::from_iter(self.given_key()?), id) {
+            return Ok(Some(key));
+        }
+        let Some(file_key) = self.file_key()? else {
+            return Ok(None);
+        };
+        let mut keys = Vec::from_iter(self.loaded.read().file_key.clone());
+        keys.push(file_key);
+        Ok(self.find_from(keys, id))
+    }
+
+    /// Looks among `keys`, the keys that they have replaced, and so on.
+    fn find_from(&self, mut keys: Vec<Arc<Key>>, id: &str) -> Option<Arc<Key>> {
+        let (loaded, mut tried) = (self.loaded.read(), BTreeSet::new());
+        while let Some(key) = keys.pop() {
+            if key.id() == id {
+                return Some(key);
+            }
+            if tried.insert(key.id()) {
+                keys.extend(loaded.earlier.iter().filter_map(|it| it.open(&key)));
+            }
+        }
+        None
+    }
+
+    fn given_key(&self) -> Result<Option<Arc<Key>>, SecretError> {
+        let read = |key: &Secret| Key::read(key.expose(), &KEY_VARIABLE);
+        self.key.as_ref().map(read).transpose()
     }
 
     /// Reads the file at each use, which is rare, so that restoring it needs no restart.
-    fn file_key(&self) -> Result<Option<Key>, SecretError> {
+    fn file_key(&self) -> Result<Option<Arc<Key>>, SecretError> {
         let path = &self.key_file;
         let bytes = match fs::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -117,67 +189,21 @@ impl Secrets {
         }
         let text =
             decode_text(&bytes).map_err(|_| self.unusable("it is not text; save it as UTF-8"))?;
-        Key::derive(&text, &path.display()).map(Some)
+        Key::read(&text, &path.display()).map(Some)
     }
 
-    fn file_key_or_new(&self) -> Result<Key, SecretError> {
-        if let Some(key) = self.file_key()? {
+    fn own_key_or_new(&self) -> Result<Arc<Key>, SecretError> {
+        if let Some(key) = self.own_key()? {
             return Ok(key);
         }
-        create_key_file(&self.key_file).map_err(|error| self.unusable(error))?;
+        let created = private_file::create(&self.key_file, &Key::generate()?.text);
+        created.map_err(|error| self.unusable(error))?;
         (self.file_key()?).ok_or_else(|| self.unusable("it is a link that leads nowhere"))
     }
 
     fn unusable(&self, cause: impl fmt::Display) -> SecretError {
         let path = self.key_file.display();
         SecretError(format!("cannot use the key file {path}: {cause}"))
-    }
-}
-
-impl Key {
-    fn derive(text: &str, source: &dyn fmt::Display) -> Result<Self, SecretError> {
-        let text = text.trim();
-        if text.len() < SHORTEST_KEY {
-            return Err(SecretError(format!(
-                "the key in {source} has fewer than {SHORTEST_KEY} characters; make one with \
-                 `openssl rand -hex 32`"
-            )));
-        }
-        known::remember([text.into()]);
-        let root = Salt::new(HKDF_SHA256, b"rouse secrets").extract(text.as_bytes());
-        let expand = |info: &[&[u8]]| {
-            let mut bytes = [0; 32];
-            let output = root.expand(info, HKDF_SHA256).ok()?;
-            output.fill(&mut bytes).ok()?;
-            Some(bytes)
-        };
-        let key = || {
-            Some(Self {
-                id: *expand(&[b"id"])?.first_chunk()?,
-                cipher: RandomizedNonceKey::new(&AES_256_GCM, &expand(&[b"key"])?).ok()?,
-            })
-        };
-        key().ok_or_else(|| SecretError(format!("cannot derive a key from {source}")))
-    }
-}
-
-/// Each part follows its length, so that no two contexts give the same bytes.
-fn aad(context: &[&str]) -> Aad<String> {
-    let parts = context.iter().map(|part| format!("{}:{part}", part.len()));
-    Aad::from(parts.collect::<String>())
-}
-
-/// The file appears whole or not at all, and is on disk before anything is sealed under it. Of two
-/// processes that make it at once, the first wins.
-fn create_key_file(path: &Path) -> io::Result<()> {
-    let folder = path.with_file_name(".");
-    // Only its owner can read a temporary file.
-    let mut file = NamedTempFile::new_in(&folder)?;
-    writeln!(file, "{}", random_hex::<32>())?;
-    file.as_file().sync_all()?;
-    match file.persist_noclobber(path).map_err(io::Error::from) {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-        _ => File::open(folder)?.sync_all(),
     }
 }
 

@@ -8,10 +8,17 @@ use super::access;
 use crate::{
     catalog::{Entry, Values, plan},
     pool::{ServerConfig, StoredServers, ToolSettings},
-    secrets::{SecretError, Secrets},
+    secrets::{SealedColumn, SecretError, Secrets},
 };
 
 const COLUMNS: &str = "state, origin, entry, plain_values, sealed_values, discovery_error";
+
+pub(crate) static SEALED: SealedColumn = SealedColumn {
+    table: "connections",
+    name: "sealed_values",
+    kind: "connection",
+    keys: &["name"],
+};
 
 /// Where a server's description came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Display, EnumString, IntoStaticStr)]
@@ -87,7 +94,7 @@ impl ConnectionRecord {
 }
 
 fn context(entry: &Entry) -> [&str; 2] {
-    ["connection", &entry.name]
+    [SEALED.kind, &entry.name]
 }
 
 pub(crate) fn all(tx: &Tx<'_>) -> Result<BTreeMap<String, ConnectionRecord>> {
@@ -103,6 +110,7 @@ pub(crate) fn get(tx: &Tx<'_>, name: &str) -> Result<Option<ConnectionRecord>> {
 
 /// Each stored name's server for the pool, or else why it cannot be used.
 pub(crate) fn servers(tx: &Tx<'_>, secrets: &Secrets) -> Result<StoredServers> {
+    secrets.load(tx)?;
     let mut servers = BTreeMap::new();
     let unusable = |name: &str, reason: &str, action: &str| {
         format!("the server {name:?} {reason}; run `rouse connect {action} {name}`")

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
-use rouse_connect::KEY_VARIABLE;
 use rouse_host::triggers::registry;
 use rouse_notices::Notice;
 use rouse_store::{Store, Tx};
@@ -30,13 +29,11 @@ const RESTORED: &str = "the store was restored from a backup";
 /// Writes a backup, and returns where the key to its secrets is kept.
 pub async fn back_up(config: &ConfigFile, to: PathBuf) -> anyhow::Result<String> {
     let (storage, key) = config.find_storage_and_key()?;
-    ensure!(
-        storage.address.is_some() || storage.file().exists(),
-        "there is no store in {}; name your configuration with --config",
-        storage.data_dir.display()
-    );
+    storage.ensure_exists()?;
+    let (store, loading) = (storage.open().await?, key.clone());
+    store.read(move |tx| loading.load(tx)).await?;
     key.check()?;
-    let key_place = (key.file()).map_or(KEY_VARIABLE.into(), |it| it.display().to_string());
+    let key_place = key.place();
     let path = to.clone();
     // This runs on the copy itself, so that restoring the file by hand is safe too.
     let prepare = move |tx: &Tx<'_>| {
@@ -51,7 +48,6 @@ pub async fn back_up(config: &ConfigFile, to: PathBuf) -> anyhow::Result<String>
         );
         rouse_notices::notify(tx, &Notice::new("restored", text))
     };
-    let store = storage.open().await?;
     write_file(&storage, &store, to.clone(), prepare).await?;
     // The backup is whole, even if the store takes no write.
     if let Err(error) = store.write(move |tx| Backup::new(&to).record(tx)).await {

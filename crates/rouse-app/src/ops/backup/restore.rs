@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use jiff::Timestamp;
-use rouse_connect::Secrets;
+use rouse_connect::{EarlierKey, Secrets};
 use rouse_host::triggers::registry;
 use rouse_notices::Notice;
 use rouse_store::{Store, Tx};
@@ -34,6 +34,7 @@ struct StoreSnapshot {
     runs: Vec<i64>,
     access: AccessSnapshot,
     backups: Vec<Backup>,
+    earlier_keys: Vec<EarlierKey>,
 }
 
 impl StoreSnapshot {
@@ -47,6 +48,7 @@ impl StoreSnapshot {
                 .unwrap_or_default(),
             access: AccessSnapshot::read(tx)?,
             backups: Backup::recorded(tx).unwrap_or_default(),
+            earlier_keys: EarlierKey::all(tx).unwrap_or_default(),
         })
     }
 }
@@ -65,7 +67,7 @@ pub async fn restore(config: &ConfigFile, backup: &Path) -> anyhow::Result<Vec<S
 
     let (mut report, replaced) = match storage.address {
         None => {
-            let report = make_ready(&copy, state_of_file(&storage).await?, key).await?;
+            let report = make_ready(&storage, &copy, state_of_file(&storage).await?, key).await?;
             match Store::restore(&file, &storage.file(), &aside) {
                 Err(rouse_store::Error::InUse { .. }) => return Err(store::in_use(&storage)),
                 replaced => (report, replaced?),
@@ -110,7 +112,13 @@ async fn replace_database(
          until its `limits.lease` is over"
     );
     let was_used = store::is_used(&store).await?;
-    let report = make_ready(copy, Some(store.read(StoreSnapshot::read).await?), key).await?;
+    let report = make_ready(
+        storage,
+        copy,
+        Some(store.read(StoreSnapshot::read).await?),
+        key,
+    )
+    .await?;
     if was_used {
         fs::create_dir(aside)?;
         write_file(storage, &store, aside.join("rouse.db"), |_| Ok(())).await?;
@@ -122,12 +130,16 @@ async fn replace_database(
 
 /// Prepares the copy to replace the `present` store, and returns a report for the owner.
 async fn make_ready(
+    storage: &Storage,
     copy: &Store,
     present: Option<StoreSnapshot>,
     key: Secrets,
 ) -> anyhow::Result<Vec<String>> {
     Sessions(copy).sign_out_all().await?;
+    let mut earlier_keys = EarlierKey::read_copy(&storage.data_dir);
+    earlier_keys.extend(present.iter().flat_map(|it| it.earlier_keys.clone()));
     let report = copy.write(move |tx| {
+        key.add_earlier_keys(tx, earlier_keys)?;
         let (backup, mut report) = (StoreSnapshot::read(tx)?, Vec::new());
         let present = present.filter(|present| present.identity == backup.identity);
         if (present.as_ref()).is_none_or(|it| it.last_event != backup.last_event) {

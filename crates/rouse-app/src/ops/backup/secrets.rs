@@ -61,6 +61,7 @@ impl Column {
 }
 
 pub(super) fn seal(tx: &Tx<'_>, key: &Secrets) -> Result<()> {
+    key.load(tx)?;
     [SUBSCRIBERS, TRIGGERS, OWN_KEYS]
         .iter()
         .try_for_each(|column| {

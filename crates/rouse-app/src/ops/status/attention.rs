@@ -89,6 +89,17 @@ impl App {
         {
             all.push(Topic::Configuration.about("tls", failure.text, "doctor"));
         }
+        if let Ok(Some(rotation)) = self.key_rotation().unfinished().await {
+            let behind = match rotation.behind {
+                0 => "`rouse up`".into(),
+                count => counted(count, "replica"),
+            };
+            let text = format!(
+                "The secret key's rotation waits for {behind} to get the new key. If that key is \
+                 lost, start again."
+            );
+            all.push(Topic::Configuration.about("key", text, "key rotate"));
+        }
         if let Some(text) = self.unapplied_edit().await? {
             all.push(Topic::Configuration.about("", text, "doctor"));
         }
