@@ -16,8 +16,9 @@ use crate::{Error, Result, Tx, params};
 /// The database's clock, in milliseconds since 1970.
 pub(crate) const NOW: &str = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
 
-/// How long to wait for the heartbeat to write a change. After that, the store counts as down.
-pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for the heartbeat to write a change. After that, the store counts as down. It
+/// may have to connect first, and each host that is gone takes `connect_timeout`.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The background tasks that only PostgreSQL has. Each runs on its own thread, by the real clock,
 /// so that a busy runtime does not lose a lease.

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use crate::replica::{HEARTBEAT_TIMEOUT, Identity, NOW};
+use crate::replica::{Identity, NOW};
 use crate::{Error, Peers, Rank, Result, Row, Store, Tx, params};
+
+/// After this long, a replica that stops leaves its leases to expire.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How many replicas a store has. A killed replica counts until its leases expire.
 #[derive(Clone, Copy, Debug)]
@@ -174,7 +177,7 @@ impl Store {
     pub async fn leave(&self) {
         if let Some(replica) = (self.inner.replica.as_ref()).filter(|it| it.joined.initialized()) {
             replica.membership.leaving.cancel();
-            let _ = timeout(HEARTBEAT_TIMEOUT, replica.membership.left.cancelled()).await;
+            let _ = timeout(LEAVE_TIMEOUT, replica.membership.left.cancelled()).await;
         }
     }
 
