@@ -129,8 +129,9 @@ const FLOOD: usize = 3000;
 /// Sends [`FLOOD`] events from each stream's cursor on, as fast as it can.
 fn flood(mut server: Server, has_cursors: bool) {
     tokio::spawn(async move {
-        loop {
-            let stream = server.expect("events/stream").await;
+        // A stream that overran is cancelled at once, and opened again only after the stall.
+        while let Some(stream) = server.next_call().await {
+            assert_eq!(stream.method, "events/stream");
             let start = stream.params["cursor"]
                 .as_str()
                 .map_or(0, |last| last.parse::<usize>().unwrap() + 1);

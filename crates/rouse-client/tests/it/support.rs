@@ -139,6 +139,11 @@ impl Server {
         call
     }
 
+    /// The next request, however late it comes. `None` once the handler is gone.
+    pub(crate) async fn next_call(&mut self) -> Option<Call> {
+        self.calls.recv().await
+    }
+
     /// For a paused clock.
     pub(crate) async fn expect_no_call(&mut self) {
         let call = timeout(Duration::from_secs(3600), self.calls.recv()).await;
