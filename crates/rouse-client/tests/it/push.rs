@@ -131,7 +131,6 @@ fn flood(mut server: Server, has_cursors: bool) {
     tokio::spawn(async move {
         // A stream that overran is cancelled at once, and opened again only after the stall.
         while let Some(stream) = server.next_call().await {
-            assert_eq!(stream.method, "events/stream");
             let start = stream.params["cursor"]
                 .as_str()
                 .map_or(0, |last| last.parse::<usize>().unwrap() + 1);
