@@ -141,10 +141,10 @@ async fn a_rotation_that_stops_after_any_step_loses_nothing() {
 
     let rouse = site.up().await;
     assert!(!is_rotating(&rouse).await);
-    for key in [old, unsaved] {
-        set_key(&rouse, &key);
-        assert_eq!(listed(&rouse).await[0]["state"], "broken");
-    }
+    set_key(&rouse, &old);
+    assert!(connect(&rouse, "list").await.failure(2).contains(REPLACED));
+    set_key(&rouse, &unsaved);
+    assert_eq!(listed(&rouse).await[0]["state"], "broken");
     rouse.write(".env", "");
     assert_opens_alone(&rouse).await;
 }

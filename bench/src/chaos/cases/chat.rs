@@ -146,7 +146,9 @@ fn read(shared: &Arc<Shared>, tenant: usize, message: &Value, buttons: &Value) {
         .next()
         .filter(|_| buttons.is_array())
     {
-        history.notes[note].requests.extend(request.map(String::from));
+        history.notes[note]
+            .requests
+            .extend(request.map(String::from));
         let (shared, message, buttons) = (Arc::clone(shared), message.clone(), buttons.clone());
         tokio::spawn(decide(shared, tenant, note, message, buttons));
     }
