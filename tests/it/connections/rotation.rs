@@ -144,7 +144,9 @@ async fn a_rotation_that_stops_after_any_step_loses_nothing() {
     set_key(&rouse, &old);
     assert!(connect(&rouse, "list").await.failure(2).contains(REPLACED));
     set_key(&rouse, &unsaved);
+    fs::rename(rouse.path(KEY_FILE), rouse.path("away")).unwrap();
     assert_eq!(listed(&rouse).await[0]["state"], "broken");
+    fs::rename(rouse.path("away"), rouse.path(KEY_FILE)).unwrap();
     rouse.write(".env", "");
     assert_opens_alone(&rouse).await;
 }
