@@ -553,6 +553,9 @@ async fn a_file_of_format_20_keeps_its_events_and_its_checkpoint() {
     let undo = "
         DROP TABLE log_senders;
         DROP TABLE replays;
+        DROP INDEX events_by_id;
+        CREATE INDEX events_by_id ON events (event_id);
+        CREATE UNIQUE INDEX events_by_dedupe_key ON events (dedupe_key) WHERE dedupe_key IS NOT NULL;
         DROP INDEX subscriptions_refusing;
         DROP INDEX subscriptions_ended;
         ALTER TABLE events DROP COLUMN sender;
