@@ -50,7 +50,12 @@ impl Turns {
         let server = site.start(self.who, &receiver.origin()).await?;
         subscribe(&server, receiver, Endpoints::Hanging, hanging).await?;
         subscribe(&server, receiver, Endpoints::Answering, answering).await?;
-        let (events, before) = (options.size(events), server.usage()?.1);
+        let events = options.size(events);
+        // With many hosts, the handshakes that a first burst starts can outlast one warm-up.
+        if receiver.origins.len() > 1 {
+            webhook_rate(options, &server, receiver, events.div_ceil(10), answering).await?;
+        }
+        let before = server.usage()?.1;
         let rate = webhook_rate(options, &server, receiver, events, answering).await?;
         let used = (server.usage()?.1 - before).as_micros() as f64;
         let with_warm_up = (events + events.div_ceil(10)) * answering;
