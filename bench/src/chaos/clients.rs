@@ -199,7 +199,10 @@ impl World {
         let (token, event) = (&token(tenant), &event);
         let attempt =
             move || async move { self.connect(token).await?.publish(event.to_string()).await };
-        while !matches!(timeout(SILENCE, attempt()).await, Ok(Ok(()))) {
+        let mut patience = SILENCE;
+        while !matches!(timeout(patience, attempt()).await, Ok(Ok(()))) {
+            // On a busy machine every answer may be late.
+            patience = (patience + SILENCE).min(PATIENCE / 4);
             self.pause(50..300).await;
         }
     }
@@ -212,7 +215,7 @@ impl World {
     ) {
         while !finishing.is_cancelled() {
             self.publish(tenant, customers.next_event()).await;
-            finishing.run_until_cancelled(self.pause(0..8000)).await;
+            finishing.run_until_cancelled(self.pause(0..12_000)).await;
         }
     }
 

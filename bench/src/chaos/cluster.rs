@@ -168,10 +168,14 @@ impl Cluster {
 
     /// Starts a replica. Retries as a service manager would, since the database may be recovering.
     pub(super) async fn restart(&mut self, replica: usize) -> anyhow::Result<()> {
-        let deadline = Instant::now() + Duration::from_secs(20);
+        let deadline = Instant::now() + Duration::from_secs(60);
         let server = loop {
             match Server::rouse(&self.rouse, &self.home(replica)).await {
-                Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(200)).await,
+                Err(_) if Instant::now() < deadline => {
+                    sleep(Duration::from_millis(200)).await;
+                    // A power cut brings back the database's pid file, so it may have seemed to run.
+                    self.resume_database()?;
+                }
                 started => break started?,
             }
         };

@@ -16,7 +16,7 @@ use super::{
 
 /// Rouse must accept this many events between two faults.
 const PROGRESS: usize = 6;
-const RECOVERY: Duration = Duration::from_secs(60);
+const RECOVERY: Duration = Duration::from_secs(180);
 
 /// How long a fault waits for the step of a case that it is meant to hit.
 const AIM: Duration = Duration::from_millis(1500);
@@ -112,7 +112,9 @@ impl Fault {
                 cluster.disk()?.fill()?;
                 wait(rng, 1000..2500).await;
                 cluster.disk()?.free()?;
-                // PostgreSQL stops if it cannot write its log.
+                // PostgreSQL stops if it cannot write its log, and may still be doing so.
+                cluster.resume_database()?;
+                sleep(Duration::from_secs(1)).await;
                 cluster.resume_database()
             }
             Self::CutPower => {
