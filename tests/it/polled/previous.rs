@@ -95,3 +95,23 @@ async fn previous_takes_no_room_from_the_item() {
     let page = data["previous"]["page"].as_str().unwrap();
     assert!(page.starts_with("aaa") && page.len() < 1100, "{page}");
 }
+
+#[tokio::test]
+async fn an_item_that_moves_to_another_customer_has_no_previous() {
+    let item = |shop, state| json!([{ "id": 1, "shop": shop, "state": state }]);
+    let service = Service::start(item("acme", "open")).await;
+    let keys = "filters = ['state', 'shop']
+        [tokens.globex]
+        secret = 'globex'
+        subscribe = 'shop.*'
+        arguments = { shop = 'globex' }";
+    let rouse = service.watched(keys).await;
+    service.list(item("globex", "open"));
+    let moved = latest(&rouse).await;
+    assert_eq!(
+        moved,
+        json!({ "key": "1", "item": item("globex", "open")[0] })
+    );
+    service.list(item("globex", "paid"));
+    assert_eq!(latest(&rouse).await["previous"], moved["item"]);
+}

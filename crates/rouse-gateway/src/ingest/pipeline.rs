@@ -21,8 +21,8 @@ use super::event::{ProjectedEvent, RawEvent};
 use super::source::Source;
 use crate::counters;
 use crate::diagnostics::{DiagnosticKey, Outcome, Recorder};
-use crate::event_types::Catalog;
 use crate::event_types::projection::{limit_depth, limit_size, project};
+use crate::event_types::{Catalog, Entry};
 use crate::formats::json;
 use crate::limits::Limits;
 use crate::requests::{BodyBuffers, Rejection};
@@ -134,7 +134,9 @@ impl Pipeline {
         // `previous` gets only the room that the rest leaves.
         let previous = entry.has_previous.then(|| data.remove_entry("previous"));
         let mut cut = limit_size(&mut data, self.max_event_bytes);
-        if let Some(previous) = previous.flatten() {
+        if let Some(previous) = previous.flatten()
+            && !self.changes_customer(name, entry, Some(&previous.1), data.get("item"))
+        {
             let mut previous = Map::from_iter([previous]);
             let room = self.max_event_bytes.saturating_sub(json::size(&data));
             cut = cut.or(limit_size(&mut previous, room));
@@ -152,6 +154,28 @@ impl Pipeline {
             data,
         };
         Ok(PreparedEvent { event, trims })
+    }
+
+    /// Whether an item has a new value for a pinned filter. What it was before is then another customer's.
+    fn changes_customer(
+        &self,
+        event: &str,
+        entry: &Entry,
+        before: Option<&Value>,
+        now: Option<&Value>,
+    ) -> bool {
+        entry.filters.iter().any(|filter| {
+            let keys = filter.target().split('.').skip(1);
+            let [before, now] =
+                [before, now].map(|item| keys.clone().try_fold(item?, |it, key| it.get(key)));
+            filter.target().starts_with("item.")
+                && before != now
+                && self.is_pinned(event, &filter.name)
+        })
+    }
+
+    fn is_pinned(&self, event: &str, filter: &str) -> bool {
+        self.snapshot.load().pinned.has(event, filter) || self.auth.tokens.is_pinned(event, filter)
     }
 
     /// Stores all of the events or none.
@@ -202,9 +226,7 @@ impl Pipeline {
     pub(crate) fn count_accepted(&self, source: &str, event: &str, receipt: &Receipt) {
         counters::accepted(source, receipt);
         for filter in receipt.missing_filters() {
-            if self.snapshot.load().pinned.has(event, filter)
-                || self.auth.tokens.is_pinned(event, filter)
-            {
+            if self.is_pinned(event, filter) {
                 self.diagnostics.unassigned(source, event, filter);
             }
         }
