@@ -6,7 +6,7 @@
 
 use std::fmt::Display;
 
-use crate::{Error, Result, Store, Tx, params};
+use crate::{Error, Result, Tx, params};
 
 /// The format that this version writes. A release that changes any table raises it.
 pub const FORMAT: u64 = 31;
@@ -73,15 +73,16 @@ impl Upgrade {
 /// Runs the `upgrades` that the store needs, in order, and then creates the `components` that it lacks.
 pub(crate) fn apply(
     tx: &Tx<'_>,
-    store: &Store,
+    is_postgres: bool,
+    store: &str,
+    is_served_by_another: impl FnOnce() -> Result<bool>,
     components: &[Component],
     upgrades: &[Upgrade],
 ) -> Result<()> {
-    let is_postgres = store.is_shared();
     if check_format(tx, is_postgres, store)? < FORMAT {
         // A server checks the format only when it starts, and would go on with the new tables.
-        if store.is_served_by_another(tx)? {
-            let store = store.to_string();
+        if is_served_by_another()? {
+            let store = store.to_owned();
             return Err(Error::OlderServer { store });
         }
         set_format(tx, is_postgres)?;

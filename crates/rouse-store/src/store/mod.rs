@@ -179,7 +179,11 @@ impl Store {
     pub async fn migrate(&self, components: &[Component], upgrades: &[Upgrade]) -> Result<()> {
         let (components, upgrades) = (components.to_vec(), upgrades.to_vec());
         let store = self.clone();
-        let apply = move |tx: &Tx<'_>| migrate::apply(tx, &store, &components, &upgrades);
+        let apply = move |tx: &Tx<'_>| {
+            let (is_shared, name) = (store.is_shared(), store.to_string());
+            let is_served = || store.is_served_by_another(tx);
+            migrate::apply(tx, is_shared, &name, is_served, &components, &upgrades)
+        };
         self.write(apply).await
     }
 
