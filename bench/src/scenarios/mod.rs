@@ -40,8 +40,6 @@ pub(crate) enum Scenario {
     Agent,
     /// Events through a trigger without an agent, to a webhook
     Trigger,
-    /// The console and that trigger, after a million runs and among 10,000 triggers. It needs 5 GB of disk
-    History,
     /// With a million subscriptions that do not match
     Unmatched,
     /// 50,000 idle streams
@@ -54,6 +52,8 @@ pub(crate) enum Scenario {
     Log,
     /// One and two replicas on PostgreSQL
     Postgres,
+    /// The console and a trigger, after a million runs and among 10,000 triggers. It needs 5 GB of disk
+    History,
 }
 
 impl Scenario {
